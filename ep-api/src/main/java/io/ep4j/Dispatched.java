@@ -1,0 +1,58 @@
+package io.ep4j;
+
+/**
+ * The rows that one dispatch brought to this rank. It leases its lane's window until it is closed.
+ *
+ * <p>Every tensor is borrowed from the lane, lives on its device, and has the same address in each batch of the same
+ * options. Its contents are ready in stream order and last until the lane's next dispatch. {@code N} below is the
+ * capacity; in layout {@code MASKED} it stands for the two dimensions {@code [localExperts, ranks × maxDecodeTokens]}.
+ * A tensor that the layout or type lacks throws {@link IllegalStateException}.
+ */
+public interface Dispatched extends AutoCloseable {
+    Layout layout();
+
+    /** Returns the received rows, {@code [N, hidden]}. Each starts on a multiple of 16 bytes. */
+    Tensor rows();
+
+    /** Returns the scales of FP8 rows: FP32 {@code [N, ceil(hidden / 128)]}, or INT32 with four scales to an element. */
+    Tensor scales();
+
+    /** Returns where the experts write, {@code [N, hidden]} in the spec's output type. Combine overwrites it. */
+    Tensor outputs();
+
+    /** Returns each row's source rank, INT32 {@code [N]}; -1 on padding. */
+    Tensor sourceRanks();
+
+    /** Returns each row's token at its source, INT32 {@code [N]}; -1 on padding. */
+    Tensor sourceTokens();
+
+    /**
+     * Returns local expert ids, INT32, with -1 past the last row. In layout {@code TOKEN} they are {@code [N, topK]},
+     * with -1 for experts elsewhere; in layout {@code EXPERT} {@code [N]}, with -1 on padding.
+     */
+    Tensor expertIds();
+
+    /** Returns routing weights, FP32: {@code [N, topK]} unchanged in layout {@code TOKEN}, else {@code [N]}. */
+    Tensor weights();
+
+    /** Returns the tokens routed to each local expert, without padding: INT32 {@code [localExperts]}. */
+    Tensor expertCounts();
+
+    /** Returns one past each expert's last row, before its padding: INT32 {@code [localExperts]}. Layout EXPERT. */
+    Tensor expertEnds();
+
+    /** Returns {@link #rowCount()} in device memory, INT32 {@code [1]}. */
+    Tensor deviceRowCount();
+
+    /**
+     * Returns the rows in use, padding included; in layout {@code MASKED}, the sum of the experts' counts. It waits for
+     * the counts alone, not for the rows, and cannot be captured in a graph.
+     *
+     * @throws BadCallException if any rank's part of this dispatch was refused
+     */
+    int rowCount();
+
+    /** Gives the window back to the lane, combined or not. Safe to call twice. */
+    @Override
+    void close();
+}

@@ -1,0 +1,90 @@
+package io.ep4j;
+
+import io.ep4j.internal.group.Groups;
+import io.ep4j.spi.Device;
+import io.ep4j.topology.Plan;
+
+/**
+ * One rank's end of a group of ranks that share a layer's experts. Its {@link Lane} methods are lane 0's.
+ *
+ * <pre>{@code
+ * try (ExpertGroup group = ExpertGroup.open(spec);
+ *         Dispatched batch = group.dispatch(tokens, routing, options)) {
+ *     runExperts(batch.rows(), batch.expertCounts(), batch.outputs());
+ *     group.combine(batch, result);
+ * }
+ * }</pre>
+ */
+public interface ExpertGroup extends Lane, AutoCloseable {
+    /** Opens this process's rank, with rank and peers from the launcher and the rest from config. */
+    static ExpertGroup open(GroupSpec spec) {
+        return open(spec, GroupOptions.defaults());
+    }
+
+    /**
+     * Opens this rank. Every rank of the group calls it.
+     *
+     * @throws SetupException if the group cannot run on this cluster
+     */
+    static ExpertGroup open(GroupSpec spec, GroupOptions options) {
+        return Groups.open(spec, options);
+    }
+
+    /** Opens all ranks of a group in this JVM. */
+    static LocalGroup openLocal(GroupSpec spec, int ranks) {
+        return openLocal(spec, ranks, GroupOptions.defaults());
+    }
+
+    /** Opens all ranks of a group in this JVM, on one device or several. */
+    static LocalGroup openLocal(GroupSpec spec, int ranks, GroupOptions options) {
+        return Groups.openLocal(spec, ranks, options);
+    }
+
+    /** Returns this rank's number within the group. */
+    int rank();
+
+    /** Returns how many ranks the group has. */
+    int ranks();
+
+    GroupSpec spec();
+
+    /** Returns the path that the group takes, with its reasons. */
+    Plan plan();
+
+    /** Returns the id of this rank's first expert; the rest follow it. */
+    int firstExpert();
+
+    /** Returns how many experts this rank owns, which may be none. */
+    int localExperts();
+
+    /** Returns one of the spec's lanes. */
+    Lane lane(int index);
+
+    /** Returns this rank's device, borrowed, for callers with no tensor library to give them events and graphs. */
+    Device device();
+
+    /**
+     * Allocates a zeroed, contiguous tensor on this rank's device, which lives until the group closes. Allocating can
+     * wait for the whole GPU, so where ranks share one, do it while no call is in flight.
+     */
+    Tensor allocate(DataType type, long... shape);
+
+    /** Returns the memory that channels read and write, UINT8 {@code [channelBytes]}, borrowed. */
+    Tensor window();
+
+    /** Returns the channel to a rank, which may be this one. The spec must set {@code channelBytes}. */
+    Channel channel(int peer);
+
+    /** Returns the bytes of token rows, without scales or routing, that this rank's dispatches gave the network. */
+    long networkRowBytes();
+
+    /**
+     * Waits for the calls made so far on all lanes, and throws the first error that no call has thrown yet. It cannot
+     * see graph launches: wait for those first.
+     */
+    void check();
+
+    /** Waits for the device, frees everything, and throws what {@link #check()} would. Safe to call twice. */
+    @Override
+    void close();
+}

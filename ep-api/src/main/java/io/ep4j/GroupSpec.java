@@ -1,0 +1,195 @@
+package io.ep4j;
+
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.EnumSet;
+import java.util.Set;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The shapes, types and capacity that a group is opened for. All ranks pass the same.
+ *
+ * @param maxTokens the most tokens that a rank brings to one dispatch
+ * @param maxDecodeTokens the same for the low-latency protocol; 0 means {@code maxTokens} on path {@code low-latency},
+ *     and no such protocol on other paths
+ * @param maxReceivedRows the most rows that a rank receives, padding aside; 0 means the worst case, or where that is
+ *     over 256 MiB, at most {@code 2 × maxTokens × topK}
+ * @param rowTypes the types that received rows may have
+ * @param outputType the type of the experts' outputs and of combined results
+ * @param maxExpertAlignment the largest {@link DispatchOptions#expertAlignment()} in use
+ * @param lanes how many micro-batches can be in flight
+ * @param channelBytes the size of the window that channels use; 0 for no channels
+ */
+public record GroupSpec(
+        int experts,
+        int topK,
+        int hidden,
+        int maxTokens,
+        int maxDecodeTokens,
+        long maxReceivedRows,
+        Set<DataType> rowTypes,
+        DataType outputType,
+        Set<Layout> layouts,
+        int maxExpertAlignment,
+        int lanes,
+        long channelBytes) {
+
+    public GroupSpec {
+        requireRange("experts", experts, 1, 1 << 16);
+        requireRange("topK", topK, 1, 128);
+        requireRange("hidden", hidden, 1, 1 << 24);
+        requireRange("maxTokens", maxTokens, 1, 1 << 22);
+        requireRange("maxDecodeTokens", maxDecodeTokens, 0, maxTokens);
+        requireRange("maxReceivedRows", maxReceivedRows, 0, Long.MAX_VALUE);
+        requireRange("maxExpertAlignment", maxExpertAlignment, 1, 1 << 12);
+        requireRange("lanes", lanes, 1, 16);
+        requireRange("channelBytes", channelBytes, 0, 1L << 40);
+        if (rowTypes.isEmpty() || !rowTypes.stream().allMatch(t -> t.isWideFloat() || t == DataType.FP8_E4M3)) {
+            throw new BadConfigException("rowTypes is " + rowTypes + "; name some of BF16, FP16, FP32 and FP8_E4M3");
+        }
+        if (!outputType.isWideFloat()) {
+            throw new BadConfigException("outputType is " + outputType + "; use BF16, FP16 or FP32");
+        }
+        if (layouts.isEmpty()) {
+            throw new BadConfigException("layouts is empty; name those that dispatch will use");
+        }
+        rowTypes = Collections.unmodifiableSet(EnumSet.copyOf(rowTypes));
+        layouts = Collections.unmodifiableSet(EnumSet.copyOf(layouts));
+    }
+
+    /** Starts a spec. {@code experts}, {@code topK}, {@code hidden} and {@code maxTokens} have no default. */
+    public static Builder builder() {
+        return new Builder();
+    }
+
+    /** Starts a spec from this one's values. */
+    public Builder toBuilder() {
+        return builder()
+                .experts(experts)
+                .topK(topK)
+                .hidden(hidden)
+                .maxTokens(maxTokens)
+                .maxDecodeTokens(maxDecodeTokens)
+                .maxReceivedRows(maxReceivedRows)
+                .rowTypes(rowTypes.toArray(DataType[]::new))
+                .outputType(outputType)
+                .layouts(layouts.toArray(Layout[]::new))
+                .maxExpertAlignment(maxExpertAlignment)
+                .lanes(lanes)
+                .channelBytes(channelBytes);
+    }
+
+    private static void requireRange(String name, long value, long least, long most) {
+        if (value < least || value > most) {
+            throw new BadConfigException(
+                    "the spec's " + name + " is " + value + "; set it to a value from " + least + " to " + most);
+        }
+    }
+
+    /** Collects the values of a {@link GroupSpec}, where each is described. */
+    public static final class Builder {
+        private int experts;
+        private int topK;
+        private int hidden;
+        private int maxTokens;
+        private int maxDecodeTokens;
+        private long maxReceivedRows;
+        private Set<DataType> rowTypes = Set.of(DataType.BF16, DataType.FP8_E4M3);
+        private @Nullable DataType outputType;
+        private Set<Layout> layouts = Set.of(Layout.TOKEN, Layout.EXPERT);
+        private int maxExpertAlignment = 128;
+        private int lanes = 1;
+        private long channelBytes;
+
+        private Builder() {}
+
+        public Builder experts(int value) {
+            experts = value;
+            return this;
+        }
+
+        public Builder topK(int value) {
+            topK = value;
+            return this;
+        }
+
+        public Builder hidden(int value) {
+            hidden = value;
+            return this;
+        }
+
+        public Builder maxTokens(int value) {
+            maxTokens = value;
+            return this;
+        }
+
+        public Builder maxDecodeTokens(int value) {
+            maxDecodeTokens = value;
+            return this;
+        }
+
+        public Builder maxReceivedRows(long value) {
+            maxReceivedRows = value;
+            return this;
+        }
+
+        /** Replaces the default, BF16 and FP8. */
+        public Builder rowTypes(DataType... values) {
+            rowTypes = Set.copyOf(Arrays.asList(values));
+            return this;
+        }
+
+        /** Replaces the default: the first of BF16, FP16 and FP32 among the row types, or else BF16. */
+        public Builder outputType(DataType value) {
+            outputType = value;
+            return this;
+        }
+
+        /** Replaces the default, {@code TOKEN} and {@code EXPERT}. */
+        public Builder layouts(Layout... values) {
+            layouts = Set.copyOf(Arrays.asList(values));
+            return this;
+        }
+
+        /** Replaces the default, 128. */
+        public Builder maxExpertAlignment(int value) {
+            maxExpertAlignment = value;
+            return this;
+        }
+
+        /** Replaces the default, 1. */
+        public Builder lanes(int value) {
+            lanes = value;
+            return this;
+        }
+
+        public Builder channelBytes(long value) {
+            channelBytes = value;
+            return this;
+        }
+
+        /** Returns the spec, or throws {@link BadConfigException} for a value out of range. */
+        public GroupSpec build() {
+            DataType output = outputType != null
+                    ? outputType
+                    : rowTypes.stream()
+                            .filter(DataType::isWideFloat)
+                            .sorted()
+                            .findFirst()
+                            .orElse(DataType.BF16);
+            return new GroupSpec(
+                    experts,
+                    topK,
+                    hidden,
+                    maxTokens,
+                    maxDecodeTokens,
+                    maxReceivedRows,
+                    rowTypes,
+                    output,
+                    layouts,
+                    maxExpertAlignment,
+                    lanes,
+                    channelBytes);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+package io.ep4j;
+
+/**
+ * One micro-batch's way through a group, with its own windows and stream. All ranks make the same calls in the same
+ * order on a lane. One thread at a time may use it.
+ *
+ * <p>On a GPU, calls are ordered on {@link #stream()} and do not block the host; their arguments must stay valid until
+ * the stream has passed them. On the CPU a call returns when it is done, so each rank needs its own thread.
+ *
+ * <p>A rank with a bad argument still takes part, and every rank gets the same {@link BadCallException}: from the call
+ * if its host knows by then, else from {@link Dispatched#rowCount()} or {@link ExpertGroup#check()}.
+ */
+public interface Lane {
+    /** Dispatches with {@link DispatchOptions#defaults()}. */
+    default Dispatched dispatch(Tensor tokens, Routing routing) {
+        return dispatch(tokens, routing, DispatchOptions.defaults());
+    }
+
+    /**
+     * Sends each token to the ranks that own its experts. The lane's previous batch must be closed.
+     *
+     * @param tokens {@code [0..maxTokens, hidden]}: BF16, FP16, FP32, or FP8 {@link Tensor#withScales with scales}
+     */
+    Dispatched dispatch(Tensor tokens, Routing routing, DispatchOptions options);
+
+    /**
+     * Starts a dispatch. In the low-latency protocol this half waits for no peer; in the throughput protocol it does
+     * all but wait for the last rows.
+     */
+    Pending<Dispatched> sendDispatch(Tensor tokens, Routing routing, DispatchOptions options);
+
+    /** Combines with {@link CombineOptions#defaults()}. */
+    default void combine(Dispatched batch, Tensor result) {
+        combine(batch, result, CombineOptions.defaults());
+    }
+
+    /**
+     * Brings the experts' outputs back and sums them for each token, once for a batch. A token routed nowhere gives
+     * zeros; a refused batch or combine gives NaN.
+     *
+     * @param result {@code [tokens, hidden]} in the spec's output type
+     */
+    void combine(Dispatched batch, Tensor result, CombineOptions options);
+
+    /** Starts a combine; receiving it fills and returns {@code result}. */
+    Pending<Tensor> sendCombine(Dispatched batch, Tensor result, CombineOptions options);
+
+    /** Returns the {@code CUstream} that calls are ordered on: the lane's own until {@link #useStream}. 0 on the CPU. */
+    long stream();
+
+    /** Orders later calls on the caller's {@code CUstream}. The caller orders it after the lane's earlier calls. */
+    void useStream(long stream);
+
+    /** Waits until the lane's stream is idle. */
+    void synchronize();
+
+    /**
+     * Waits for the lane's stream, then copies between tensors of one type and shape, each in host memory or on this
+     * rank's device, and waits for the copy. It is for set-up and inspection, not for the hot path.
+     */
+    void copy(Tensor from, Tensor to);
+}

@@ -1,0 +1,11 @@
+package io.ep4j;
+
+/** The way one dispatch, and its combine, moves rows. */
+public enum Protocol {
+    /** Follows the spec, the plan and the layout, never a rank's token count: every rank decides alike. */
+    AUTO,
+    /** Ranks exchange counts first, then store rows straight into their final places. For prefill and training. */
+    THROUGHPUT,
+    /** Rows go to inboxes at once, with no round trip. For up to {@code maxDecodeTokens} tokens a rank. */
+    LOW_LATENCY
+}

@@ -1,0 +1,14 @@
+package io.ep4j;
+
+import org.jspecify.annotations.Nullable;
+
+/** A group could not open on this cluster. Ranks that reached each other throw the same text. */
+public final class SetupException extends EpException {
+    public SetupException(String message) {
+        super(message);
+    }
+
+    public SetupException(String message, @Nullable Throwable cause) {
+        super(message, cause);
+    }
+}

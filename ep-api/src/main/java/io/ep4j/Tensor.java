@@ -1,0 +1,176 @@
+package io.ep4j;
+
+import io.ep4j.internal.group.HostBuffers;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import org.bytedeco.javacpp.Pointer;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * An immutable view of memory: address, device, type, shape and strides. It copies and frees nothing, and keeps a
+ * wrapped buffer or pointer reachable. Strides count elements. Any thread may use it.
+ */
+public final class Tensor {
+    private final long address;
+    private final DeviceId device;
+    private final DataType type;
+    private final long[] shape;
+    private final long[] strides;
+    private final Backing backing;
+    private final @Nullable Tensor scales;
+
+    /** What holds the memory, if known, and the address at which it ends. */
+    private record Backing(@Nullable Object owner, long end) {
+        static final Backing UNKNOWN = new Backing(null, Long.MAX_VALUE);
+    }
+
+    private Tensor(
+            long address,
+            DeviceId device,
+            DataType type,
+            long[] shape,
+            long[] strides,
+            Backing backing,
+            @Nullable Tensor scales) {
+        this.address = address;
+        this.device = device;
+        this.type = type;
+        this.shape = shape;
+        this.strides = strides;
+        this.backing = backing;
+        this.scales = scales;
+        requireInsideBacking();
+    }
+
+    /** Wraps contiguous, row-major memory at a raw address. */
+    public static Tensor ofAddress(long address, DeviceId device, DataType type, long... shape) {
+        return new Tensor(address, device, type, shape.clone(), rowMajor(shape), Backing.UNKNOWN, null);
+    }
+
+    /** Wraps a direct buffer, from its position to its limit, as host memory. Elements are little-endian. */
+    public static Tensor ofBuffer(ByteBuffer buffer, DataType type, long... shape) {
+        if (!buffer.isDirect()) {
+            throw new IllegalArgumentException("a heap buffer has no fixed address; use ByteBuffer.allocateDirect");
+        }
+        long start = HostBuffers.addressOf(buffer) + buffer.position();
+        Backing backing = new Backing(buffer, start + buffer.remaining());
+        return new Tensor(start, DeviceId.CPU, type, shape.clone(), rowMajor(shape), backing, null);
+    }
+
+    /** Wraps a JavaCPP pointer, from its position. */
+    public static Tensor ofPointer(Pointer pointer, DeviceId device, DataType type, long... shape) {
+        long start = pointer.address() + pointer.position() * pointer.sizeof();
+        long end = pointer.limit() > 0 ? pointer.address() + pointer.limit() * pointer.sizeof() : Long.MAX_VALUE;
+        return new Tensor(start, device, type, shape.clone(), rowMajor(shape), new Backing(pointer, end), null);
+    }
+
+    /** Returns this view with other strides, one for each dimension. */
+    public Tensor withStrides(long... values) {
+        return new Tensor(address, device, type, shape, values.clone(), backing, scales);
+    }
+
+    /**
+     * Returns these FP8 rows with their scales, for dispatch.
+     *
+     * @param values FP32 {@code [tokens, ceil(hidden / 128)]}, or INT32 with four UE8M0 scales to an element; any strides
+     */
+    public Tensor withScales(Tensor values) {
+        return new Tensor(address, device, type, shape, strides, backing, values);
+    }
+
+    /** Returns the part from {@code from} up to {@code to} of the first dimension, scales included. */
+    public Tensor slice(long from, long to) {
+        if (from < 0 || to < from || to > shape[0]) {
+            throw new IndexOutOfBoundsException("cannot take " + from + " up to " + to + " of " + this);
+        }
+        long[] part = shape.clone();
+        part[0] = to - from;
+        long start = address + from * strides[0] * type.bytes();
+        return new Tensor(start, device, type, part, strides, backing, scales == null ? null : scales.slice(from, to));
+    }
+
+    public long address() {
+        return address;
+    }
+
+    public DeviceId device() {
+        return device;
+    }
+
+    public DataType type() {
+        return type;
+    }
+
+    public int dimensions() {
+        return shape.length;
+    }
+
+    public long size(int dimension) {
+        return shape[dimension];
+    }
+
+    public long stride(int dimension) {
+        return strides[dimension];
+    }
+
+    /** Returns a copy of the shape. */
+    public long[] shape() {
+        return shape.clone();
+    }
+
+    /** Returns the product of the shape. */
+    public long elements() {
+        long product = 1;
+        for (long size : shape) {
+            product = Math.multiplyExact(product, size);
+        }
+        return product;
+    }
+
+    /** Returns what {@link #withScales} attached, or null. */
+    public @Nullable Tensor scales() {
+        return scales;
+    }
+
+    @Override
+    public String toString() {
+        return type + Arrays.toString(shape) + " on " + device;
+    }
+
+    private static long[] rowMajor(long[] shape) {
+        long[] strides = new long[shape.length];
+        long stride = 1;
+        for (int i = shape.length - 1; i >= 0; i--) {
+            strides[i] = stride;
+            stride = Math.multiplyExact(stride, Math.max(shape[i], 1));
+        }
+        return strides;
+    }
+
+    private void requireInsideBacking() {
+        if (shape.length == 0 || strides.length != shape.length) {
+            throw new IllegalArgumentException(this + " has " + strides.length
+                    + " strides; a tensor needs at least one dimension, and one stride for each");
+        }
+        long last = 0;
+        for (int i = 0; i < shape.length; i++) {
+            if (shape[i] < 0 || strides[i] < 0) {
+                throw new IllegalArgumentException(
+                        this + " with strides " + Arrays.toString(strides) + ": none of these may be negative");
+            }
+            last = Math.addExact(last, Math.multiplyExact(shape[i] - 1, strides[i]));
+        }
+        if (elements() == 0) {
+            return;
+        }
+        if (address == 0 || address % type.bytes() != 0) {
+            throw new IllegalArgumentException(this + " is at address 0x" + Long.toHexString(address)
+                    + ", which is null or not a multiple of its element size");
+        }
+        long bytes = Math.multiplyExact(last + 1, type.bytes());
+        if (bytes > backing.end() - address) {
+            throw new IllegalArgumentException(
+                    this + " spans " + bytes + " bytes but its memory holds " + (backing.end() - address));
+        }
+    }
+}

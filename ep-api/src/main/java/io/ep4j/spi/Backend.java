@@ -1,0 +1,13 @@
+package io.ep4j.spi;
+
+/**
+ * A way for ranks to reach each other: a {@link PeerBackend} inside an island, or a {@link NetworkBackend} between
+ * islands. Register either under this interface's name. Loading a backend touches no native code.
+ */
+public interface Backend {
+    /** Returns the name that plans use. */
+    String name();
+
+    /** Says whether this backend can run in this process. It does not throw. */
+    Availability probe();
+}

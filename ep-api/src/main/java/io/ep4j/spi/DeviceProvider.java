@@ -1,0 +1,22 @@
+package io.ep4j.spi;
+
+import com.typesafe.config.Config;
+
+/** A kind of device. Loading a provider touches no native code. */
+public interface DeviceProvider {
+    /** Returns the value of the config key {@code device} that selects this provider. */
+    String name();
+
+    /** Says whether {@link #open} can work here. It does not throw. */
+    Availability probe();
+
+    /** Returns how many devices this process can see, also where {@link #probe} finds that it cannot use them. */
+    int count();
+
+    /**
+     * Opens a device for one rank; several ranks may open the same one.
+     *
+     * @param config the group's config, below {@code ep4j}
+     */
+    Device open(int index, Config config);
+}

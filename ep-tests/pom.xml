@@ -1,0 +1,42 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0" xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"
+    xsi:schemaLocation="http://maven.apache.org/POM/4.0.0 https://maven.apache.org/xsd/maven-4.0.0.xsd">
+  <modelVersion>4.0.0</modelVersion>
+
+  <parent>
+    <groupId>io.ep4j</groupId>
+    <artifactId>ep4j</artifactId>
+    <version>0.1.0-SNAPSHOT</version>
+  </parent>
+  <artifactId>ep-tests</artifactId>
+  <description>The contract suite, multi-process tests and benchmarks</description>
+
+  <dependencies>
+    <dependency>
+      <groupId>io.ep4j</groupId>
+      <artifactId>ep-cli</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.ep4j</groupId>
+      <artifactId>ep-native</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.ep4j</groupId>
+      <artifactId>ep-backend-nvlink</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.ep4j</groupId>
+      <artifactId>ep-backend-proxy</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>net.jqwik</groupId>
+      <artifactId>jqwik</artifactId>
+      <scope>test</scope>
+    </dependency>
+    <dependency>
+      <groupId>com.tngtech.archunit</groupId>
+      <artifactId>archunit</artifactId>
+      <scope>test</scope>
+    </dependency>
+  </dependencies>
+</project>

@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# What the modules' native builds share; source it. They need bash and g++, and no make.
+#
+# The caller sets: classes (the module's target/classes), classpath (its compile class path), work (a scratch folder).
+# Outputs are cached by a hash of their inputs, in $EP4J_BUILD_CACHE or else under $work.
+# shellcheck disable=SC2154
+set -euo pipefail
+
+cxx=${CXX:-g++}
+java=${JAVA_HOME:+$JAVA_HOME/bin/}java
+cache=${EP4J_BUILD_CACHE:-$work/cache}
+# No contraction: every instruction set must round alike.
+cxxflags=(-std=c++17 -O3 -fPIC -pthread -fvisibility=hidden -ffp-contract=off)
+strict=(-Wall -Wextra -Werror)
+mkdir -p "$cache" "$work"
+
+case $("$cxx" -dumpmachine) in
+  x86_64*) platform=linux-x86_64 ;;
+  aarch64*) platform=linux-arm64 ;;
+  *) echo "ep4j builds on x86-64 and aarch64 Linux, not on $("$cxx" -dumpmachine)" >&2 && exit 1 ;;
+esac
+
+# cached KEY OUTPUT COMMAND...: runs COMMAND, which writes OUTPUT, unless the cache has KEY.
+cached() {
+  local kept=$cache/$1 output=$2
+  shift 2
+  if [[ ! -f $kept ]]; then
+    echo "building ${output##*/}" >&2
+    "$@"
+    cp "$output" "$kept.$$"
+    mv "$kept.$$" "$kept"
+  fi
+  cp "$kept" "$output"
+}
+
+digest() { sha256sum | cut -c-32; }
+
+# compile SOURCE OBJECT FLAGS...
+compile() {
+  local source=$1 object=$2 key
+  shift 2
+  key=$({
+    "$cxx" --version
+    printf '%s\n' "${cxxflags[@]}" "$@" | grep -v /
+    "$cxx" "${cxxflags[@]}" "$@" -E -P "$source"
+  } | digest)
+  cached "$key.o" "$object" "$cxx" "${cxxflags[@]}" "$@" -c "$source" -o "$object"
+}
+
+# jni_library CLASS INCLUDE_FOLDER LINK_ARGUMENTS...: generates CLASS's JavaCPP glue and links its library beside it.
+jni_library() {
+  local class=$1 include=$2 name=jni${1##*.} package=${1%.*} jdk glue
+  shift 2
+  jdk=$("$java" -XshowSettings:properties -version 2>&1 | sed -n 's/^ *java.home = //p')
+  "$java" -XX:TieredStopAtLevel=1 -cp "$classpath" org.bytedeco.javacpp.tools.Builder -cp "$classpath" \
+    -properties "$platform" -nocompile -d "$work/$name" "$class" >"$work/$name.log"
+  for glue in jnijavacpp "$name"; do
+    # Generated code is not held to our warnings.
+    compile "$work/$name/$glue.cpp" "$work/$name/$glue.o" -O1 -w -I"$include" -I"$jdk/include" -I"$jdk/include/linux"
+  done
+  mkdir -p "$classes/${package//.//}/$platform"
+  "$cxx" -shared -pthread -s -static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL -Wl,--no-undefined \
+    -Wl,-z,noexecstack -o "$classes/${package//.//}/$platform/lib$name.so" "$work/$name"/*.o "$@"
+}
