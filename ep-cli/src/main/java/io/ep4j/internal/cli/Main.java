@@ -1,0 +1,113 @@
+package io.ep4j.internal.cli;
+
+import io.ep4j.BadCallException;
+import io.ep4j.BadConfigException;
+import io.ep4j.EpException;
+import java.io.PrintWriter;
+import java.nio.charset.StandardCharsets;
+import java.util.Arrays;
+import picocli.CommandLine;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.ParameterException;
+import picocli.CommandLine.ScopeType;
+import picocli.CommandLine.UnmatchedArgumentException;
+
+/** The entry point: parses the command line, runs a subcommand, and turns what it throws into text and a status. */
+@Command(
+        name = "ep",
+        description = "Dispatch and combine for Mixture-of-Experts models, on any cluster.",
+        mixinStandardHelpOptions = true,
+        versionProvider = Main.Version.class,
+        scope = ScopeType.INHERIT,
+        sortOptions = false,
+        usageHelpWidth = 110,
+        subcommands = {
+            CommandLine.HelpCommand.class,
+        })
+public final class Main {
+    /** The exit status of a command that did its job. */
+    public static final int DONE = 0;
+
+    /** The exit status of a run that failed. */
+    public static final int FAILED = 1;
+
+    /** The exit status for bad usage, input or config. */
+    public static final int BAD_USAGE = 2;
+
+    private static final String LOG_LEVEL = "org.slf4j.simpleLogger.defaultLogLevel";
+
+    private Main() {}
+
+    public static void main(String[] args) {
+        if (isVerbose(args) && System.getProperty(LOG_LEVEL) == null) {
+            // The level is read once, when the first logger is made, and building the parser may make one.
+            System.setProperty(LOG_LEVEL, "debug");
+        }
+        PrintWriter out = new PrintWriter(System.out, true, StandardCharsets.UTF_8);
+        PrintWriter err = new PrintWriter(System.err, true, StandardCharsets.UTF_8);
+        int status = execute(out, err, args);
+        if (status == DONE && System.out.checkError()) {
+            err.println("ep: could not write the results to standard output");
+            status = FAILED;
+        }
+        System.exit(status);
+    }
+
+    /** Runs one command line in this JVM, and returns its exit status. */
+    public static int execute(PrintWriter out, PrintWriter err, String... args) {
+        try {
+            return new CommandLine(new Main())
+                    .setOut(out)
+                    .setErr(err)
+                    .setExpandAtFiles(false)
+                    .setCaseInsensitiveEnumValuesAllowed(true)
+                    .setOverwrittenOptionsAllowed(true)
+                    .setParameterExceptionHandler((e, unused) -> reportUsage(e, err))
+                    .setExecutionExceptionHandler((e, command, parsed) -> report(e, err, isVerbose(args)))
+                    .execute(args);
+        } catch (OutOfMemoryError | LinkageError e) {
+            return report(e, err, isVerbose(args));
+        } finally {
+            out.flush();
+            err.flush();
+        }
+    }
+
+    private static boolean isVerbose(String[] args) {
+        return Arrays.asList(args).contains(CommonOptions.VERBOSE);
+    }
+
+    private static int reportUsage(ParameterException e, PrintWriter err) {
+        err.println("ep: " + e.getMessage());
+        UnmatchedArgumentException.printSuggestions(e, err);
+        err.println("See '" + e.getCommandLine().getCommandSpec().qualifiedName() + " --help'.");
+        return BAD_USAGE;
+    }
+
+    private static int report(Throwable e, PrintWriter err, boolean verbose) {
+        if (e instanceof EpException) {
+            err.println("ep: " + e.getMessage());
+        } else if (e instanceof OutOfMemoryError) {
+            err.println("ep: out of memory (" + e.getMessage() + "); use a smaller shape, or give the JVM more with"
+                    + " EP_JAVA_OPTS=-Xmx<size>");
+        } else {
+            err.println("ep: " + e + (verbose ? "" : "; run again with --verbose to see where"));
+        }
+        if (verbose) {
+            e.printStackTrace(err);
+        }
+        // Every argument of a call comes from the user's input, so a refused call is bad input too.
+        boolean usersFault =
+                e instanceof BadInputException || e instanceof BadConfigException || e instanceof BadCallException;
+        return usersFault ? BAD_USAGE : FAILED;
+    }
+
+    /** Reads the version from the jar's manifest. */
+    static final class Version implements CommandLine.IVersionProvider {
+        @Override
+        public String[] getVersion() {
+            String version = Main.class.getPackage().getImplementationVersion();
+            return new String[] {"ep4j " + (version == null ? "(not from a jar)" : version)};
+        }
+    }
+}
