@@ -1,0 +1,10 @@
+package io.ep4j.internal.abi;
+
+/** The kind of call that a signal belongs to. */
+public enum Call {
+    THROUGHPUT_DISPATCH,
+    THROUGHPUT_COMBINE,
+    LOW_LATENCY_DISPATCH,
+    LOW_LATENCY_COMBINE,
+    CHANNEL_CALL
+}

@@ -1,0 +1,24 @@
+package io.ep4j.internal.abi;
+
+/** What a {@link ReportField report} is about, and the meaning of its values. */
+public enum Cause {
+    NONE,
+    /** The host refused an argument, and the text says why. */
+    ARGUMENT,
+    /** Token, slot, id. */
+    BAD_ID,
+    /** Rows, capacity. */
+    OVER_CAPACITY,
+    /** The rank's signature, rank 0's, the {@link Call}. */
+    OPTIONS_DIFFER,
+    /** Rows given, rows in the batch. */
+    OUTPUTS_SHORT,
+    /** The {@link Call}, the {@link Wait}. Ends the group, as do those below. */
+    TIMEOUT,
+    /** The rank's {@link Call}, the reporter's. */
+    CALLS_DIFFER,
+    /** A count or place from this rank was out of range. */
+    CORRUPT,
+    /** The host asked waits to end. */
+    ABORTED
+}

@@ -1,0 +1,28 @@
+package io.ep4j.internal.abi;
+
+/**
+ * The host memory through which a lane's kernels and its host talk. After these come the {@link ReportField report}
+ * that ended the group, a ring of {@link #REFUSAL_RING} more for refused calls, and a byte for each rank, set if it
+ * was not heard from.
+ */
+public enum StatusField implements Field {
+    /** From the host: nonzero ends every wait. */
+    ABORT,
+    /** From the host: how long a kernel may wait. */
+    TIMEOUT_NANOS,
+    /** The latest dispatch's ticket in the high half; in the low, its rows, or bit 31 and its place in the ring. */
+    COUNTED,
+    /** The ticket of the latest call whose waits have all ended. */
+    FINISHED,
+    /** How many refusals have been written. */
+    REFUSALS,
+    /** Nonzero once the report that ended the group is written. */
+    FAILED;
+
+    public static final int REFUSAL_RING = 32;
+
+    @Override
+    public String nativeType() {
+        return "uint64_t";
+    }
+}

@@ -1,0 +1,143 @@
+package io.ep4j.internal.protocol;
+
+import com.typesafe.config.Config;
+import io.ep4j.BadConfigException;
+import io.ep4j.DeviceId;
+import io.ep4j.Footprint;
+import io.ep4j.GroupSpec;
+import io.ep4j.Layout;
+import io.ep4j.topology.DataPath;
+import java.util.List;
+
+/** Where everything lies in a rank's memory: a pure function of spec, path and islands, the same on every rank. */
+public final class Geometry {
+    /** Small enough to stay in a core's cache between packing and sending. */
+    private static final long CPU_CHUNK_BYTES = 448L << 10;
+
+    /** Large enough that a chunk outlasts the launch of the next one's kernels. */
+    private static final long GPU_CHUNK_BYTES = 7L << 20;
+
+    private static final int MAX_CHUNKS = 64;
+
+    final Capacity capacity;
+    final Islands islands;
+    final Chunking throughput;
+    final Chunking decode;
+    final WindowLayout window;
+    final StagingLayout staging;
+    final ScratchLayout scratch;
+    private final boolean decodeByDefault;
+
+    private Geometry(GroupSpec spec, DataPath path, Islands islands, String deviceKind, Config config) {
+        this.islands = islands;
+        boolean lowLatency = path == DataPath.LOW_LATENCY;
+        int decodeTokens = spec.maxDecodeTokens() == 0 && lowLatency ? spec.maxTokens() : spec.maxDecodeTokens();
+        decodeByDefault = lowLatency && decodeTokens == spec.maxTokens();
+        capacity = new Capacity(spec, islands.ranks(), decodeTokens);
+        if (spec.layouts().contains(Layout.MASKED) && decodeTokens == 0) {
+            throw new BadConfigException("layout MASKED needs the low-latency protocol, but the path is " + path
+                    + "; set the spec's maxDecodeTokens, or path = low-latency");
+        }
+        if (Math.max(capacity.mostRows(), (long) islands.ranks() * spec.maxTokens()) > Integer.MAX_VALUE) {
+            throw new ArithmeticException("a rank could receive more than " + Integer.MAX_VALUE + " rows");
+        }
+        long bytesPerToken = islands.count() == 1
+                ? capacity.widestRecord()
+                : Math.max(capacity.widestRecord(), capacity.outputPitch());
+        int chunkTokens = islands.count() == 1 ? spec.maxTokens() : chunkTokens(deviceKind, config);
+        throughput = Chunking.of(spec.maxTokens(), chunkTokens, spec.topK(), bytesPerToken);
+        decode = Chunking.of(decodeTokens, decodeTokens, spec.topK(), bytesPerToken);
+        window = new WindowLayout(capacity, islands, throughput, decode);
+        staging = new StagingLayout(islands, window, throughput, decode);
+        scratch = new ScratchLayout(capacity, islands, throughput, decode);
+    }
+
+    /**
+     * Lays out a group.
+     *
+     * @param config the group's config, below {@code ep4j}
+     * @throws BadConfigException if the spec cannot be served on this path
+     */
+    public static Geometry of(
+            GroupSpec spec, DataPath path, List<List<Integer>> islands, String deviceKind, Config config) {
+        Islands indexed = new Islands(islands);
+        try {
+            return new Geometry(spec, path, indexed, deviceKind, config);
+        } catch (ArithmeticException e) {
+            throw new BadConfigException(
+                    "the spec is too large for " + indexed.ranks() + " ranks (" + e.getMessage()
+                            + "); lower maxTokens or maxReceivedRows",
+                    e);
+        }
+    }
+
+    /** Returns the largest {@code maxTokens} with which a rank's {@link Footprint#totalBytes} fit, or 0 if none does. */
+    public static int largestMaxTokens(
+            GroupSpec spec,
+            DataPath path,
+            List<List<Integer>> islands,
+            String deviceKind,
+            Config config,
+            long budgetBytes) {
+        return new TokenBudget(spec, budgetBytes, sized -> of(sized, path, islands, deviceKind, config)).largest();
+    }
+
+    public Capacity capacity() {
+        return capacity;
+    }
+
+    public Islands islands() {
+        return islands;
+    }
+
+    /** Returns whether protocol {@code AUTO} means low latency in every layout. */
+    boolean decodeByDefault() {
+        return decodeByDefault;
+    }
+
+    /** Returns the size of a lane's window, which its island maps. */
+    public long windowBytes() {
+        return window.bytes;
+    }
+
+    /** Returns the size of a lane's private device memory. */
+    public long scratchBytes() {
+        return scratch.bytes;
+    }
+
+    /** Returns where a lane's part of the staging starts; the channels' part follows the last lane's. */
+    public long stagingOffset(int lane) {
+        return lane * staging.bytes;
+    }
+
+    /** Returns the size of the whole staging, or 0 in one island. */
+    public long stagingBytes() {
+        return islands.count() == 1
+                ? 0
+                : stagingOffset(capacity.spec().lanes()) + channels().windowBytes();
+    }
+
+    public ChannelLayout channels() {
+        return new ChannelLayout(islands.ranks(), capacity.spec().channelBytes());
+    }
+
+    public Footprint footprint() {
+        int lanes = capacity.spec().lanes();
+        long rows = window.outputsAt - window.rowsAt;
+        long outputs = window.bytes - window.outputsAt;
+        long channels =
+                channels().scratchBytes() + (islands.count() == 1 ? channels().windowBytes() : 0);
+        long windows = lanes * (window.rowsAt + scratch.bytes) + channels;
+        return new Footprint(windows, lanes * rows, lanes * outputs, stagingBytes());
+    }
+
+    private int chunkTokens(String deviceKind, Config config) {
+        int configured = config.getInt("throughput.chunk-tokens");
+        if (configured > 0) {
+            return configured;
+        }
+        long bytes = deviceKind.equals(DeviceId.CPU.kind()) ? CPU_CHUNK_BYTES : GPU_CHUNK_BYTES;
+        long fewest = Arena.divideUp(capacity.spec().maxTokens(), MAX_CHUNKS);
+        return (int) Math.max(fewest, bytes / capacity.widestPitch());
+    }
+}

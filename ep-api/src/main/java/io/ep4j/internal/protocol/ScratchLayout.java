@@ -1,0 +1,61 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.GroupSpec;
+import io.ep4j.internal.abi.LinkField;
+import io.ep4j.internal.abi.PeerField;
+import io.ep4j.internal.abi.Sizes;
+import io.ep4j.internal.abi.Struct;
+
+/** A lane's private device memory. {@link io.ep4j.internal.abi.StepField} describes the parts. */
+final class ScratchLayout {
+    final long stateAt;
+    final long rankOrderAt;
+
+    /** For each protocol: its peers, out links and in links, each with room for every rank. */
+    final long throughputTablesAt;
+
+    final long decodeTablesAt;
+    final long slotsAt;
+    final long recordPlacesAt;
+    final long tileBasesAt;
+    final long sourceBasesAt;
+    final long totalsAt;
+    final long expertStartsAt;
+    final long rankRowsAt;
+    final long keptSlotsAt;
+    final long recordCountsAt;
+    final long expertCountsAt;
+    final long expertEndsAt;
+    final long rowCountAt;
+    final long bytes;
+
+    ScratchLayout(Capacity capacity, Islands islands, Chunking throughput, Chunking decode) {
+        GroupSpec spec = capacity.spec();
+        int ranks = islands.ranks();
+        int sharedBuckets = spec.experts() + ranks;
+        int tiles = Math.max(throughput.tiles(throughput.maxTokens()), decode.tiles(decode.maxTokens()));
+        long keptTokens = Math.max(
+                (long) islands.mostSources() * throughput.maxTokens(),
+                (long) islands.mostOutsiders() * decode.maxTokens());
+        long tableBytes = Struct.sizeOf(PeerField.class) + 2L * Struct.sizeOf(LinkField.class);
+        Arena arena = new Arena();
+
+        stateAt = arena.take(Sizes.STATE_BYTES);
+        rankOrderAt = arena.take(ranks, Integer.BYTES);
+        throughputTablesAt = arena.take(ranks, tableBytes);
+        decodeTablesAt = arena.take(ranks, tableBytes);
+        slotsAt = arena.take(spec.maxTokens(), spec.topK(), Sizes.SLOT_BYTES);
+        recordPlacesAt = arena.take(spec.maxTokens(), spec.topK(), Integer.BYTES);
+        tileBasesAt = arena.take(tiles + 1L, sharedBuckets + ranks, Integer.BYTES);
+        sourceBasesAt = arena.take(ranks, sharedBuckets, Integer.BYTES);
+        totalsAt = arena.take(sharedBuckets, Integer.BYTES);
+        expertStartsAt = arena.take(spec.experts(), Integer.BYTES);
+        rankRowsAt = arena.take(2, ranks, Long.BYTES);
+        keptSlotsAt = arena.take(keptTokens, spec.topK(), Sizes.SLOT_BYTES);
+        recordCountsAt = arena.take(throughput.chunks(), ranks, Integer.BYTES);
+        expertCountsAt = arena.take(capacity.localExperts(0), Integer.BYTES);
+        expertEndsAt = arena.take(capacity.localExperts(0), Integer.BYTES);
+        rowCountAt = arena.take(Integer.BYTES);
+        bytes = arena.size();
+    }
+}
