@@ -1,0 +1,166 @@
+package io.ep4j.internal.config;
+
+import com.typesafe.config.Config;
+import com.typesafe.config.ConfigException;
+import com.typesafe.config.ConfigFactory;
+import com.typesafe.config.ConfigObject;
+import com.typesafe.config.ConfigResolveOptions;
+import com.typesafe.config.ConfigValue;
+import io.ep4j.BadConfigException;
+import io.ep4j.GroupOptions;
+import io.ep4j.internal.text.Words;
+import java.nio.file.Path;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.regex.Pattern;
+
+/** Builds a group's config from its layers. Later ones win: defaults, profile, file, environment, code. */
+public final class Settings {
+    /** The profiles in this jar. Another jar may add {@code ep4j/profiles/NAME.conf}. */
+    public static final List<String> PROFILES =
+            List.of("ib-8gpu", "roce-8gpu", "one-gpu", "pcie", "aws-efa", "gb200", "cpu");
+
+    private static final String PREFIX = "ep4j";
+    private static final Config REFERENCE = ConfigFactory.parseResources(
+                    Settings.class.getClassLoader(), "reference.conf")
+            .resolve(ConfigResolveOptions.defaults().setAllowUnresolved(true));
+
+    /** Variables that are no keys: the two lower layers, the scripts' own, and a Kubernetes service's links. */
+    private static final Pattern NOT_A_KEY = Pattern.compile("EP4J_(PROFILE|CONFIG|(BUILD|JAVA|TEST)(_.*)?"
+            + "|(.*_)?(SERVICE_HOST|SERVICE_PORT.*|PORT_\\d+_(TCP|UDP).*))");
+
+    private final Map<String, Key> keys = new TreeMap<>();
+    private Config config;
+
+    private Settings() {
+        Config rules = REFERENCE.getConfig("ep4j-rules");
+        config = REFERENCE.getConfig(PREFIX);
+        for (Map.Entry<String, ConfigValue> entry : config.entrySet()) {
+            String name = entry.getKey();
+            Config own = rules.hasPath(name) ? rules.getConfig(name) : ConfigFactory.empty();
+            keys.put(name, new Key(name, entry.getValue(), own));
+        }
+    }
+
+    /** Returns the defaults of every jar on the class path, below {@code ep4j}. */
+    public static Config defaults() {
+        return new Settings().config;
+    }
+
+    /**
+     * Returns the checked config, below {@code ep4j}.
+     *
+     * @throws BadConfigException for an unknown key or a bad value, naming its source
+     */
+    public static Config load(GroupOptions options) {
+        return load(options, System.getenv());
+    }
+
+    /** Does {@link #load(GroupOptions)} with these environment variables. */
+    public static Config load(GroupOptions options, Map<String, String> environment) {
+        Settings settings = new Settings();
+        String profile = options.profile() != null ? options.profile() : environment.getOrDefault("EP4J_PROFILE", "");
+        if (!profile.isBlank()) {
+            settings.addProfile(profile.strip());
+        }
+        String named = environment.getOrDefault("EP4J_CONFIG", "").strip();
+        if (options.configFile() != null) {
+            settings.addFile(options.configFile(), environment);
+        } else if (!named.isEmpty()) {
+            settings.addFile(Path.of(named), environment);
+        }
+        settings.addEnvironment(environment);
+        new TreeMap<>(options.settings()).forEach((name, text) -> {
+            String source = "set in code or by an option";
+            Key key = settings.key(name.strip().replaceFirst("^ep4j\\.", ""), source);
+            settings.set(key, key.parse(text, source), source);
+        });
+        return settings.config;
+    }
+
+    /** Returns where a key of a loaded config got its value, for messages. */
+    public static String source(Config config, String key) {
+        return config.getValue(key).origin().description();
+    }
+
+    private void addProfile(String name) {
+        Config profile =
+                ConfigFactory.parseResources(Settings.class.getClassLoader(), "ep4j/profiles/" + name + ".conf");
+        if (profile.isEmpty()) {
+            throw new BadConfigException("there is no profile '" + name + "'; the nearest is '"
+                    + Words.nearest(name, PROFILES) + "', of " + String.join(", ", PROFILES));
+        }
+        add(profile.resolve(), "profile " + name);
+    }
+
+    private void addFile(Path file, Map<String, String> environment) {
+        Config parsed;
+        try {
+            parsed = new Includes(file, 0)
+                    .parse()
+                    .toConfig()
+                    .resolve(ConfigResolveOptions.noSystem().appendResolver(new Variables(environment)));
+        } catch (ConfigException e) {
+            throw new BadConfigException(Words.cause(e), e);
+        }
+        if (!(parsed.root().get(PREFIX) instanceof ConfigObject ours)) {
+            add(parsed, file.toString());
+            return;
+        }
+        // The rest of such a file is the application's, but a key of ours out there was surely meant for us.
+        for (Map.Entry<String, ConfigValue> entry : parsed.withoutPath(PREFIX).entrySet()) {
+            if (keys.containsKey(entry.getKey())) {
+                throw new BadConfigException(place(entry.getValue(), file.toString()) + ": " + entry.getKey()
+                        + " stands outside the file's ep4j block; move it inside");
+            }
+        }
+        add(ours.toConfig(), file.toString());
+    }
+
+    private void addEnvironment(Map<String, String> environment) {
+        Map<String, Key> byVariable = new HashMap<>();
+        keys.values().forEach(key -> byVariable.put(key.variable(), key));
+        new TreeMap<>(environment).forEach((variable, text) -> {
+            String source = "environment variable " + variable;
+            Key key = byVariable.get(variable);
+            if (!variable.startsWith("EP4J_") || text.isBlank() || text.startsWith("tcp://")) {
+                return;
+            }
+            if (key != null) {
+                set(key, key.parse(text, source), source);
+            } else if (!NOT_A_KEY.matcher(variable).matches()) {
+                throw new BadConfigException(source + " names no key; the nearest valid one is "
+                        + Words.nearest(variable, byVariable.keySet()));
+            }
+        });
+    }
+
+    private void add(Config layer, String name) {
+        Map<String, ConfigValue> sorted = new TreeMap<>();
+        layer.entrySet().forEach(entry -> sorted.put(entry.getKey(), entry.getValue()));
+        sorted.forEach((path, value) -> {
+            String source = name.startsWith("profile ") ? name : place(value, name);
+            set(key(path, source), value, source);
+        });
+    }
+
+    private static String place(ConfigValue value, String file) {
+        int line = value.origin().lineNumber();
+        return line < 0 ? file : value.origin().description().replaceFirst(": [\\d-]+$", "") + " line " + line;
+    }
+
+    private Key key(String name, String source) {
+        Key key = keys.get(name);
+        if (key == null) {
+            throw new BadConfigException(source + ": unknown key '" + name + "'; the nearest valid key is '"
+                    + Words.nearest(name, keys.keySet()) + "'");
+        }
+        return key;
+    }
+
+    private void set(Key key, ConfigValue value, String source) {
+        config = config.withValue(key.name(), key.check(value, source));
+    }
+}
