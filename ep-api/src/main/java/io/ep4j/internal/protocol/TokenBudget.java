@@ -13,12 +13,12 @@ final class TokenBudget {
 
     private final GroupSpec spec;
     private final long budgetBytes;
-    private final Function<GroupSpec, Geometry> layOut;
+    private final Function<GroupSpec, Geometry> geometryOf;
 
-    TokenBudget(GroupSpec spec, long budgetBytes, Function<GroupSpec, Geometry> layOut) {
+    TokenBudget(GroupSpec spec, long budgetBytes, Function<GroupSpec, Geometry> geometryOf) {
         this.spec = spec;
         this.budgetBytes = budgetBytes;
-        this.layOut = layOut;
+        this.geometryOf = geometryOf;
     }
 
     /**
@@ -39,7 +39,7 @@ final class TokenBudget {
     }
 
     private int lastWorstCase(Layout layout) {
-        Capacity one = layOut.apply(sized(1)).capacity;
+        Capacity one = geometryOf.apply(sized(1)).capacity;
         return lastTrue(
                 0,
                 MOST_TOKENS,
@@ -48,7 +48,7 @@ final class TokenBudget {
 
     private boolean fits(int tokens) {
         try {
-            return layOut.apply(sized(tokens)).footprint().totalBytes() <= budgetBytes;
+            return geometryOf.apply(sized(tokens)).footprint().totalBytes() <= budgetBytes;
         } catch (BadConfigException tooLarge) {
             return false;
         }
