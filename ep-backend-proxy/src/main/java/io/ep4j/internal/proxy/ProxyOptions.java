@@ -1,0 +1,81 @@
+package io.ep4j.internal.proxy;
+
+import com.typesafe.config.Config;
+import com.typesafe.config.ConfigException;
+import io.ep4j.BadConfigException;
+import io.ep4j.spi.NetworkBackend;
+import io.ep4j.topology.Site;
+import java.time.Duration;
+import java.util.List;
+
+/** The proxy's config, checked. reference.conf describes each value. */
+record ProxyOptions(
+        int outboxEntries,
+        int queueDepth,
+        Duration pollTime,
+        Duration connectTimeout,
+        Duration timeout,
+        Staging staging) {
+    private static final Duration POLL_WITH_OWN_CORE = Duration.ofSeconds(1);
+    private static final Duration POLL_ON_SHARED_CORE = Duration.ofNanos(200_000);
+
+    enum Staging {
+        AUTO,
+        GPU,
+        HOST
+    }
+
+    static ProxyOptions of(NetworkBackend.Request request) {
+        Config config = request.config();
+        try {
+            return new ProxyOptions(
+                    count(config, "proxy.outbox-entries", 1 << 20),
+                    count(config, "proxy.queue-depth", 1 << 12),
+                    config.getString("proxy.poll-time").equals("auto")
+                            ? defaultPollTime(request)
+                            : duration(config, "proxy.poll-time", Duration.ZERO),
+                    duration(config, "proxy.connect-timeout", Duration.ofMillis(1)),
+                    config.getDuration("timeout"),
+                    staging(config.getString("proxy.staging")));
+        } catch (ConfigException e) {
+            throw new BadConfigException(String.valueOf(e.getMessage()), e);
+        }
+    }
+
+    private static int count(Config config, String key, int most) {
+        int value = config.getInt(key);
+        if (value < 2 || value > most) {
+            throw new BadConfigException(key + " is " + value + "; set it to between 2 and " + most);
+        }
+        return value;
+    }
+
+    private static Duration duration(Config config, String key, Duration least) {
+        Duration value = config.getDuration(key);
+        if (value.compareTo(least) < 0) {
+            throw new BadConfigException(
+                    key + " is " + config.getString(key) + "; set it to " + least.toMillis() + "ms or more");
+        }
+        return value;
+    }
+
+    private static Staging staging(String name) {
+        return switch (name) {
+            case "auto" -> Staging.AUTO;
+            case "gpu" -> Staging.GPU;
+            case "host" -> Staging.HOST;
+            default -> throw new BadConfigException("proxy.staging is " + name + "; set it to auto, gpu or host");
+        };
+    }
+
+    /** A GPU cannot wake the proxy, so it polls for long; but where it shares a core with kernels, that slows them. */
+    private static Duration defaultPollTime(NetworkBackend.Request request) {
+        List<Site> sites = request.plan().sites();
+        String address = sites.get(request.rendezvous().rank()).address();
+        long neighbours =
+                sites.stream().filter(site -> site.address().equals(address)).count();
+        boolean ownCore = request.device().asynchronous()
+                || 2 * neighbours <= Runtime.getRuntime().availableProcessors();
+        return ownCore ? POLL_WITH_OWN_CORE : POLL_ON_SHARED_CORE;
+    }
+}

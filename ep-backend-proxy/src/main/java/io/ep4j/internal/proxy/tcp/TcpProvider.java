@@ -1,0 +1,23 @@
+package io.ep4j.internal.proxy.tcp;
+
+import io.ep4j.spi.Availability;
+import io.ep4j.spi.Transport;
+import io.ep4j.spi.TransportProvider;
+
+/** Provides {@code tcp}, which runs wherever Java does. */
+public final class TcpProvider implements TransportProvider {
+    @Override
+    public String name() {
+        return "tcp";
+    }
+
+    @Override
+    public Availability probe() {
+        return Availability.yes();
+    }
+
+    @Override
+    public Transport open(Transport.Request request) {
+        return new TcpTransport(request);
+    }
+}

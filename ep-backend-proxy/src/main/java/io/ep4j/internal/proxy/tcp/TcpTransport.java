@@ -1,0 +1,113 @@
+package io.ep4j.internal.proxy.tcp;
+
+import io.ep4j.internal.proxy.wire.Mesh;
+import io.ep4j.internal.proxy.wire.Sockets;
+import io.ep4j.internal.proxy.wire.Staging;
+import io.ep4j.spi.Transport;
+import java.io.IOException;
+import java.nio.ByteBuffer;
+import java.nio.channels.SocketChannel;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.locks.LockSupport;
+
+/**
+ * Polls a non-blocking connection to each peer. There is no selector: every peer sends in every call, so one would save
+ * few reads, and the JDK's allocates for each event.
+ */
+final class TcpTransport implements Transport {
+    private static final long LINGER_POLL_NANOS = 200_000;
+
+    private record Link(int peer, SocketChannel channel, FrameWriter writer, FrameReader reader) {}
+
+    private final Request request;
+    private final Mesh mesh;
+    private final Staging staging;
+    private final Link[] linkOfRank;
+    private Link[] links = {};
+
+    TcpTransport(Request request) {
+        this.request = request;
+        staging = new Staging(request.staging());
+        linkOfRank = new Link[request.plan().ranks()];
+        mesh = new Mesh(request.rank(), request.peers(), request.plan(), request.config());
+    }
+
+    @Override
+    public byte[] address() {
+        return mesh.address();
+    }
+
+    @Override
+    public void connect(List<byte[]> addresses) {
+        mesh.connect(addresses, request.connectTimeout(), request.faults())
+                .forEach((peer, channel) -> linkOfRank[peer] = new Link(
+                        peer, channel, new FrameWriter(staging, request.queueDepth()), new FrameReader(staging)));
+        links = Arrays.stream(linkOfRank).filter(Objects::nonNull).toArray(Link[]::new);
+    }
+
+    @Override
+    public void put(int peer, long source, long destination, long bytes, long signalOffset, long signalValue) {
+        linkOfRank[peer].writer().add(source, destination, bytes, signalOffset, signalValue);
+    }
+
+    @Override
+    public int pending(int peer) {
+        return linkOfRank[peer].writer().pending();
+    }
+
+    @Override
+    public boolean progress() {
+        boolean worked = false;
+        for (Link link : links) {
+            if (link.channel().isOpen()) {
+                try {
+                    worked |= link.writer().write(link.channel());
+                    worked |= link.reader().read(link.channel());
+                } catch (IOException e) {
+                    // Closing also answers a peer that lingers in close().
+                    Sockets.closeQuietly(link.channel());
+                    request.faults().linkLost(link.peer(), e.getMessage() + "; see both ranks' logs", e);
+                }
+            }
+        }
+        return worked;
+    }
+
+    /**
+     * Closing a socket that still receives resets it, and drops what it has yet to send. So this ends the sending side,
+     * and reads until the peer's proxy, having seen that end, closes too.
+     */
+    @Override
+    public void close() {
+        mesh.close();
+        long deadline = System.nanoTime() + request.connectTimeout().toNanos();
+        ByteBuffer discarded = ByteBuffer.allocate(1 << 16);
+        boolean lingering = true;
+        while (lingering && System.nanoTime() - deadline < 0) {
+            lingering = false;
+            for (Link link : links) {
+                lingering |= linger(link.channel(), discarded);
+            }
+            if (lingering) {
+                LockSupport.parkNanos(LINGER_POLL_NANOS);
+            }
+        }
+        for (Link link : links) {
+            Sockets.closeQuietly(link.channel());
+        }
+    }
+
+    private static boolean linger(SocketChannel channel, ByteBuffer discarded) {
+        try {
+            if (channel.isOpen() && channel.shutdownOutput().read(discarded.clear()) >= 0) {
+                return true;
+            }
+        } catch (IOException e) {
+            // The peer has gone, and waits for nothing.
+        }
+        Sockets.closeQuietly(channel);
+        return false;
+    }
+}

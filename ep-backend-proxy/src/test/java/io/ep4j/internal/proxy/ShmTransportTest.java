@@ -1,0 +1,8 @@
+package io.ep4j.internal.proxy;
+
+class ShmTransportTest extends TransportContract {
+    @Override
+    String transport() {
+        return "shm";
+    }
+}
