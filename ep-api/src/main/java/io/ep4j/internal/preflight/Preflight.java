@@ -6,8 +6,11 @@ import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.SetupException;
 import io.ep4j.internal.config.Settings;
+import io.ep4j.internal.launch.Job;
+import io.ep4j.internal.launch.Launchers;
 import io.ep4j.internal.rendezvous.Handshake;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
+import io.ep4j.internal.rendezvous.TcpRendezvous;
 import io.ep4j.spi.DeviceProvider;
 import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.DataPath;
@@ -26,6 +29,12 @@ public final class Preflight {
     /** Admits this process's rank of a job. */
     public static Admission admit(GroupSpec spec, GroupOptions options) {
         Config config = Settings.load(options);
+        Job job = Launchers.detect(config).orElse(null);
+        if (job != null) {
+            Admission all = admitLocal(
+                    spec, options, TcpRendezvous.join(job, options.name(), options.members(), "host", config));
+            return new Admission(spec, all.config(), all.plan(), all.rendezvous(), all.device(), 1, false);
+        }
         return admitLocal(
                 spec,
                 options,

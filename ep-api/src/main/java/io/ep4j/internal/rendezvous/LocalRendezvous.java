@@ -4,6 +4,7 @@ import io.ep4j.BadConfigException;
 import io.ep4j.spi.Rendezvous;
 import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 
 /** The rendezvous of threads in one JVM. Closing one rank's fails the others' waits at once. */
@@ -23,7 +24,7 @@ public final class LocalRendezvous implements Rendezvous {
         if (ranks < 1) {
             throw new BadConfigException("a group needs at least one rank, but got " + ranks);
         }
-        Rounds rounds = new Rounds(ranks);
+        Rounds rounds = new Rounds(ranks, new AtomicInteger());
         return IntStream.range(0, ranks)
                 .<Rendezvous>mapToObj(rank -> new LocalRendezvous(rounds, rank, timeout))
                 .toList();

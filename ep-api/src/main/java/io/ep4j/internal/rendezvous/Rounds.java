@@ -6,16 +6,20 @@ import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /** One group's all-gathers, with a thread for each rank. The first failure is final, and the same for all. */
 final class Rounds {
     private final int ranks;
+    private final AtomicInteger owed;
     private Round current;
     private @Nullable String failure;
 
-    Rounds(int ranks) {
+    /** Makes the rounds of a group. {@code owed} grows by one for each call of {@link #gather}, once its end is known. */
+    Rounds(int ranks, AtomicInteger owed) {
+        this.owed = owed;
         this.ranks = ranks;
         current = new Round(ranks);
     }
@@ -27,9 +31,12 @@ final class Rounds {
     /** Waits for every rank's bytes. A round that was complete is delivered even if a rank has left since. */
     synchronized Round gather(int rank, byte[] mine, Duration timeout) {
         Round round = current;
-        if (failure == null) {
+        if (failure != null) {
+            owed.incrementAndGet();
+        } else {
             round.parts[rank] = mine;
             if (++round.arrived == ranks) {
+                owed.addAndGet(ranks);
                 current = new Round(ranks);
                 notifyAll();
             }
@@ -70,6 +77,7 @@ final class Rounds {
     private synchronized void fail(String cause) {
         if (failure == null) {
             failure = cause;
+            owed.addAndGet(current.arrived);
             notifyAll();
         }
     }
