@@ -1,0 +1,54 @@
+package io.ep4j.internal.proxy.ucx;
+
+import org.bytedeco.javacpp.annotation.Cast;
+import org.bytedeco.javacpp.annotation.Namespace;
+import org.bytedeco.javacpp.annotation.Platform;
+import org.bytedeco.javacpp.annotation.StdString;
+
+/** The functions of ucx_native.hpp, once {@link UcxProvider} has loaded them. They throw {@link RuntimeException}. */
+@Platform(include = "ucx_native.hpp")
+@Namespace("ep4j::ucx")
+final class UcxNative {
+    private UcxNative() {}
+
+    /** Loads UCX, and returns 100 times its major version plus its minor one. */
+    static native int loadVersion();
+
+    /** Returns why an RDMA device cannot reach GPU memory under these settings, or nothing if it can. */
+    static native @StdString String gpuObjection(@StdString String settings, @StdString String device);
+
+    /**
+     * Registers the staging and returns a worker.
+     *
+     * @param stripes how many endpoints to spread a peer's bytes over
+     */
+    static native long open(
+            @StdString String settings,
+            long staging,
+            long bytes,
+            @Cast("bool") boolean onGpu,
+            int ranks,
+            int depth,
+            int stripes);
+
+    /** Returns the length of a worker's address, and writes the address if it fits. */
+    static native int address(long worker, byte[] out, int capacity);
+
+    /** Makes the endpoints to a peer; they finish connecting as both ends make progress. */
+    static native void connect(long worker, int peer, byte[] address, int length);
+
+    static native void put(
+            long worker, int peer, long source, long destination, long bytes, long signalOffset, long signalValue);
+
+    static native int pending(long worker, int peer);
+
+    /** Returns whether anything moved, or a link has ended that {@link #nextLost} has yet to name. */
+    static native @Cast("bool") boolean progress(long worker);
+
+    /** Returns a peer whose link has ended, each once, or -1. */
+    static native int nextLost(long worker);
+
+    static native @StdString String lossCause(long worker, int peer);
+
+    static native void close(long worker, long timeoutMillis);
+}

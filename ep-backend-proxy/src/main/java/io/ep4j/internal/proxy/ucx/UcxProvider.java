@@ -1,0 +1,78 @@
+package io.ep4j.internal.proxy.ucx;
+
+import com.typesafe.config.Config;
+import io.ep4j.spi.Availability;
+import io.ep4j.spi.Transport;
+import io.ep4j.spi.TransportProvider;
+import io.ep4j.topology.NicChoice;
+import io.ep4j.topology.Site;
+import org.bytedeco.javacpp.Loader;
+
+/** Provides {@code ucx}, where the build found UCX's headers and this machine has its library. */
+public final class UcxProvider implements TransportProvider {
+    private static final int OLDEST_VERSION = 113;
+    private static final String INSTALL = "install UCX 1.13 or later (Debian: libucx0), or add it to LD_LIBRARY_PATH";
+
+    /** The outcome of the one attempt to load UCX, made on first use. */
+    private record Library(Availability availability, int version) {
+        static final Library LOADED = load();
+
+        private static Library load() {
+            String platform = Loader.getPlatform();
+            if (UcxNative.class.getResource(platform + "/libjniUcxNative.so") == null) {
+                return unavailable(
+                        "ep4j was built without UCX for " + platform,
+                        "install UCX's headers (Debian: libucx-dev) or set UCX_HOME, and build again");
+            }
+            try {
+                Loader.load(UcxNative.class);
+                int version = UcxNative.loadVersion();
+                return version < OLDEST_VERSION
+                        ? unavailable("this machine's UCX is " + version / 100 + "." + version % 100, INSTALL)
+                        : new Library(Availability.yes(), version);
+            } catch (RuntimeException | LinkageError e) {
+                return unavailable("UCX does not load: " + e.getMessage(), INSTALL);
+            }
+        }
+
+        private static Library unavailable(String reason, String fix) {
+            return new Library(Availability.no(reason, fix), 0);
+        }
+    }
+
+    @Override
+    public String name() {
+        return "ucx";
+    }
+
+    @Override
+    public Availability probe() {
+        return Library.LOADED.availability();
+    }
+
+    @Override
+    public Availability probeGpuMemory(Site site, Config config) {
+        NicChoice nic = site.nic();
+        if (!probe().available()) {
+            return probe();
+        } else if (nic == null) {
+            return Availability.no("there is no RDMA NIC", "see ep doctor");
+        }
+        String objection;
+        try {
+            objection = UcxNative.gpuObjection(
+                    new UcxSettings(site, config, Library.LOADED.version()).text(), nic.device());
+        } catch (RuntimeException e) {
+            objection = String.valueOf(e.getMessage());
+        }
+        return objection.isEmpty()
+                ? Availability.yes()
+                : Availability.no(objection, "load the module nvidia-peermem, and use a UCX built with CUDA");
+    }
+
+    @Override
+    public Transport open(Transport.Request request) {
+        Site site = request.plan().sites().get(request.rank());
+        return new UcxTransport(request, new UcxSettings(site, request.config(), Library.LOADED.version()));
+    }
+}

@@ -1,0 +1,143 @@
+#include "link.hpp"
+
+#include <algorithm>
+
+namespace ep4j::ucx {
+namespace {
+
+// A shorter piece would cost more in its flush than it gains from another link.
+constexpr int64_t kLeastStripeBytes = 64 << 10;
+
+}  // namespace
+
+Link::Link(const Region& local, int depth, int stripes)
+    : local_(local), endpoints_(stripes + 1), puts_(depth, Put{std::vector<void*>(stripes + 1), -1, 0}) {}
+
+void Link::connect(ucp_worker_h worker, const ucp_address_t* address, const void* packed_key, uint64_t remote_start) {
+  remote_start_ = remote_start;
+  ucp_ep_params_t params{};
+  params.field_mask =
+      UCP_EP_PARAM_FIELD_REMOTE_ADDRESS | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+  params.address = address;
+  // Without this mode a dead peer aborts the process.
+  params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+  params.err_handler = {on_error, this};
+  for (Endpoint& endpoint : endpoints_) {
+    ucp_ep_h handle;
+    check(library().ucp_ep_create(worker, &params, &handle), "make an endpoint");
+    endpoint.handle = handle;
+    ucp_rkey_h key;
+    check(library().ucp_ep_rkey_unpack(handle, packed_key, &key), "use the peer's memory key");
+    endpoint.key = key;
+  }
+}
+
+void Link::put(int64_t source, int64_t destination, int64_t bytes, int64_t signal_offset, int64_t signal_value) {
+  Put& put = puts_[(oldest_ + pending_++) % puts_.size()];
+  put.signal_offset = signal_offset;
+  put.signal_value = signal_value;
+  const int64_t stripes = endpoints_.size() - 1;
+  const int64_t piece = std::max(kLeastStripeBytes, (bytes + stripes - 1) / stripes);
+  for (int64_t done = 0; done < bytes && status_ == UCS_OK; done += piece) {
+    const size_t stripe = next_stripe_++ % stripes;
+    put.flushes[stripe] = write_and_flush(endpoints_[stripe], local_.start + source + done, destination + done,
+                                          std::min(piece, bytes - done), true);
+  }
+}
+
+bool Link::advance() {
+  bool moved = false;
+  while (pending_ > 0 && is_flushed(puts_[oldest_])) {
+    Put& put = puts_[oldest_];
+    if (put.signal_offset >= 0) {
+      // One aligned 8-byte write, which a NIC does not tear. UCX's atomics would need the peer's CPU on EFA and GPUs.
+      put.flushes.back() =
+          write_and_flush(endpoints_.back(), &put.signal_value, put.signal_offset, sizeof put.signal_value, false);
+      put.signal_offset = -1;
+    } else {
+      oldest_ = (oldest_ + 1) % puts_.size();
+      pending_--;
+    }
+    moved = true;
+  }
+  return moved;
+}
+
+void Link::disconnect(std::vector<void*>& closing) {
+  const Library& ucx = library();
+  for (Put& put : puts_) {
+    for (void*& flush : put.flushes) {
+      if (flush != nullptr) {
+        closing.push_back(flush);
+        flush = nullptr;
+      }
+    }
+  }
+  // Forced: every put that counts as done has landed, and the peer may be gone.
+  ucp_request_param_t params{};
+  params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+  params.flags = UCP_EP_CLOSE_FLAG_FORCE;
+  for (Endpoint& endpoint : endpoints_) {
+    if (void* request = endpoint.handle ? request_of(ucx.ucp_ep_close_nbx(endpoint.handle, &params)) : nullptr) {
+      closing.push_back(request);
+    }
+    endpoint.handle = nullptr;
+  }
+}
+
+Link::~Link() {
+  for (const Endpoint& endpoint : endpoints_) {
+    if (endpoint.key != nullptr) {
+      library().ucp_rkey_destroy(endpoint.key);
+    }
+  }
+}
+
+void Link::on_error(void* link, ucp_ep_h, ucs_status_t status) { static_cast<Link*>(link)->fail(status); }
+
+void Link::fail(ucs_status_t status) {
+  if (status_ == UCS_OK) {
+    status_ = status;
+  }
+}
+
+void* Link::write_and_flush(const Endpoint& endpoint, const void* from, int64_t to, int64_t bytes, bool from_staging) {
+  const Library& ucx = library();
+  ucp_request_param_t params{};
+  params.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE | (from_staging ? UCP_OP_ATTR_FIELD_MEMH : 0);
+  params.memory_type = from_staging ? local_.type : UCS_MEMORY_TYPE_HOST;
+  params.memh = local_.handle;
+  if (void* write =
+          request_of(ucx.ucp_put_nbx(endpoint.handle, from, bytes, remote_start_ + to, endpoint.key, &params))) {
+    // It goes on; the flush, or the endpoint's error handler, tells how it ended.
+    ucx.ucp_request_free(write);
+  }
+  const ucp_request_param_t plain{};
+  return request_of(ucx.ucp_ep_flush_nbx(endpoint.handle, &plain));
+}
+
+void* Link::request_of(ucs_status_ptr_t result) {
+  if (UCS_PTR_IS_ERR(result)) {
+    fail(UCS_PTR_STATUS(result));
+    return nullptr;
+  }
+  return result;
+}
+
+bool Link::is_flushed(Put& put) {
+  const Library& ucx = library();
+  for (void*& flush : put.flushes) {
+    if (flush != nullptr) {
+      const ucs_status_t status = ucx.ucp_request_check_status(flush);
+      if (status == UCS_INPROGRESS) {
+        return false;
+      }
+      ucx.ucp_request_free(flush);
+      flush = nullptr;
+      fail(status);
+    }
+  }
+  return status_ == UCS_OK;
+}
+
+}  // namespace ep4j::ucx

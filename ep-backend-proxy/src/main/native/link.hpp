@@ -1,0 +1,73 @@
+// The endpoints to one peer, and the puts in flight on them.
+//
+// A put's bytes are flushed before its signal is sent, and that is flushed before the next signal. A fence would save a
+// round trip, but orders nothing across queue pairs, and where UCX makes it strong it blocks on every peer. Signals
+// have an endpoint of their own, so that they do not queue behind the bytes of later puts.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "library.hpp"
+
+namespace ep4j::ucx {
+
+// This rank's registered staging.
+struct Region {
+  char* start;
+  ucp_mem_h handle;
+  ucs_memory_type_t type;
+};
+
+class Link {
+ public:
+  Link(const Region& local, int depth, int stripes);
+  ~Link();
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+
+  void connect(ucp_worker_h worker, const ucp_address_t* address, const void* packed_key, uint64_t remote_start);
+
+  // A negative signal offset stands for no signal. Fewer than depth puts must be pending.
+  void put(int64_t source, int64_t destination, int64_t bytes, int64_t signal_offset, int64_t signal_value);
+
+  // Takes the oldest puts as far as they can go. Returns whether any moved.
+  bool advance();
+
+  int pending() const { return pending_; }
+
+  // Returns UCS_OK, or what ended the link.
+  ucs_status_t status() const { return status_; }
+
+  // Drops what is in flight and starts to close the endpoints. Adds the requests to wait for.
+  void disconnect(std::vector<void*>& closing);
+
+ private:
+  struct Endpoint {
+    ucp_ep_h handle = nullptr;
+    ucp_rkey_h key = nullptr;
+  };
+
+  struct Put {
+    std::vector<void*> flushes;  // one for each endpoint; null where none is awaited
+    int64_t signal_offset;       // negative once the signal is sent
+    int64_t signal_value;        // the signal's source
+  };
+
+  static void on_error(void* link, ucp_ep_h, ucs_status_t status);
+  void fail(ucs_status_t status);
+  void* write_and_flush(const Endpoint& endpoint, const void* from, int64_t to, int64_t bytes, bool from_staging);
+  void* request_of(ucs_status_ptr_t result);
+  bool is_flushed(Put& put);
+
+  const Region& local_;
+  uint64_t remote_start_ = 0;
+  std::vector<Endpoint> endpoints_;  // the stripes, then the one for signals
+  std::vector<Put> puts_;
+  size_t oldest_ = 0;
+  size_t next_stripe_ = 0;
+  int pending_ = 0;
+  ucs_status_t status_ = UCS_OK;
+};
+
+}  // namespace ep4j::ucx

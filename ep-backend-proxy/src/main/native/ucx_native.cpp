@@ -1,0 +1,61 @@
+#include "ucx_native.hpp"
+
+#include <cstring>
+
+#include "gpu_probe.hpp"
+#include "worker.hpp"
+
+namespace ep4j::ucx {
+namespace {
+
+Worker& at(int64_t worker) { return *reinterpret_cast<Worker*>(worker); }
+
+}  // namespace
+
+int loadVersion() {
+  unsigned major, minor, release;
+  library().ucp_get_version(&major, &minor, &release);
+  return static_cast<int>(major * 100 + minor);
+}
+
+std::string gpuObjection(const std::string& settings, const std::string& device) {
+  return gpu_objection(Context(settings), device);
+}
+
+int64_t open(const std::string& settings, int64_t staging, int64_t bytes, bool on_gpu, int ranks, int depth,
+             int stripes) {
+  return reinterpret_cast<int64_t>(
+      new Worker(settings, reinterpret_cast<char*>(staging), bytes, on_gpu, ranks, depth, stripes));
+}
+
+int address(int64_t worker, signed char* out, int capacity) {
+  const std::string& bytes = at(worker).address();
+  if (bytes.size() <= static_cast<size_t>(capacity)) {
+    std::memcpy(out, bytes.data(), bytes.size());
+  }
+  return static_cast<int>(bytes.size());
+}
+
+void connect(int64_t worker, int peer, const signed char* address, int length) {
+  at(worker).connect(peer, std::string(reinterpret_cast<const char*>(address), length));
+}
+
+void put(int64_t worker, int peer, int64_t source, int64_t destination, int64_t bytes, int64_t signal_offset,
+         int64_t signal_value) {
+  at(worker).link(peer).put(source, destination, bytes, signal_offset, signal_value);
+}
+
+int pending(int64_t worker, int peer) { return at(worker).link(peer).pending(); }
+
+bool progress(int64_t worker) { return at(worker).progress(); }
+
+int nextLost(int64_t worker) { return at(worker).next_lost(); }
+
+std::string lossCause(int64_t worker, int peer) { return library().ucs_status_string(at(worker).link(peer).status()); }
+
+void close(int64_t worker, int64_t timeout_millis) {
+  at(worker).disconnect(std::chrono::milliseconds(timeout_millis));
+  delete &at(worker);
+}
+
+}  // namespace ep4j::ucx

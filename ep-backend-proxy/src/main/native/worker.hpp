@@ -1,0 +1,52 @@
+// One rank's UCX: a context, its registered staging, a worker, and a link to each peer. One thread at a time uses it.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "context.hpp"
+#include "link.hpp"
+
+namespace ep4j::ucx {
+
+class Worker {
+ public:
+  Worker(const std::string& settings, char* staging, int64_t bytes, bool on_gpu, int ranks, int depth, int stripes);
+
+  // Returns what a peer's connect() needs.
+  const std::string& address() const { return address_; }
+
+  void connect(int peer, const std::string& address);
+
+  Link& link(int peer) { return *links_[peer]; }
+
+  // Returns whether anything moved, or a link has ended that next_lost() has yet to name.
+  bool progress();
+
+  // Returns a peer whose link has ended, each once, or -1.
+  int next_lost();
+
+  // Closes the endpoints; call it before the destructor.
+  void disconnect(std::chrono::milliseconds timeout);
+
+ private:
+  void register_staging(int64_t bytes);
+  void write_address();
+
+  // In the order of their making; they are freed in reverse.
+  Context context_;
+  Region region_;
+  std::unique_ptr<ucp_mem, std::function<void(ucp_mem_h)>> registration_;
+  Owned<ucp_worker, &Library::ucp_worker_destroy> worker_;
+  std::vector<std::unique_ptr<Link>> links_;  // by rank
+
+  std::vector<int> live_peers_;
+  std::string address_;
+  const int depth_;
+  const int stripes_;
+};
+
+}  // namespace ep4j::ucx
