@@ -14,9 +14,6 @@ namespace ep4j::ucx {
 
 #define EP4J_UCX_FUNCTIONS(F)   \
   F(ucp_cleanup)                \
-  F(ucp_config_modify)          \
-  F(ucp_config_read)            \
-  F(ucp_config_release)         \
   F(ucp_context_query)          \
   F(ucp_ep_close_nbx)           \
   F(ucp_ep_create)              \

@@ -1,6 +1,7 @@
 #include "link.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace ep4j::ucx {
 namespace {
@@ -26,6 +27,7 @@ void Link::connect(ucp_worker_h worker, const ucp_address_t* address, const void
     ucp_ep_h handle;
     check(library().ucp_ep_create(worker, &params, &handle), "make an endpoint");
     endpoint.handle = handle;
+    endpoint.wire_up = flush(endpoint);
     ucp_rkey_h key;
     check(library().ucp_ep_rkey_unpack(handle, packed_key, &key), "use the peer's memory key");
     endpoint.key = key;
@@ -47,7 +49,8 @@ void Link::put(int64_t source, int64_t destination, int64_t bytes, int64_t signa
 
 bool Link::advance() {
   bool moved = false;
-  while (pending_ > 0 && is_flushed(puts_[oldest_])) {
+  // No signal goes before every endpoint works, so the first put checks them all.
+  while (pending_ > 0 && !is_wiring_up() && is_flushed(puts_[oldest_])) {
     Put& put = puts_[oldest_];
     if (put.signal_offset >= 0) {
       // One aligned 8-byte write, which a NIC does not tear. UCX's atomics would need the peer's CPU on EFA and GPUs.
@@ -66,10 +69,9 @@ bool Link::advance() {
 void Link::disconnect(std::vector<void*>& closing) {
   const Library& ucx = library();
   for (Put& put : puts_) {
-    for (void*& flush : put.flushes) {
-      if (flush != nullptr) {
-        closing.push_back(flush);
-        flush = nullptr;
+    for (void*& request : put.flushes) {
+      if (request != nullptr) {
+        closing.push_back(std::exchange(request, nullptr));
       }
     }
   }
@@ -112,8 +114,12 @@ void* Link::write_and_flush(const Endpoint& endpoint, const void* from, int64_t 
     // It goes on; the flush, or the endpoint's error handler, tells how it ended.
     ucx.ucp_request_free(write);
   }
+  return flush(endpoint);
+}
+
+void* Link::flush(const Endpoint& endpoint) {
   const ucp_request_param_t plain{};
-  return request_of(ucx.ucp_ep_flush_nbx(endpoint.handle, &plain));
+  return request_of(library().ucp_ep_flush_nbx(endpoint.handle, &plain));
 }
 
 void* Link::request_of(ucs_status_ptr_t result) {
@@ -124,20 +130,26 @@ void* Link::request_of(ucs_status_ptr_t result) {
   return result;
 }
 
-bool Link::is_flushed(Put& put) {
-  const Library& ucx = library();
-  for (void*& flush : put.flushes) {
-    if (flush != nullptr) {
-      const ucs_status_t status = ucx.ucp_request_check_status(flush);
-      if (status == UCS_INPROGRESS) {
-        return false;
-      }
-      ucx.ucp_request_free(flush);
-      flush = nullptr;
-      fail(status);
+bool Link::has_ended(void*& request) {
+  if (request != nullptr) {
+    const ucs_status_t status = library().ucp_request_check_status(request);
+    if (status == UCS_INPROGRESS) {
+      return false;
     }
+    library().ucp_request_free(request);
+    request = nullptr;
+    fail(status);
   }
-  return status_ == UCS_OK;
+  return true;
+}
+
+bool Link::is_wiring_up() {
+  return !std::all_of(endpoints_.begin(), endpoints_.end(), [this](Endpoint& each) { return has_ended(each.wire_up); });
+}
+
+bool Link::is_flushed(Put& put) {
+  return std::all_of(put.flushes.begin(), put.flushes.end(), [this](void*& each) { return has_ended(each); }) &&
+         status_ == UCS_OK;
 }
 
 }  // namespace ep4j::ucx

@@ -39,6 +39,8 @@ class Link {
   // Returns UCS_OK, or what ended the link.
   ucs_status_t status() const { return status_; }
 
+  bool is_wiring_up();
+
   // Drops what is in flight and starts to close the endpoints. Adds the requests to wait for.
   void disconnect(std::vector<void*>& closing);
 
@@ -46,6 +48,7 @@ class Link {
   struct Endpoint {
     ucp_ep_h handle = nullptr;
     ucp_rkey_h key = nullptr;
+    void* wire_up = nullptr;  // a flush, which ends once the peer has answered
   };
 
   struct Put {
@@ -58,6 +61,8 @@ class Link {
   void fail(ucs_status_t status);
   void* write_and_flush(const Endpoint& endpoint, const void* from, int64_t to, int64_t bytes, bool from_staging);
   void* request_of(ucs_status_ptr_t result);
+  void* flush(const Endpoint& endpoint);
+  bool has_ended(void*& request);
   bool is_flushed(Put& put);
 
   const Region& local_;

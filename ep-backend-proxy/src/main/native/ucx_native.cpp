@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "environment.hpp"
 #include "gpu_probe.hpp"
 #include "worker.hpp"
 
@@ -19,13 +20,14 @@ int loadVersion() {
 }
 
 std::string gpuObjection(const std::string& settings, const std::string& device) {
-  return gpu_objection(Context(settings), device);
+  const Environment environment(settings);
+  return gpu_objection(Context(), device);
 }
 
 int64_t open(const std::string& settings, int64_t staging, int64_t bytes, bool on_gpu, int ranks, int depth,
              int stripes) {
-  return reinterpret_cast<int64_t>(
-      new Worker(settings, reinterpret_cast<char*>(staging), bytes, on_gpu, ranks, depth, stripes));
+  const Environment environment(settings);
+  return reinterpret_cast<int64_t>(new Worker(reinterpret_cast<char*>(staging), bytes, on_gpu, ranks, depth, stripes));
 }
 
 int address(int64_t worker, signed char* out, int capacity) {
@@ -54,8 +56,9 @@ int nextLost(int64_t worker) { return at(worker).next_lost(); }
 std::string lossCause(int64_t worker, int peer) { return library().ucs_status_string(at(worker).link(peer).status()); }
 
 void close(int64_t worker, int64_t timeout_millis) {
-  at(worker).disconnect(std::chrono::milliseconds(timeout_millis));
-  delete &at(worker);
+  if (at(worker).disconnect(std::chrono::milliseconds(timeout_millis))) {
+    delete &at(worker);
+  }
 }
 
 }  // namespace ep4j::ucx

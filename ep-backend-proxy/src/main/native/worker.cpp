@@ -17,10 +17,8 @@ struct AddressHeader {
 
 }  // namespace
 
-Worker::Worker(const std::string& settings, char* staging, int64_t bytes, bool on_gpu, int ranks, int depth,
-               int stripes)
-    : context_(settings),
-      region_{staging, nullptr, on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST},
+Worker::Worker(char* staging, int64_t bytes, bool on_gpu, int ranks, int depth, int stripes)
+    : region_{staging, nullptr, on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST},
       links_(ranks),
       depth_(depth),
       stripes_(stripes) {
@@ -95,7 +93,12 @@ int Worker::next_lost() {
   return peer;
 }
 
-void Worker::disconnect(std::chrono::milliseconds timeout) {
+bool Worker::disconnect(std::chrono::milliseconds timeout) {
+  // UCX 1.13 aborts the process if an endpoint is closed, or its worker destroyed, while a wire-up request is queued.
+  if (std::any_of(links_.begin(), links_.end(), [](const auto& link) { return link && link->is_wiring_up(); })) {
+    registration_.reset();
+    return false;
+  }
   const Library& ucx = library();
   std::vector<void*> closing;
   for (const std::unique_ptr<Link>& link : links_) {
@@ -112,6 +115,7 @@ void Worker::disconnect(std::chrono::milliseconds timeout) {
     }
     ucx.ucp_request_free(request);
   }
+  return true;
 }
 
 }  // namespace ep4j::ucx

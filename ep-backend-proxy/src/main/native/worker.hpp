@@ -14,7 +14,7 @@ namespace ep4j::ucx {
 
 class Worker {
  public:
-  Worker(const std::string& settings, char* staging, int64_t bytes, bool on_gpu, int ranks, int depth, int stripes);
+  Worker(char* staging, int64_t bytes, bool on_gpu, int ranks, int depth, int stripes);
 
   // Returns what a peer's connect() needs.
   const std::string& address() const { return address_; }
@@ -29,8 +29,8 @@ class Worker {
   // Returns a peer whose link has ended, each once, or -1.
   int next_lost();
 
-  // Closes the endpoints; call it before the destructor.
-  void disconnect(std::chrono::milliseconds timeout);
+  // Closes the endpoints. Returns whether the worker may now be destroyed; if not, it must never be used again.
+  bool disconnect(std::chrono::milliseconds timeout);
 
  private:
   void register_staging(int64_t bytes);

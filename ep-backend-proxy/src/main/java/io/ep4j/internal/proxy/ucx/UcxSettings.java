@@ -17,18 +17,11 @@ final class UcxSettings {
     /** From this version on, UCX itself spreads a put over several paths. */
     private static final int MULTI_PATH_PUT_SINCE = 116;
 
-    /** Older versions take a transport's variable only without its prefix, and newer ones with it. Between, give both. */
-    private static final int PREFIXED_SINCE = 115;
-
-    private static final int BARE_UNTIL = 117;
-
-    private final Map<String, String> values = new LinkedHashMap<>();
-    private final int version;
+    private final Map<String, Object> values = new LinkedHashMap<>();
     private final int stripes;
 
     /** Takes the version as 100 times UCX's major version plus its minor one. */
     UcxSettings(Site site, Config config, int version) {
-        this.version = version;
         // The cache of registrations needs the memory hooks, which are off.
         values.put("RCACHE_ENABLE", "n");
         NicChoice nic = site.nic();
@@ -41,8 +34,8 @@ final class UcxSettings {
         }
         if (nic != null && queuePairs > 1 && version >= MULTI_PATH_PUT_SINCE) {
             // Better than endpoints: UCX gives each path its own member of the bond.
-            putForTransport("IB_", "NUM_PATHS", queuePairs);
-            values.put("MAX_RMA_RAILS", Integer.toString(queuePairs));
+            values.put("IB_NUM_PATHS", queuePairs);
+            values.put("MAX_RMA_RAILS", queuePairs);
             stripes = 1;
         } else {
             stripes = Math.max(1, queuePairs);
@@ -57,19 +50,19 @@ final class UcxSettings {
         values.put("NET_DEVICES", nic.device() + ":" + nic.port());
         values.put("TLS", "^tcp,sm,self");
         if (nic.gidIndex() >= 0) {
-            putForTransport("IB_", "GID_INDEX", nic.gidIndex());
+            values.put("IB_GID_INDEX", nic.gidIndex());
         }
         int trafficClass = config.getInt("proxy.ucx.traffic-class");
         if (trafficClass >= 0) {
-            putForTransport("IB_", "TRAFFIC_CLASS", trafficClass);
+            values.put("IB_TRAFFIC_CLASS", trafficClass);
         }
         int serviceLevel = config.getInt("proxy.ucx.service-level");
         if (serviceLevel >= 0) {
-            putForTransport("IB_", "SL", serviceLevel);
+            values.put("IB_SL", serviceLevel);
         }
         if (nic.device().startsWith("rxe")) {
             // Soft-RoCE hands over headers that fail this check, and wire-up would time out.
-            putForTransport("UD_VERBS_", "ETH_DGID_CHECK", "n");
+            values.put("UD_VERBS_ETH_DGID_CHECK", "n");
         }
     }
 
@@ -83,23 +76,14 @@ final class UcxSettings {
             }
             values.put("NET_DEVICES", device.getName());
             values.put("TLS", "tcp");
-            putForTransport("TCP_", "AF_PRIO", own instanceof Inet6Address ? "inet6" : "inet");
+            values.put("TCP_AF_PRIO", own instanceof Inet6Address ? "inet6" : "inet");
             // Its zero-copy put reads a socket straight into place, which could tear a signal.
-            putForTransport("TCP_", "PUT_ENABLE", "n");
+            values.put("TCP_PUT_ENABLE", "n");
         } catch (IOException e) {
             throw new SetupException(
                     "ucx has no RDMA NIC, and cannot use the address " + address + ": " + e.getMessage()
                             + "; set proxy.transport = tcp",
                     e);
-        }
-    }
-
-    private void putForTransport(String prefix, String name, Object value) {
-        if (version <= BARE_UNTIL) {
-            values.put(name, value.toString());
-        }
-        if (version >= PREFIXED_SINCE) {
-            values.put(prefix + name, value.toString());
         }
     }
 
@@ -113,10 +97,10 @@ final class UcxSettings {
         return stripes;
     }
 
-    /** Returns UCX's variables, without their {@code UCX_} prefix, as lines of NAME=VALUE. */
+    /** Returns UCX's variables as lines of NAME=VALUE. */
     String text() {
         return values.entrySet().stream()
-                .map(entry -> entry.getKey() + "=" + entry.getValue() + "\n")
+                .map(entry -> "UCX_" + entry.getKey() + "=" + entry.getValue() + "\n")
                 .collect(Collectors.joining());
     }
 }

@@ -20,20 +20,16 @@ class UcxSettingsTest {
     }
 
     @Test
-    void passesThePortTheGidAndTheClassesInTheFormThatTheVersionReads() {
+    void passesThePortTheGidAndTheClasses() {
         String config = "proxy.ucx { traffic-class = 106, service-level = 3 }";
         assertThat(settings(ROCE_BOND, config, 113).text().lines())
-                .contains("NET_DEVICES=mlx5_bond_0:1", "GID_INDEX=3", "TRAFFIC_CLASS=106", "SL=3")
-                .noneMatch(line -> line.startsWith("IB_"));
-        assertThat(settings(ROCE_BOND, config, 119).text().lines())
-                .contains("IB_GID_INDEX=3", "IB_TRAFFIC_CLASS=106", "IB_SL=3")
-                .doesNotContain("GID_INDEX=3");
+                .contains("UCX_NET_DEVICES=mlx5_bond_0:1", "UCX_IB_GID_INDEX=3", "UCX_IB_TRAFFIC_CLASS=106", "UCX_IB_SL=3");
     }
 
     @Test
     void leavesToUcxWhatWasNotChosen() {
         assertThat(settings(INFINIBAND, "", 119).text().lines())
-                .containsExactlyInAnyOrder("RCACHE_ENABLE=n", "NET_DEVICES=mlx5_4:2", "TLS=^tcp,sm,self");
+                .containsExactlyInAnyOrder("UCX_RCACHE_ENABLE=n", "UCX_NET_DEVICES=mlx5_4:2", "UCX_TLS=^tcp,sm,self");
     }
 
     @Test
@@ -43,12 +39,12 @@ class UcxSettingsTest {
                 .isEqualTo(4);
         UcxSettings recent = settings(ROCE_BOND, "", 119);
         assertThat(recent.stripes()).isEqualTo(1);
-        assertThat(recent.text().lines()).contains("IB_NUM_PATHS=2", "MAX_RMA_RAILS=2");
+        assertThat(recent.text().lines()).contains("UCX_IB_NUM_PATHS=2", "UCX_MAX_RMA_RAILS=2");
     }
 
     @Test
     void staysOnLoopbackWithoutANic() {
-        assertThat(settings(null, "", 113).text().lines()).contains("NET_DEVICES=lo", "TLS=tcp");
+        assertThat(settings(null, "", 113).text().lines()).contains("UCX_NET_DEVICES=lo", "UCX_TLS=tcp");
     }
 
     @Test
@@ -56,7 +52,7 @@ class UcxSettingsTest {
         assertThat(settings(INFINIBAND, "proxy.ucx.options = [\"UCX_TLS=dc\"]", 119)
                         .text()
                         .lines())
-                .filteredOn(line -> line.startsWith("TLS="))
-                .containsExactly("TLS=dc");
+                .filteredOn(line -> line.startsWith("UCX_TLS="))
+                .containsExactly("UCX_TLS=dc");
     }
 }
