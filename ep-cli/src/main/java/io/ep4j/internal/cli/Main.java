@@ -3,6 +3,8 @@ package io.ep4j.internal.cli;
 import io.ep4j.BadCallException;
 import io.ep4j.BadConfigException;
 import io.ep4j.EpException;
+import io.ep4j.internal.cli.bench.BenchCommand;
+import io.ep4j.internal.cli.run.RunCommand;
 import java.io.PrintWriter;
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;
@@ -22,6 +24,8 @@ import picocli.CommandLine.UnmatchedArgumentException;
         sortOptions = false,
         usageHelpWidth = 110,
         subcommands = {
+            RunCommand.class,
+            BenchCommand.class,
             CommandLine.HelpCommand.class,
         })
 public final class Main {

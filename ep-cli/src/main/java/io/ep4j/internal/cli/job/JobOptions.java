@@ -1,0 +1,102 @@
+package io.ep4j.internal.cli.job;
+
+import io.ep4j.DataType;
+import io.ep4j.DispatchOptions;
+import io.ep4j.GroupOptions;
+import io.ep4j.GroupSpec;
+import io.ep4j.Layout;
+import io.ep4j.Protocol;
+import io.ep4j.internal.cli.BadInputException;
+import io.ep4j.internal.cli.reference.Inputs;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Option;
+
+/** The options that {@code ep run} and {@code ep bench} share: where ranks run, and what a dispatch delivers. */
+public final class JobOptions {
+    static final String SPAWNED = "--spawned";
+    private static final int MAX_ALIGNMENT = 1 << 12;
+
+    enum Spawn {
+        THREADS,
+        PROCESSES
+    }
+
+    @Option(names = "--ranks", paramLabel = "N", description = "How many ranks, where nothing else says.")
+    @Nullable
+    Integer ranks;
+
+    @Option(names = "--device", paramLabel = "auto|cpu|cuda", description = "auto takes GPUs where there are any.")
+    private @Nullable String device;
+
+    @Option(names = "--spawn", paramLabel = "threads|processes", description = "How local ranks run. Default: threads.")
+    Spawn spawn = Spawn.THREADS;
+
+    @Option(
+            names = "--nodes",
+            paramLabel = "N,N,...",
+            description = "Treats the ranks as hosts of these sizes, joined by the network backend on loopback.")
+    private @Nullable String nodes;
+
+    @Option(
+            names = "--path",
+            paramLabel = "auto|full|proxy|low-latency",
+            description = "The data path. proxy without --nodes puts every rank in its own island.")
+    private @Nullable String path;
+
+    @Option(
+            names = "--layout",
+            paramLabel = "token|expert|masked",
+            description = "How received rows are arranged. Default: token.")
+    private Layout layout = Layout.TOKEN;
+
+    @Option(
+            names = "--align",
+            paramLabel = "N",
+            description = "In layout expert, each expert starts on a multiple of N rows. Default: 1.")
+    private int alignment = 1;
+
+    @Option(names = "--fp8", description = "Casts the rows to FP8 during dispatch.")
+    private boolean fp8;
+
+    /** Marks a child of {@code --spawn processes}. */
+    @Option(names = SPAWNED, hidden = true)
+    boolean spawned;
+
+    /** Returns an option's value, or throws {@link BadInputException} if it is out of range. */
+    public static int inRange(String option, int value, int min, int max) {
+        if (value < min || value > max) {
+            throw new BadInputException(option + " is " + value + "; give a number from " + min + " to " + max);
+        }
+        return value;
+    }
+
+    public DispatchOptions dispatchOptions() {
+        inRange("--align", alignment, 1, MAX_ALIGNMENT);
+        return DispatchOptions.defaults()
+                .withLayout(layout)
+                .withProtocol(layout == Layout.MASKED ? Protocol.LOW_LATENCY : Protocol.AUTO)
+                .withExpertAlignment(layout == Layout.EXPERT ? alignment : 1)
+                .withCastToFp8(fp8);
+    }
+
+    /** Starts a spec that holds just what these options need. */
+    public GroupSpec.Builder spec(Inputs inputs, int maxTokens) {
+        return GroupSpec.builder()
+                .experts(inputs.placement().experts())
+                .topK(inputs.topK())
+                .hidden(inputs.hidden())
+                .maxTokens(maxTokens)
+                .maxDecodeTokens(layout == Layout.MASKED ? maxTokens : 0)
+                .rowTypes(fp8 ? DataType.FP8_E4M3 : inputs.type())
+                .outputType(inputs.type())
+                .layouts(layout)
+                .maxExpertAlignment(dispatchOptions().expertAlignment());
+    }
+
+    /** Adds the options that are short for config keys; they win over {@code --set}. */
+    GroupOptions addTo(GroupOptions options) {
+        GroupOptions all = device == null ? options : options.with("device", device);
+        all = path == null ? all : all.with("path", path);
+        return nodes == null ? all : all.with("simulate.hosts", nodes);
+    }
+}

@@ -1,0 +1,92 @@
+package io.ep4j.internal.cli.reference;
+
+import io.ep4j.DataType;
+import io.ep4j.Dispatched;
+import io.ep4j.Lane;
+import io.ep4j.Layout;
+import io.ep4j.Tensor;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * A batch's tensors on its device, and ways to copy them to the host. Their addresses are fixed, so these views also
+ * show every later batch of the same options on the lane, such as a graph's.
+ */
+public final class BatchViews {
+    private final Layout layout;
+    private final Tensor rows;
+    private final @Nullable Tensor scales;
+    private final Tensor outputs;
+    private final Tensor sourceRanks;
+    private final Tensor sourceTokens;
+    private final @Nullable Tensor expertIds;
+    private final Tensor weights;
+    private final Tensor expertCounts;
+    private final @Nullable Tensor expertEnds;
+    private final Tensor rowCount;
+
+    public BatchViews(Dispatched batch) {
+        layout = batch.layout();
+        rows = batch.rows();
+        scales = rows.type() == DataType.FP8_E4M3 ? batch.scales() : null;
+        outputs = batch.outputs();
+        sourceRanks = batch.sourceRanks();
+        sourceTokens = batch.sourceTokens();
+        expertIds = layout == Layout.MASKED ? null : batch.expertIds();
+        weights = batch.weights();
+        expertCounts = batch.expertCounts();
+        expertEnds = layout == Layout.EXPERT ? batch.expertEnds() : null;
+        rowCount = batch.deviceRowCount();
+    }
+
+    public Tensor rows() {
+        return rows;
+    }
+
+    public Tensor outputs() {
+        return outputs;
+    }
+
+    /** Returns the rows that each expert has room for in layout {@code MASKED}, and otherwise 0. */
+    public int maskedRows() {
+        return layout == Layout.MASKED ? (int) rows.size(1) : 0;
+    }
+
+    /** Returns one row of {@link #rows}, the scales or {@link #outputs}, numbered as in {@link ExpectedBatch}. */
+    public Tensor rowOf(Tensor tensor, int index) {
+        long offset = layout == Layout.MASKED
+                ? index / maskedRows() * tensor.stride(0) + index % maskedRows() * tensor.stride(1)
+                : index * tensor.stride(0);
+        int last = tensor.dimensions() - 1;
+        long address = tensor.address() + offset * tensor.type().bytes();
+        return Tensor.ofAddress(address, tensor.device(), tensor.type(), tensor.size(last))
+                .withStrides(tensor.stride(last));
+    }
+
+    public Row downloadRow(Lane lane, int index) {
+        return new Row(
+                HostTensor.download(lane, rowOf(rows, index)),
+                scales == null ? null : HostTensor.download(lane, rowOf(scales, index)));
+    }
+
+    public Routes downloadRoutes(Lane lane) {
+        return new Routes(
+                (int) HostTensor.download(lane, rowCount).getLong(0),
+                HostTensor.download(lane, sourceRanks),
+                HostTensor.download(lane, sourceTokens),
+                expertIds == null ? null : HostTensor.download(lane, expertIds),
+                HostTensor.download(lane, weights),
+                HostTensor.download(lane, expertCounts),
+                expertEnds == null ? null : HostTensor.download(lane, expertEnds));
+    }
+
+    public Received download(Lane lane) {
+        Routes routes = downloadRoutes(lane);
+        long used = layout == Layout.MASKED ? rows.size(0) : routes.rowCount();
+        return new Received(
+                layout,
+                routes,
+                HostTensor.download(lane, rows.slice(0, used)),
+                scales == null ? null : HostTensor.download(lane, scales.slice(0, used)));
+    }
+}

@@ -1,0 +1,96 @@
+package io.ep4j.internal.cli.reference;
+
+import io.ep4j.DataType;
+import io.ep4j.DispatchOptions;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import java.util.List;
+import org.jspecify.annotations.Nullable;
+
+/** What every rank brings to one dispatch. Tokens are asked for one at a time, so they need not all be in memory. */
+public interface Inputs {
+    Placement placement();
+
+    int topK();
+
+    int hidden();
+
+    /** Returns the tokens' type. */
+    DataType type();
+
+    /** Returns a rank's expert ids, {@code [tokens, topK]}. */
+    HostTensor ids(int rank);
+
+    /** Returns a rank's routing weights, {@code [tokens, topK]}. */
+    HostTensor weights(int rank);
+
+    /** Returns one token as its rank holds it. */
+    Row token(int rank, int token);
+
+    default int ranks() {
+        return placement().ranks();
+    }
+
+    default int tokens(int rank) {
+        return ids(rank).size(0);
+    }
+
+    /** Returns one token as it must arrive. */
+    default Row delivered(int rank, int token, DispatchOptions options) {
+        Row row = token(rank, token);
+        return options.castToFp8() && type().isWideFloat() ? row.castToFp8(options.scaleFormat()) : row;
+    }
+
+    /**
+     * One rank's part.
+     *
+     * @param scales the scales of FP8 tokens
+     */
+    record Part(HostTensor tokens, @Nullable HostTensor scales, HostTensor ids, HostTensor weights) {}
+
+    /** Inputs that are all in memory. */
+    record Stored(int experts, List<Part> parts) implements Inputs {
+        public Stored {
+            parts = List.copyOf(parts);
+        }
+
+        @Override
+        public Placement placement() {
+            return new Placement(experts, parts.size());
+        }
+
+        @Override
+        public int topK() {
+            return ids(0).size(1);
+        }
+
+        @Override
+        public int hidden() {
+            return parts.get(0).tokens().size(1);
+        }
+
+        @Override
+        public DataType type() {
+            return parts.get(0).tokens().type();
+        }
+
+        @Override
+        public HostTensor ids(int rank) {
+            return parts.get(rank).ids();
+        }
+
+        @Override
+        public HostTensor weights(int rank) {
+            return parts.get(rank).weights();
+        }
+
+        @Override
+        public Row token(int rank, int token) {
+            return Row.of(parts.get(rank).tokens(), parts.get(rank).scales(), token);
+        }
+
+        /** Returns the most tokens that a rank brings, or 1 if none brings any. */
+        public int maxTokens() {
+            return parts.stream().mapToInt(part -> part.ids().size(0)).reduce(1, Math::max);
+        }
+    }
+}

@@ -1,0 +1,14 @@
+package io.ep4j.internal.cli.reference;
+
+import io.ep4j.EpException;
+
+/** The library's result differs from the reference. */
+public final class MismatchException extends EpException {
+    public MismatchException(String message) {
+        super(message);
+    }
+
+    MismatchException(int rank, String what, Object actual, Object expected) {
+        super("rank " + rank + ": " + what + " is " + actual + ", but the reference has " + expected);
+    }
+}

@@ -1,0 +1,142 @@
+package io.ep4j.internal.cli.reference;
+
+import io.ep4j.DataType;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.Collections;
+import java.util.List;
+import java.util.Random;
+import java.util.SplittableRandom;
+import java.util.stream.IntStream;
+
+/**
+ * Seeded BF16 tokens, each routed to distinct experts. A token is made from its number whenever it is asked for, so any
+ * rank can check any row without holding the others' tokens.
+ */
+public final class RandomInputs implements Inputs {
+    /** Four BF16 values keep their random signs, fractions and two low exponent bits... */
+    private static final long RANDOM_BITS = 0x81ff_81ff_81ff_81ffL;
+
+    /** ...and with these they lie between 1/8 and 2 in magnitude. */
+    private static final long EXPONENT_BITS = 0x3e00_3e00_3e00_3e00L;
+
+    private static final int REDRAWS = 16;
+
+    private final Placement placement;
+    private final int topK;
+    private final int hidden;
+    private final long seed;
+    private final List<HostTensor> ids = new ArrayList<>();
+    private final List<HostTensor> weights = new ArrayList<>();
+
+    /**
+     * Draws every rank's routing.
+     *
+     * @param topK at most the number of experts
+     * @param skew the n-th most popular expert is drawn in proportion to {@code n^-skew}; 0 is uniform
+     */
+    public RandomInputs(Placement placement, int topK, int hidden, int tokens, double skew, long seed) {
+        this.placement = placement;
+        this.topK = topK;
+        this.hidden = hidden;
+        this.seed = seed;
+        List<Integer> byPopularity =
+                new ArrayList<>(IntStream.range(0, placement.experts()).boxed().toList());
+        Collections.shuffle(byPopularity, new Random(seed));
+        double[] cumulative = new double[placement.experts()];
+        for (int n = 0; n < cumulative.length; n++) {
+            cumulative[n] = (n == 0 ? 0 : cumulative[n - 1]) + Math.pow(n + 1, -skew);
+        }
+        SplittableRandom random = new SplittableRandom(seed);
+        boolean[] taken = new boolean[cumulative.length];
+        int[] drawn = new int[topK];
+        for (int rank = 0; rank < placement.ranks(); rank++) {
+            ids.add(HostTensor.zeros(DataType.INT64, tokens, topK));
+            weights.add(HostTensor.zeros(DataType.FP32, tokens, topK));
+            for (int token = 0; token < tokens; token++) {
+                for (int slot = 0; slot < topK; slot++) {
+                    drawn[slot] = draw(cumulative, taken, random);
+                    ids.get(rank).setLong(token * topK + slot, byPopularity.get(drawn[slot]));
+                    weights.get(rank).setFloat(token * topK + slot, (0.5f + random.nextFloat()) / topK);
+                }
+                Arrays.stream(drawn).forEach(n -> taken[n] = false);
+            }
+        }
+    }
+
+    private static int draw(double[] cumulative, boolean[] taken, SplittableRandom random) {
+        int n = 0;
+        for (int attempt = 0; attempt == 0 || (taken[n] && attempt < REDRAWS); attempt++) {
+            int found = Arrays.binarySearch(cumulative, random.nextDouble(cumulative[cumulative.length - 1]));
+            n = found < 0 ? -found - 1 : found;
+        }
+        while (taken[n]) {
+            n = (n + 1) % taken.length;
+        }
+        taken[n] = true;
+        return n;
+    }
+
+    /** Fills a BF16 tensor from a seed, at about the speed of memory. */
+    public static HostTensor fill(HostTensor tensor, long seed) {
+        SplittableRandom random = new SplittableRandom(seed);
+        ByteBuffer bytes = tensor.bytes();
+        while (bytes.remaining() >= Long.BYTES) {
+            bytes.putLong((random.nextLong() & RANDOM_BITS) | EXPONENT_BITS);
+        }
+        while (bytes.hasRemaining()) {
+            bytes.putShort((short) ((random.nextLong() & RANDOM_BITS) | EXPONENT_BITS));
+        }
+        return tensor;
+    }
+
+    /** Returns all that one rank brings. */
+    public Part part(int rank) {
+        HostTensor tokens = HostTensor.zeros(DataType.BF16, tokens(rank), hidden);
+        for (int token = 0; token < tokens(rank); token++) {
+            fill(tokens.row(token), seedOf(rank, token));
+        }
+        return new Part(tokens, null, ids(rank), weights(rank));
+    }
+
+    @Override
+    public Row token(int rank, int token) {
+        return new Row(fill(HostTensor.zeros(DataType.BF16, hidden), seedOf(rank, token)), null);
+    }
+
+    private long seedOf(int rank, int token) {
+        return (seed << 48) ^ ((long) rank << 32) ^ token;
+    }
+
+    @Override
+    public Placement placement() {
+        return placement;
+    }
+
+    @Override
+    public int topK() {
+        return topK;
+    }
+
+    @Override
+    public int hidden() {
+        return hidden;
+    }
+
+    @Override
+    public DataType type() {
+        return DataType.BF16;
+    }
+
+    @Override
+    public HostTensor ids(int rank) {
+        return ids.get(rank);
+    }
+
+    @Override
+    public HostTensor weights(int rank) {
+        return weights.get(rank);
+    }
+}
