@@ -1,0 +1,73 @@
+package io.ep4j.internal.command;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.withinPercentage;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import io.ep4j.internal.cli.Main;
+import java.io.IOException;
+import java.util.List;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.Arguments;
+import org.junit.jupiter.params.provider.MethodSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** {@code ep bench} runs everywhere, and its figures agree with each other. How fast it runs is no test's business. */
+@Timeout(120)
+class BenchTest {
+    private static final String SMALL = "bench --experts 12 --top-k 3 --hidden 200 --tokens 90 --steps 5 --warm-up 1";
+
+    static Stream<Arguments> ways() {
+        List<String> ways = List.of(
+                "--ranks 3 --path full --skew",
+                "--nodes 2,1 --path proxy --layout expert --align 8 --fp8",
+                "--ranks 3 --path low-latency --layout masked --fp8 --skew 2",
+                "--ranks 2 --path full --spawn processes");
+        return Ep.devices().stream().flatMap(device -> ways.stream().map(way -> Arguments.of(device, way)));
+    }
+
+    @ParameterizedTest
+    @MethodSource("ways")
+    void theSharesOfCopyFollowFromTheBytesAndTimes(String device, String way) throws IOException {
+        JsonNode json = Ep.run(SMALL + " --json" + Ep.on(device) + " " + way).json();
+        for (String phase : List.of("dispatch", "combine")) {
+            double micros = json.get(phase + "_us").asDouble();
+            assertThat(micros).isPositive();
+            double gbps = json.get(phase + "_bytes").asDouble() / micros / 1e3;
+            double devices = gbps
+                    / json.get("copy_gbps").asDouble()
+                    / json.get(phase + "_of_copy").asDouble();
+            assertThat(devices).isCloseTo(json.get("devices").asDouble(), withinPercentage(0.1));
+        }
+        assertThat(json.has("step_us")).isFalse();
+    }
+
+    @Test
+    void bytesCountEachTokenOnceAndEachReceivedRowOnce() throws IOException {
+        // With top-4 of 4 experts on 2 ranks, each of the 20 tokens makes 2 rows by token and 4 by expert.
+        String shape = "bench --json --experts 4 --top-k 4 --hidden 128 --tokens 10 --steps 1 --warm-up 1";
+        JsonNode byToken = Ep.run(shape).json();
+        assertThat(byToken.get("dispatch_bytes").asLong()).isEqualTo((20 + 40) * 256);
+        JsonNode byExpert = Ep.run(shape + " --layout expert --align 16 --fp8").json();
+        assertThat(byExpert.get("dispatch_bytes").asLong()).isEqualTo(20 * 256 + 80 * 128);
+        assertThat(byExpert.get("combine_bytes").asLong()).isEqualTo((20 + 80) * 256);
+    }
+
+    @ParameterizedTest
+    @ValueSource(strings = {"--path low-latency --layout masked --fp8", "--path full"})
+    void graphsGiveTheTimeOfAWholeStep(String way) throws IOException {
+        assumeTrue(Ep.devices().contains("cuda"), "no GPU target is chosen");
+        JsonNode json = Ep.run(SMALL + " --json --ranks 4 --graph 3" + Ep.on("cuda") + " " + way)
+                .json();
+        assertThat(json.get("step_us").asDouble()).isPositive();
+    }
+
+    @Test
+    void graphsNeedAGpu() {
+        Ep.run(SMALL + " --device cpu --graph 3").failed(Main.BAD_USAGE, "--graph", "cuda");
+    }
+}

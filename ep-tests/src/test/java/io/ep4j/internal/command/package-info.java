@@ -1,0 +1,5 @@
+/** Tests of {@code ep run} and {@code ep bench} as a user meets them: command lines, files and exit statuses. */
+@NullMarked
+package io.ep4j.internal.command;
+
+import org.jspecify.annotations.NullMarked;

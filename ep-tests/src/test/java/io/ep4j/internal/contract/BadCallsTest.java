@@ -1,0 +1,273 @@
+package io.ep4j.internal.contract;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowableOfType;
+
+import io.ep4j.BadCallException;
+import io.ep4j.CombineOptions;
+import io.ep4j.DataType;
+import io.ep4j.DeviceId;
+import io.ep4j.DispatchOptions;
+import io.ep4j.Layout;
+import io.ep4j.Tensor;
+import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.OnTargets;
+import io.ep4j.internal.contract.harness.Recipe;
+import io.ep4j.internal.contract.harness.Rig;
+import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.topology.DataPath;
+import java.util.List;
+import java.util.function.Consumer;
+import java.util.function.Function;
+
+/** A bad argument on one rank gives every rank the same clear error, once, and the next call works. */
+class BadCallsTest {
+    private static final int TOKENS = 12;
+    private static final int HIDDEN = 200;
+    private static final int TOP_K = 3;
+
+    /**
+     * A way to spoil one rank's call.
+     *
+     * @param words what the error must mention, besides the rank
+     */
+    private record Fault(String name, Consumer<Step> spoil, String... words) {}
+
+    @OnTargets
+    void anIdOutOfRange(Target target) {
+        int experts = 2 * target.ranks() + 1;
+        checkDispatchFaults(
+                target,
+                new Fault("one too high", step -> setId(step, experts), "token 7", "slot 2", " " + experts),
+                new Fault("below -1", step -> setId(step, -2), "token 7", "slot 2", "-2"),
+                new Fault("valid in its low half", step -> setId(step, (1L << 32) + 1), "token 7", "4294967297"),
+                new Fault("-1 in its low half", step -> setId(step, (1L << 32) - 1), "token 7", "4294967295"));
+    }
+
+    @OnTargets
+    void tooManyTokens(Target target) {
+        Consumer<Step> spoil = step -> {
+            step.tokens = step.group.allocate(DataType.BF16, TOKENS + 1, HIDDEN);
+            step.ids = step.group.allocate(DataType.INT64, TOKENS + 1, TOP_K);
+            step.weights = step.group.allocate(DataType.FP32, TOKENS + 1, TOP_K);
+        };
+        checkDispatchFaults(target, new Fault("one too many", spoil, "13", "12", "Tokens"));
+    }
+
+    @OnTargets
+    void aDispatchTensorOfTheWrongShape(Target target) {
+        checkDispatchFaults(
+                target,
+                new Fault("short rows", step -> step.tokens = shaped(step.tokens, TOKENS, HIDDEN - 1), "199", "200"),
+                new Fault("flat tokens", step -> step.tokens = shaped(step.tokens, HIDDEN), "tokens"),
+                new Fault("fewer ids", step -> step.ids = step.ids.slice(0, TOKENS - 1), "ids", "11"),
+                new Fault("narrow ids", step -> step.ids = shaped(step.ids, TOKENS, TOP_K - 1), "ids"),
+                new Fault("fewer weights", step -> step.weights = step.weights.slice(0, 1), "weights"));
+    }
+
+    @OnTargets
+    void aDispatchTensorOfTheWrongType(Target target) {
+        checkDispatchFaults(
+                target,
+                new Fault("integer tokens", step -> step.tokens = typed(step.tokens, DataType.UINT8), "UINT8"),
+                new Fault("not in the spec", step -> step.tokens = typed(step.tokens, DataType.FP16), "FP16"),
+                new Fault("float ids", step -> step.ids = typed(step.ids, DataType.FP32), "ids", "FP32"),
+                new Fault(
+                        "BF16 weights", step -> step.weights = typed(step.weights, DataType.BF16), "weights", "BF16"));
+    }
+
+    @OnTargets
+    void aDispatchTensorOnTheWrongDevice(Target target) {
+        checkDispatchFaults(
+                target,
+                new Fault("tokens", step -> step.tokens = elsewhere(step.tokens), "tokens", "cuda:63"),
+                new Fault("ids", step -> step.ids = elsewhere(step.ids), "ids", "cuda:63"),
+                new Fault("weights", step -> step.weights = elsewhere(step.weights), "weights", "cuda:63"));
+    }
+
+    @OnTargets
+    void fp8TokensWithoutTheirScales(Target target) {
+        Function<Step, Tensor> fp8 = step -> typed(step.tokens, DataType.FP8_E4M3);
+        checkDispatchFaults(
+                target,
+                new Fault("none", step -> step.tokens = fp8.apply(step), "scales"),
+                new Fault("misshapen", step -> step.tokens = fp8.apply(step).withScales(step.weights), "scales"));
+    }
+
+    @OnTargets
+    void optionsThatTheSpecDidNotAllowFor(Target target) {
+        DispatchOptions byExpert = DispatchOptions.defaults().withLayout(Layout.EXPERT);
+        checkDispatchFaults(
+                target,
+                new Fault("alignment", step -> step.options = byExpert.withExpertAlignment(16), "16", "Alignment"));
+    }
+
+    @OnTargets(paths = {DataPath.FULL, DataPath.PROXY})
+    void aLayoutThatTheSpecDidNotName(Target target) {
+        checkDispatchFaults(
+                target, new Fault("masked", step -> step.options = step.options.withLayout(Layout.MASKED), "MASKED"));
+    }
+
+    @OnTargets
+    void aCombineTensorThatDoesNotFit(Target target) {
+        checkCombineFaults(
+                target,
+                new Fault("fewer results", step -> step.result = step.result.slice(0, TOKENS - 1), "result", "11"),
+                new Fault("short results", step -> step.result = shaped(step.result, TOKENS, 8), "result", "200"),
+                new Fault("result type", step -> step.result = typed(step.result, DataType.FP16), "result", "FP16"),
+                new Fault("result device", step -> step.result = elsewhere(step.result), "result", "cuda:63"),
+                new Fault("outputs shape", outputs(own -> shaped(own, 1, 8)), "outputs"),
+                new Fault("outputs too few", outputs(own -> own.slice(0, 1)), "outputs"),
+                new Fault("outputs type", outputs(own -> typed(own, DataType.FP16)), "outputs", "FP16"),
+                new Fault("outputs device", outputs(BadCallsTest::elsewhere), "outputs", "cuda:63"));
+    }
+
+    @OnTargets
+    void twoRanksWithDifferentFaultsStillAgreeOnOne(Target target) {
+        Inputs.Stored inputs = inputs(target);
+        try (Rig rig = Rig.open(target, inputs)) {
+            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
+            steps.get(0).ids = steps.get(0).ids.slice(0, 1);
+            steps.get(1).weights = elsewhere(steps.get(1).weights);
+            List<String> errors = rig.map(rank -> refusedDispatch(steps.get(rank.rank())));
+            // A GPU's host throws its own fault before any other can reach it.
+            assertThat(errors.get(0)).contains("rank 0", "ids");
+            assertThat(errors.subList(target.isGpu() ? 2 : 1, errors.size()))
+                    .allSatisfy(error -> assertThat(error).isEqualTo(errors.get(0)));
+            rig.roundTrip(inputs, DispatchOptions.defaults());
+        }
+    }
+
+    @OnTargets
+    void aBatchOverCapacityIsRefusedAndOneThatJustFitsIsNot(Target target) {
+        int last = target.ranks() - 1;
+        int rows = TOKENS * target.ranks();
+        Recipe recipe = Recipe.on(target)
+                .experts(target.ranks())
+                .tokens(TOKENS)
+                .router((token, slot, drawn) -> slot == 0 ? last : -1);
+        Inputs.Stored over = recipe.build();
+        Inputs.Stored fits = recipe.build();
+        fits.ids(0).setLong(0, 0);
+        fits.weights(0).setFloat(0, 1);
+        try (Rig rig = Rig.open(target, Rig.spec(target, over).maxReceivedRows(rows - 1), over.ranks())) {
+            for (Layout layout : List.of(Layout.TOKEN, Layout.EXPERT)) {
+                DispatchOptions options = DispatchOptions.defaults().withLayout(layout);
+                List<Step> steps = rig.prepare(over, options);
+                assertAllSay(
+                        rig.map(rank -> refusedDispatch(steps.get(rank.rank()))),
+                        new Fault("over capacity", step -> {}, " " + rows, "maxReceivedRows"),
+                        last);
+                rig.roundTrip(fits, options);
+            }
+        }
+    }
+
+    private static Inputs.Stored inputs(Target target) {
+        return Recipe.on(target).hidden(HIDDEN).topK(TOP_K).tokens(TOKENS).build();
+    }
+
+    /** Tries each fault on another rank and in another layout than the one before, all in one group. */
+    private static void checkFaults(Target target, Fault[] faults, FaultyCall call) {
+        Inputs.Stored inputs = inputs(target);
+        try (Rig rig = Rig.open(target, inputs)) {
+            for (int i = 0; i < faults.length; i++) {
+                int culprit = (inputs.ranks() - 1 + i) % inputs.ranks();
+                DispatchOptions options = rig.layouts().get(i % rig.layouts().size());
+                assertAllSay(call.errors(rig, rig.prepare(inputs, options), culprit, faults[i]), faults[i], culprit);
+                rig.roundTrip(inputs, options);
+            }
+        }
+    }
+
+    private interface FaultyCall {
+        List<String> errors(Rig rig, List<Step> steps, int culprit, Fault fault);
+    }
+
+    private static void checkDispatchFaults(Target target, Fault... faults) {
+        checkFaults(target, faults, (rig, steps, culprit, fault) -> {
+            fault.spoil().accept(steps.get(culprit));
+            return rig.map(rank -> refusedDispatch(steps.get(rank.rank())));
+        });
+    }
+
+    private static void checkCombineFaults(Target target, Fault... faults) {
+        checkFaults(target, faults, (rig, steps, culprit, fault) -> {
+            rig.each(steps, Step::dispatch);
+            rig.each(steps, Step::checkDispatchAndRunExperts);
+            fault.spoil().accept(steps.get(culprit));
+            return rig.map(rank -> {
+                Step step = steps.get(rank.rank());
+                BadCallException error = catchThrowableOfType(BadCallException.class, () -> {
+                    step.combine();
+                    rank.check();
+                });
+                assertThat(error)
+                        .as("the error of rank %d: %s", rank.rank(), fault.name())
+                        .isNotNull();
+                rank.check();
+                if (rank.rank() != culprit) {
+                    assertThat(step.downloadResult().floats()).containsOnly(Float.NaN);
+                }
+                return error.getMessage();
+            });
+        });
+    }
+
+    /** Makes a dispatch that must be refused. Where it returns a batch all the same, that must combine to NaN. */
+    private static String refusedDispatch(Step step) {
+        step.spoilResult();
+        BadCallException error = catchThrowableOfType(BadCallException.class, step::dispatch);
+        if (error == null) {
+            assertThat(step.group.device().asynchronous())
+                    .as("only a GPU's call may return from a refused dispatch")
+                    .isTrue();
+            error = catchThrowableOfType(BadCallException.class, step.batch::rowCount);
+            assertThat(error).as("the error of rank %d", step.rank()).isNotNull();
+            assertThat(HostTensor.download(step.lane, step.batch.deviceRowCount())
+                            .longs())
+                    .containsOnly(0);
+            assertThat(HostTensor.download(step.lane, step.batch.expertCounts()).longs())
+                    .containsOnly(0);
+            step.combine();
+            assertThat(step.downloadResult().floats()).containsOnly(Float.NaN);
+        }
+        step.group.check();
+        return error.getMessage();
+    }
+
+    private static void assertAllSay(List<String> errors, Fault fault, int culprit) {
+        assertThat(errors).as(fault.name()).containsOnly(errors.get(0));
+        assertThat(errors.get(0))
+                .as(fault.name())
+                .containsPattern("rank " + culprit + "\\b")
+                .contains(fault.words());
+    }
+
+    private static void setId(Step step, long id) {
+        HostTensor ids = HostTensor.download(step.lane, step.ids);
+        ids.row(7).setLong(2, id);
+        step.lane.copy(ids.view(), step.ids);
+    }
+
+    private static Consumer<Step> outputs(Function<Tensor, Tensor> change) {
+        return step -> {
+            Tensor own = step.group.allocate(DataType.BF16, step.batch.outputs().shape());
+            step.combineOptions = CombineOptions.defaults().withOutputs(change.apply(own));
+        };
+    }
+
+    private static Tensor shaped(Tensor tensor, long... shape) {
+        return Tensor.ofAddress(tensor.address(), tensor.device(), tensor.type(), shape);
+    }
+
+    private static Tensor typed(Tensor tensor, DataType type) {
+        return Tensor.ofAddress(tensor.address(), tensor.device(), type, tensor.shape());
+    }
+
+    private static Tensor elsewhere(Tensor tensor) {
+        return Tensor.ofAddress(tensor.address(), DeviceId.cuda(63), tensor.type(), tensor.shape());
+    }
+}

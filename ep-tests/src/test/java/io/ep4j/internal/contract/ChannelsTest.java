@@ -1,0 +1,169 @@
+package io.ep4j.internal.contract;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.ep4j.Channel;
+import io.ep4j.DataType;
+import io.ep4j.DispatchOptions;
+import io.ep4j.ExpertGroup;
+import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.OnTargets;
+import io.ep4j.internal.contract.harness.Recipe;
+import io.ep4j.internal.contract.harness.Rig;
+import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.Target;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.function.Consumer;
+
+/** One-sided puts and signals, written once for peer memory and the network. */
+class ChannelsTest {
+    /** An odd size, so that most parts start at an unaligned offset. */
+    private static final int PART = 4099;
+
+    @OnTargets
+    void anAllGatherWorksUnchangedOnEveryTarget(Target target) {
+        try (Rig rig = open(target, (long) PART * target.ranks())) {
+            rig.run(rank -> {
+                for (int round = 0; round < 4; round++) {
+                    allGatherAndCheck(rank, round);
+                }
+                rank.check();
+            });
+        }
+    }
+
+    @OnTargets
+    void aSignalLandsAfterAllEarlierPuts(Target target) {
+        int pieces = 40;
+        int bytes = pieces * PART;
+        try (Rig rig = open(target, 2L * bytes)) {
+            rig.run(rank -> {
+                int previous = (rank.rank() + rank.ranks() - 1) % rank.ranks();
+                Channel next = rank.channel((rank.rank() + 1) % rank.ranks());
+                write(rank, 0, noise(rank.rank(), bytes));
+                for (long offset = 0; offset < bytes; offset += PART) {
+                    next.put(bytes + offset, offset, PART);
+                }
+                next.put(0, 0, 0);
+                next.signal();
+                rank.channel(previous).await();
+                assertHolds(rank, bytes, noise(previous, bytes));
+            });
+        }
+    }
+
+    @OnTargets
+    void aFlushedSourceMayBeOverwritten(Target target) {
+        int bytes = 1 << 20;
+        int rounds = 4;
+        int last = target.ranks() - 1;
+        try (Rig rig = open(target, (long) rounds * bytes)) {
+            rig.run(rank -> {
+                for (int round = 0; round < rounds && rank.rank() == 0; round++) {
+                    write(rank, 0, noise(round, bytes));
+                    rank.channel(last).putWithSignal((long) round * bytes, 0, bytes);
+                    rank.channel(last).flush();
+                }
+                // Signals are counted, so each await takes one of them however late it comes.
+                for (int round = 0; round < rounds && rank.rank() == last; round++) {
+                    rank.channel(0).await();
+                    assertHolds(rank, (long) round * bytes, noise(round, bytes));
+                }
+            });
+        }
+    }
+
+    @OnTargets
+    void aRankHasAChannelToItself(Target target) {
+        try (Rig rig = open(target, 2 * PART)) {
+            rig.run(rank -> {
+                Channel self = rank.channel(rank.rank());
+                assertThat(self.peer()).isEqualTo(rank.rank());
+                write(rank, 0, noise(rank.rank(), PART));
+                self.putWithSignal(PART, 0, PART);
+                self.await();
+                assertHolds(rank, PART, noise(rank.rank(), PART));
+            });
+        }
+    }
+
+    @OnTargets
+    void aRangeOutsideTheWindowIsRefusedAndTheChannelStillWorks(Target target) {
+        long size = (long) PART * target.ranks();
+        try (Rig rig = open(target, size)) {
+            ExpertGroup first = rig.ranks().get(0);
+            Channel channel = first.channel(target.ranks() - 1);
+            for (long[] put : new long[][] {
+                {size - 7, 0, 8}, {0, size - 7, 8}, {-1, 0, 8}, {0, -1, 8}, {0, 0, -1}, {Long.MAX_VALUE, 0, 8}
+            }) {
+                assertThatThrownBy(() -> channel.putWithSignal(put[0], put[1], put[2]))
+                        .hasMessageContaining(Long.toString(size));
+            }
+            assertThatThrownBy(() -> first.channel(target.ranks())).hasMessageContaining("rank");
+            rig.run(rank -> allGatherAndCheck(rank, 0));
+        }
+    }
+
+    @OnTargets
+    void channelsWorkBetweenADispatchAndItsCombine(Target target) {
+        Inputs.Stored inputs = Recipe.on(target).build();
+        try (Rig rig = open(target, (long) PART * target.ranks())) {
+            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
+            rig.each(steps, step -> {
+                step.dispatch();
+                allGatherAndCheck(step.group, 0);
+                step.checkDispatchAndRunExperts();
+                step.combine();
+                allGatherAndCheck(step.group, 1);
+                step.checkCombine();
+            });
+        }
+    }
+
+    private static void allGatherAndCheck(ExpertGroup rank, int round) {
+        long mine = (long) rank.rank() * PART;
+        write(rank, mine, noise(100 * round + rank.rank(), PART));
+        forEachPeer(rank, channel -> channel.putWithSignal(mine, mine, PART));
+        forEachPeer(rank, Channel::await);
+        for (int source = 0; source < rank.ranks(); source++) {
+            assertHolds(rank, (long) source * PART, noise(100 * round + source, PART));
+        }
+        // Nobody may start the next round until everybody has read this one.
+        forEachPeer(rank, Channel::signal);
+        forEachPeer(rank, Channel::await);
+    }
+
+    private static void forEachPeer(ExpertGroup rank, Consumer<Channel> action) {
+        for (int peer = 0; peer < rank.ranks(); peer++) {
+            if (peer != rank.rank()) {
+                action.accept(rank.channel(peer));
+            }
+        }
+    }
+
+    private static Rig open(Target target, long windowBytes) {
+        return Rig.open(target, Rig.spec(target, Recipe.on(target).build()).channelBytes(windowBytes), target.ranks());
+    }
+
+    private static HostTensor noise(long seed, int bytes) {
+        byte[] values = new byte[bytes];
+        new SplittableRandom(seed).nextBytes(values);
+        HostTensor tensor = HostTensor.zeros(DataType.UINT8, bytes);
+        tensor.bytes().put(values);
+        return tensor;
+    }
+
+    private static void write(ExpertGroup rank, long offset, HostTensor bytes) {
+        rank.copy(bytes.view(), rank.window().slice(offset, offset + bytes.elements()));
+    }
+
+    private static void assertHolds(ExpertGroup rank, long offset, HostTensor expected) {
+        HostTensor actual = HostTensor.download(rank, rank.window().slice(offset, offset + expected.elements()));
+        assertThat(actual.bytes().mismatch(expected.bytes()))
+                .as("the first wrong byte after offset %d on rank %d", offset, rank.rank())
+                .isEqualTo(-1);
+    }
+}

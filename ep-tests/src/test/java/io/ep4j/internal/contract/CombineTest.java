@@ -1,0 +1,124 @@
+package io.ep4j.internal.contract;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.ep4j.CombineOptions;
+import io.ep4j.DataType;
+import io.ep4j.DispatchOptions;
+import io.ep4j.Layout;
+import io.ep4j.Tensor;
+import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.OnTargets;
+import io.ep4j.internal.contract.harness.Recipe;
+import io.ep4j.internal.contract.harness.Rig;
+import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.Target;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+
+/** How combine sums, and where it takes the outputs from. */
+class CombineTest {
+    @OnTargets
+    void unweightedCombineCountsEachExpertOnce(Target target) {
+        Inputs.Stored inputs = Recipe.on(target).build();
+        try (Rig rig = Rig.open(target, inputs)) {
+            for (DispatchOptions options : rig.layouts()) {
+                List<Step> steps = rig.prepare(inputs, options);
+                steps.forEach(
+                        step -> step.combineOptions = CombineOptions.defaults().withWeighted(false));
+                rig.roundTrip(steps);
+            }
+        }
+    }
+
+    /** Odd ranks use the window; of the others, every second brings a strided tensor that stops after its last row. */
+    @OnTargets
+    void outputsMayBeAnyTensorAndAreLeftUnchanged(Target target) {
+        Inputs.Stored inputs = Recipe.on(target).build();
+        try (Rig rig = Rig.open(target, inputs)) {
+            for (DispatchOptions options : rig.layouts()) {
+                List<Step> steps = rig.prepare(inputs, options);
+                rig.each(steps, Step::dispatch);
+                rig.run(rank -> rank.check());
+                rig.each(steps, step -> {
+                    Tensor own = step.group.allocate(
+                            DataType.BF16, step.batch.outputs().shape());
+                    if (step.rank() % 4 == 0 && options.layout() != Layout.MASKED) {
+                        own = step.relaid(own.slice(0, step.batch.rowCount()), 1, inputs.hidden() + 3, 1);
+                    }
+                    if (step.rank() % 2 == 0) {
+                        step.combineOptions = CombineOptions.defaults().withOutputs(own);
+                    }
+                    step.checkDispatchAndRunExperts();
+                });
+                Tensor own = steps.get(0).combineOptions.outputs();
+                ByteBuffer before = HostTensor.download(steps.get(0).lane, own).bytes();
+                rig.each(steps, Step::combine);
+                rig.each(steps, Step::checkCombine);
+                assertThat(HostTensor.download(steps.get(0).lane, own).bytes()).isEqualTo(before);
+            }
+        }
+    }
+
+    /** In BF16, 256 + 1 is 256; in FP32, 256 and four ones make 260, which BF16 can hold. */
+    @OnTargets
+    void sumsRunInFp32(Target target) {
+        Inputs.Stored inputs = Recipe.on(target)
+                .experts(5 * target.ranks())
+                .topK(5)
+                .router((token, slot, drawn) -> slot)
+                .build();
+        try (Rig rig = Rig.open(target, inputs)) {
+            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults().withLayout(Layout.EXPERT));
+            for (Step step : steps) {
+                step.combineOptions = CombineOptions.defaults().withWeighted(false);
+                step.experts = (expert, token) -> {
+                    float[] output = new float[token.length];
+                    Arrays.fill(output, expert == 2 ? 256 : 1);
+                    return output;
+                };
+            }
+            rig.each(
+                    rig.roundTrip(steps),
+                    step -> assertThat(step.downloadResult().floats()).containsOnly(260f));
+        }
+    }
+
+    @OnTargets
+    void onePlanGivesTheSameBitsOnEveryRun(Target target) {
+        // FP32 results show a change in the order of a sum, which rounding to BF16 would mostly hide.
+        Inputs.Stored inputs =
+                Recipe.on(target).type(DataType.FP32).topK(8).hidden(72).build();
+        List<List<ByteBuffer>> runs = new ArrayList<>();
+        for (int opening = 0; opening < 2; opening++) {
+            try (Rig rig = Rig.open(target, inputs)) {
+                for (int repeat = 0; repeat < 2; repeat++) {
+                    runs.add(rig.layouts().stream()
+                            .flatMap(options -> rig.roundTrip(inputs, options).stream())
+                            .map(step -> step.downloadResult().bytes())
+                            .toList());
+                }
+            }
+        }
+        assertThat(runs).containsOnly(runs.get(0));
+    }
+
+    @OnTargets
+    void aBatchNeedNotBeCombined(Target target) {
+        Recipe recipe = Recipe.on(target);
+        try (Rig rig = Rig.open(target, recipe.build())) {
+            List<Step> dropped = rig.prepare(recipe.seed(1).build(), DispatchOptions.defaults());
+            List<Step> kept = rig.prepare(recipe.seed(2).build(), DispatchOptions.defaults());
+            rig.run(rank -> {
+                for (int i = 0; i < 5; i++) {
+                    dropped.get(rank.rank()).dispatch();
+                    dropped.get(rank.rank()).batch.close();
+                }
+                kept.get(rank.rank()).roundTrip();
+            });
+        }
+    }
+}

@@ -1,0 +1,139 @@
+package io.ep4j.internal.contract;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
+
+import io.ep4j.DataType;
+import io.ep4j.DispatchOptions;
+import io.ep4j.Dispatched;
+import io.ep4j.Layout;
+import io.ep4j.ScaleFormat;
+import io.ep4j.Tensor;
+import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.OnTargets;
+import io.ep4j.internal.contract.harness.Recipe;
+import io.ep4j.internal.contract.harness.Rig;
+import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.topology.DataPath;
+import java.util.List;
+
+/** How the caller's tensors may lie in memory, and how a batch's do. */
+class TensorsTest {
+    @OnTargets
+    void argumentsMayBeStrided(Target target) {
+        checkRelaid(target, Recipe.on(target).hidden(256).build(), 0, 320);
+    }
+
+    @OnTargets
+    void argumentsMayBeUnaligned(Target target) {
+        checkRelaid(target, Recipe.on(target).hidden(256).build(), 1, 259);
+    }
+
+    @OnTargets
+    void fp8TokensMayBeUnaligned(Target target) {
+        checkRelaid(target, Recipe.on(target).fp8(ScaleFormat.FP32).build(), 3, 201);
+    }
+
+    private static void checkRelaid(Target target, Inputs.Stored inputs, int offset, int stride) {
+        try (Rig rig = Rig.open(target, inputs)) {
+            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
+            rig.each(steps, step -> {
+                Tensor scales = step.tokens.scales();
+                Tensor tokens = step.relaid(step.tokens, offset, stride, 1);
+                step.tokens = scales == null ? tokens : tokens.withScales(scales);
+                step.ids = step.relaid(step.ids, offset, inputs.topK() + 2, 1);
+                step.weights = step.relaid(step.weights, offset, inputs.topK() + 1, 1);
+                step.result = step.relaid(step.result, offset, stride, 1);
+            });
+            for (DispatchOptions options : inputs.type().isWideFloat() ? rig.everyWay() : rig.layouts()) {
+                steps.forEach(step -> step.options = options);
+                rig.roundTrip(steps);
+            }
+            // The gaps between the result's rows were allocated as zeros.
+            Tensor result = steps.get(0).result;
+            long gap = result.address() + (long) inputs.hidden() * result.type().bytes();
+            Tensor gaps = Tensor.ofAddress(
+                            gap, result.device(), result.type(), result.size(0) - 1, stride - inputs.hidden())
+                    .withStrides(stride, 1);
+            assertThat(HostTensor.download(steps.get(0).lane, gaps).floats()).containsOnly(0f);
+        }
+    }
+
+    @OnTargets
+    void callsLeaveTheirArgumentsUnchanged(Target target) {
+        Inputs.Stored inputs = Recipe.on(target).build();
+        try (Rig rig = Rig.open(target, inputs)) {
+            for (DispatchOptions options : rig.everyWay()) {
+                rig.each(rig.roundTrip(inputs, options), step -> {
+                    assertHolds(step, step.tokens, step.part().tokens());
+                    assertHolds(step, step.ids, step.part().ids());
+                    assertHolds(step, step.weights, step.part().weights());
+                });
+            }
+        }
+    }
+
+    private static void assertHolds(Step step, Tensor tensor, HostTensor contents) {
+        assertThat(HostTensor.download(step.lane, tensor).bytes()).isEqualTo(contents.bytes());
+    }
+
+    @OnTargets
+    void aBatchHasFixedAlignedAddressesAndTheCapacitysShape(Target target) {
+        Recipe recipe = Recipe.on(target).hidden(203);
+        Inputs.Stored large = recipe.build();
+        try (Rig rig = Rig.open(target, large)) {
+            for (DispatchOptions options : rig.everyWay()) {
+                assertThat(describe(rig, recipe.tokens(1, 0).build(), options))
+                        .isEqualTo(describe(rig, large, options));
+            }
+        }
+    }
+
+    private static List<List<String>> describe(Rig rig, Inputs.Stored inputs, DispatchOptions options) {
+        List<Step> steps = rig.prepare(inputs, options);
+        rig.each(steps, Step::dispatch);
+        return rig.map(rank -> {
+            try (Dispatched batch = steps.get(rank.rank()).batch) {
+                rank.check();
+                Tensor rows = batch.rows();
+                assertThat(rows.type()).isEqualTo(options.castToFp8() ? DataType.FP8_E4M3 : inputs.type());
+                assertThat(rows.device()).isEqualTo(rank.device().id());
+                assertThat(batch.outputs().shape()).isEqualTo(rows.shape());
+                assertThat(rows.address() % 16).isZero();
+                assertThat(rows.stride(rows.dimensions() - 2) * rows.type().bytes() % 16)
+                        .isZero();
+                return List.of(rows, batch.outputs(), batch.sourceRanks(), batch.weights(), batch.expertCounts())
+                        .stream()
+                        .map(tensor -> tensor + " at " + tensor.address())
+                        .toList();
+            }
+        });
+    }
+
+    @OnTargets(paths = DataPath.LOW_LATENCY)
+    void maskedRowsHaveRoomForEveryRanksTokens(Target target) {
+        Inputs.Stored inputs = Recipe.on(target).tokens(5, 2).build();
+        try (Rig rig = Rig.open(target, Rig.spec(target, inputs).maxTokens(9).maxDecodeTokens(7), inputs.ranks())) {
+            for (Step step : rig.roundTrip(inputs, DispatchOptions.defaults().withLayout(Layout.MASKED))) {
+                assertThat(step.received.rows().shape())
+                        .containsExactly(step.group.localExperts(), 7L * inputs.ranks(), inputs.hidden());
+            }
+        }
+    }
+
+    @OnTargets
+    void aTensorThatTheLayoutOrTypeLacksIsRefused(Target target) {
+        Inputs.Stored inputs = Recipe.on(target).build();
+        try (Rig rig = Rig.open(target, inputs)) {
+            rig.each(rig.prepare(inputs, DispatchOptions.defaults()), step -> {
+                step.dispatch();
+                try (Dispatched batch = step.batch) {
+                    assertThatIllegalStateException().isThrownBy(batch::scales);
+                    assertThatIllegalStateException().isThrownBy(batch::expertEnds);
+                }
+            });
+        }
+    }
+}

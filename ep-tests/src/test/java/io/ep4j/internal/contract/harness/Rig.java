@@ -1,0 +1,132 @@
+package io.ep4j.internal.contract.harness;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.ep4j.DataType;
+import io.ep4j.DispatchOptions;
+import io.ep4j.ExpertGroup;
+import io.ep4j.GroupOptions;
+import io.ep4j.GroupSpec;
+import io.ep4j.Layout;
+import io.ep4j.LocalGroup;
+import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.topology.Plan;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.function.Consumer;
+import java.util.function.Function;
+
+/** A local group on a target. */
+public final class Rig implements LocalGroup {
+    private final Target target;
+    private final LocalGroup group;
+
+    private Rig(Target target, LocalGroup group) {
+        this.target = target;
+        this.group = group;
+    }
+
+    /** Starts a spec for inputs like these, in every layout of the target, cast to FP8 or not. */
+    public static GroupSpec.Builder spec(Target target, Inputs.Stored inputs) {
+        return GroupSpec.builder()
+                .experts(inputs.experts())
+                .topK(inputs.topK())
+                .hidden(inputs.hidden())
+                .maxTokens(inputs.maxTokens())
+                .rowTypes(inputs.type(), DataType.FP8_E4M3)
+                .maxExpertAlignment(8)
+                .layouts(target.layouts().toArray(Layout[]::new));
+    }
+
+    public static Rig open(Target target, Inputs.Stored inputs) {
+        return open(target, spec(target, inputs), inputs.ranks());
+    }
+
+    public static Rig open(Target target, GroupSpec.Builder spec, int ranks) {
+        return open(target, spec, ranks, target.options(ranks));
+    }
+
+    /** Opens a group, and makes sure that it is on the target: a test that fell back elsewhere would prove nothing. */
+    public static Rig open(Target target, GroupSpec.Builder spec, int ranks, GroupOptions options) {
+        LocalGroup group = ExpertGroup.openLocal(spec.build(), ranks, options);
+        try {
+            ExpertGroup first = group.ranks().get(0);
+            Plan plan = first.plan();
+            assertThat(first.device().id().kind()).isEqualTo(target.processor().device());
+            assertThat(plan.path()).isEqualTo(target.path());
+            assertThat(plan.islands()).isEqualTo(target.islands(ranks));
+            assertThat(plan.network()).isEqualTo(plan.islands().size() == 1 ? "none" : target.transport());
+            return new Rig(target, group);
+        } catch (AssertionError e) {
+            group.close();
+            throw e;
+        }
+    }
+
+    /** Runs inputs through a group of their own in every layout, cast to FP8 and not. */
+    public static void checkEveryWay(Target target, Inputs.Stored inputs) {
+        try (Rig rig = open(target, inputs)) {
+            rig.everyWay().forEach(options -> rig.roundTrip(inputs, options));
+        }
+    }
+
+    /** Returns options for each layout of the target. */
+    public List<DispatchOptions> layouts() {
+        return target.layouts().stream()
+                .map(DispatchOptions.defaults()::withLayout)
+                .toList();
+    }
+
+    /** Returns {@link #layouts}, then the same with a cast to FP8 and, where it applies, padding. */
+    public List<DispatchOptions> everyWay() {
+        List<DispatchOptions> all = new ArrayList<>(layouts());
+        for (DispatchOptions options : layouts()) {
+            all.add(options.withCastToFp8(true).withExpertAlignment(options.layout() == Layout.EXPERT ? 4 : 1));
+        }
+        return all;
+    }
+
+    /** Puts each rank's inputs on its device. No call may be in flight. */
+    public List<Step> prepare(Inputs.Stored inputs, DispatchOptions options) {
+        return map(rank -> new Step(rank, inputs, options));
+    }
+
+    /** Runs an action on every rank's step at once, each on its rank's thread. */
+    public void each(List<Step> steps, Consumer<Step> action) {
+        run(rank -> action.accept(steps.get(rank.rank())));
+    }
+
+    /** Dispatches, runs the experts and combines, checking all against the reference. */
+    public List<Step> roundTrip(Inputs.Stored inputs, DispatchOptions options) {
+        return roundTrip(prepare(inputs, options));
+    }
+
+    /** Ranks meet between calls and checks, so that one's failed check leaves no other waiting for a timeout. */
+    public List<Step> roundTrip(List<Step> steps) {
+        try {
+            each(steps, Step::dispatch);
+            each(steps, Step::checkDispatchAndRunExperts);
+            each(steps, Step::combine);
+            each(steps, Step::checkCombine);
+            run(ExpertGroup::check);
+        } catch (RuntimeException | AssertionError e) {
+            throw new AssertionError(e.getMessage() + "\n  on " + target + " with " + steps.get(0).options, e);
+        }
+        return steps;
+    }
+
+    @Override
+    public List<ExpertGroup> ranks() {
+        return group.ranks();
+    }
+
+    @Override
+    public <T> List<T> map(Function<ExpertGroup, T> task) {
+        return group.map(task);
+    }
+
+    @Override
+    public void close() {
+        group.close();
+    }
+}

@@ -1,0 +1,116 @@
+package io.ep4j.internal.contract.harness;
+
+import io.ep4j.spi.Availability;
+import io.ep4j.spi.TransportProvider;
+import io.ep4j.topology.DataPath;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Random;
+import java.util.ServiceLoader;
+import java.util.TreeMap;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Function;
+import java.util.regex.Pattern;
+
+/** The matrix of targets, and the system properties that choose from it. docs/testing.md lists them. */
+public final class Targets {
+    private static final String SETTING = "contract.set.";
+    private static final List<List<Integer>> HOSTS =
+            List.of(List.of(1, 1), List.of(2, 2), List.of(3, 2, 1), List.of(8, 8));
+    private static final Map<String, Availability> TRANSPORTS = new ConcurrentHashMap<>();
+
+    private Targets() {}
+
+    /** Returns whether every test runs on every target, rather than on a sample. */
+    public static boolean isExhaustive() {
+        String matrix = System.getProperty("contract.matrix", "sample");
+        if (!List.of("sample", "all").contains(matrix)) {
+            throw new IllegalArgumentException("contract.matrix is '" + matrix + "'; use sample or all");
+        }
+        return matrix.equals("all");
+    }
+
+    public static long seed() {
+        return Long.getLong("contract.seed", 1);
+    }
+
+    public static List<String> transports() {
+        return List.of(System.getProperty("contract.transports", "shm,tcp,ucx").split(","));
+    }
+
+    /** Returns the config keys that every group gets on top of its target's. */
+    public static Map<String, String> settings() {
+        Map<String, String> settings = new TreeMap<>();
+        for (String name : System.getProperties().stringPropertyNames()) {
+            if (name.startsWith(SETTING)) {
+                settings.put(name.substring(SETTING.length()), System.getProperty(name));
+            }
+        }
+        return settings;
+    }
+
+    public static Availability availability(String transport) {
+        return TRANSPORTS.computeIfAbsent(
+                transport,
+                name -> ServiceLoader.load(TransportProvider.class).stream()
+                        .map(ServiceLoader.Provider::get)
+                        .filter(provider -> provider.name().equals(name))
+                        .findFirst()
+                        .map(TransportProvider::probe)
+                        .orElse(Availability.no("no transport is named " + name, "put its jar on the class path")));
+    }
+
+    /** Returns the targets that the properties allow, whether or not they can run here. */
+    public static List<Target> chosen() {
+        List<Target> all = new ArrayList<>();
+        for (Processor processor : Processor.values()) {
+            all.add(new Target(processor, DataPath.FULL, "none", List.of(), false));
+            all.add(new Target(processor, DataPath.LOW_LATENCY, "none", List.of(), false));
+            for (DataPath path : List.of(DataPath.PROXY, DataPath.LOW_LATENCY)) {
+                for (String transport : transports()) {
+                    for (List<Integer> hosts : HOSTS) {
+                        all.add(new Target(processor, path, transport, hosts, false));
+                        all.add(new Target(processor, path, transport, hosts, true));
+                    }
+                }
+            }
+        }
+        Pattern wanted = Pattern.compile(System.getProperty("contract.targets", ""));
+        all.removeIf(target -> !wanted.matcher(target.toString()).find());
+        if (all.isEmpty()) {
+            throw new IllegalArgumentException("contract.targets, '" + wanted + "', matches no target's name");
+        }
+        return all;
+    }
+
+    /** Returns those of the {@link #chosen} targets that can run here. */
+    public static List<Target> runnable() {
+        return chosen().stream()
+                .filter(target -> target.processor().availability().available())
+                .filter(target ->
+                        target.isOneIsland() || availability(target.transport()).available())
+                .toList();
+    }
+
+    /** Returns up to {@code count} items of each kind, the same for a test and a seed on every run. */
+    public static <T> List<T> sample(List<T> items, String test, int count, Function<T, ?> kind) {
+        Map<Object, List<T>> byKind = new LinkedHashMap<>();
+        items.forEach(item -> byKind.computeIfAbsent(kind.apply(item), key -> new ArrayList<>())
+                .add(item));
+        Random random = new Random(seed() * 31 + test.hashCode());
+        List<T> sample = new ArrayList<>();
+        for (List<T> ofKind : byKind.values()) {
+            Collections.shuffle(ofKind, random);
+            sample.addAll(ofKind.subList(0, Math.min(count, ofKind.size())));
+        }
+        return sample;
+    }
+
+    /** Returns how many network targets a test takes of each device and path. */
+    static int sampleSize() {
+        return isExhaustive() ? Integer.MAX_VALUE : Integer.getInteger("contract.sample", 1);
+    }
+}

@@ -1,0 +1,8 @@
+/**
+ * What the contract suite runs on and with: {@link io.ep4j.internal.contract.harness.Targets} picks where, {@link
+ * io.ep4j.internal.contract.harness.Recipe} makes inputs, and {@link io.ep4j.internal.contract.harness.Rig} runs them.
+ */
+@NullMarked
+package io.ep4j.internal.contract.harness;
+
+import org.jspecify.annotations.NullMarked;
