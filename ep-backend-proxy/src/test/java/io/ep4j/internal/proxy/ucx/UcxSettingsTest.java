@@ -23,7 +23,11 @@ class UcxSettingsTest {
     void passesThePortTheGidAndTheClasses() {
         String config = "proxy.ucx { traffic-class = 106, service-level = 3 }";
         assertThat(settings(ROCE_BOND, config, 113).text().lines())
-                .contains("UCX_NET_DEVICES=mlx5_bond_0:1", "UCX_IB_GID_INDEX=3", "UCX_IB_TRAFFIC_CLASS=106", "UCX_IB_SL=3");
+                .contains(
+                        "UCX_NET_DEVICES=mlx5_bond_0:1",
+                        "UCX_IB_GID_INDEX=3",
+                        "UCX_IB_TRAFFIC_CLASS=106",
+                        "UCX_IB_SL=3");
     }
 
     @Test
