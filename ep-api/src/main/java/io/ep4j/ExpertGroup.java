@@ -51,6 +51,9 @@ public interface ExpertGroup extends Lane, AutoCloseable {
     /** Returns the path that the group takes, with its reasons. */
     Plan plan();
 
+    /** Returns the memory that this rank took at open. {@link Sizing} gives the same without opening. */
+    Footprint footprint();
+
     /** Returns the id of this rank's first expert; the rest follow it. */
     int firstExpert();
 

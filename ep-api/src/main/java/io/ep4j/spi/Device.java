@@ -72,6 +72,9 @@ public interface Device extends AutoCloseable {
      */
     void synchronize(long stream, Duration timeout);
 
+    /** Waits for all of this process's work on the device, on streams that are not known too. */
+    default void synchronizeAll() {}
+
     Event createEvent();
 
     /** Returns whether a stream's work is being recorded into a graph, by {@link #capture} or by anyone else. */

@@ -64,7 +64,6 @@ public enum StepField implements Field {
     MAX_TOKENS("int32_t"),
     TILE_TOKENS("int32_t"),
     CHUNK_TOKENS("int32_t"),
-    CHUNKS("int32_t"),
     PEERS("const Peer*"),
     /** Where this rank's records go. Links over the network come first. */
     OUT_LINKS("const Link*"),

@@ -1,20 +1,37 @@
 package io.ep4j.internal.group;
 
+import com.google.inject.Guice;
+import com.google.inject.ProvisionException;
 import io.ep4j.ExpertGroup;
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.LocalGroup;
+import io.ep4j.internal.preflight.Admission;
+import io.ep4j.internal.preflight.Preflight;
 
-/** Opens groups. */
-@SuppressWarnings("DoNotCallSuggester")
+/** Opens groups: the preflight admits a rank, and {@link GroupModule} assembles it. */
 public final class Groups {
     private Groups() {}
 
     public static ExpertGroup open(GroupSpec spec, GroupOptions options) {
-        throw new UnsupportedOperationException("groups cannot open yet");
+        return assemble(Preflight.admit(spec, options));
     }
 
     public static LocalGroup openLocal(GroupSpec spec, int ranks, GroupOptions options) {
-        throw new UnsupportedOperationException("groups cannot open yet");
+        return ThreadRanks.open(
+                ranks, options, rendezvous -> assemble(Preflight.admitLocal(spec, options, rendezvous)));
+    }
+
+    private static ExpertGroup assemble(Admission admission) {
+        Resources resources = new Resources();
+        resources.own(admission);
+        try {
+            return Guice.createInjector(new GroupModule(admission, resources)).getInstance(RankGroup.class);
+        } catch (RuntimeException e) {
+            RuntimeException cause =
+                    e instanceof ProvisionException && e.getCause() instanceof RuntimeException inner ? inner : e;
+            resources.closeAfter(cause);
+            throw cause;
+        }
     }
 }

@@ -6,9 +6,8 @@ import io.ep4j.internal.abi.PeerField;
 import io.ep4j.internal.abi.Sizes;
 import io.ep4j.internal.abi.Struct;
 
-/** A lane's private device memory. {@link io.ep4j.internal.abi.StepField} describes the parts. */
+/** A lane's private device memory. It starts with the kernels' state; {@link io.ep4j.internal.abi.StepField} describes the rest. */
 final class ScratchLayout {
-    final long stateAt;
     final long rankOrderAt;
 
     /** For each protocol: its peers, out links and in links, each with room for every rank. */
@@ -40,7 +39,7 @@ final class ScratchLayout {
         long tableBytes = Struct.sizeOf(PeerField.class) + 2L * Struct.sizeOf(LinkField.class);
         Arena arena = new Arena();
 
-        stateAt = arena.take(Sizes.STATE_BYTES);
+        arena.take(Sizes.STATE_BYTES);
         rankOrderAt = arena.take(ranks, Integer.BYTES);
         throughputTablesAt = arena.take(ranks, tableBytes);
         decodeTablesAt = arena.take(ranks, tableBytes);

@@ -1,0 +1,130 @@
+package io.ep4j.internal.group;
+
+import com.google.inject.AbstractModule;
+import com.google.inject.Provides;
+import com.google.inject.Singleton;
+import io.ep4j.GroupSpec;
+import io.ep4j.SetupException;
+import io.ep4j.internal.preflight.Admission;
+import io.ep4j.internal.protocol.Channels;
+import io.ep4j.internal.protocol.ExpertLane;
+import io.ep4j.internal.protocol.Fate;
+import io.ep4j.internal.protocol.Geometry;
+import io.ep4j.internal.protocol.LaneMemory;
+import io.ep4j.internal.protocol.Tuning;
+import io.ep4j.spi.Backend;
+import io.ep4j.spi.Device;
+import io.ep4j.spi.Network;
+import io.ep4j.spi.NetworkBackend;
+import io.ep4j.spi.PeerBackend;
+import io.ep4j.topology.Plan;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+import java.util.ServiceLoader;
+
+/**
+ * Assembles one rank from its plan. Most steps are collective; every rank makes them in the same order, because each
+ * has the same dependencies on all.
+ */
+final class GroupModule extends AbstractModule {
+    private final Admission admission;
+    private final Resources resources;
+    private final GroupSpec spec;
+    private final Plan plan;
+    private final Device device;
+
+    GroupModule(Admission admission, Resources resources) {
+        this.admission = admission;
+        this.resources = resources;
+        spec = admission.spec();
+        plan = admission.plan();
+        device = admission.device();
+    }
+
+    @Override
+    protected void configure() {
+        bind(Admission.class).toInstance(admission);
+        bind(Resources.class).toInstance(resources);
+        bind(Fate.class).toInstance(new Fate());
+    }
+
+    @Provides
+    @Singleton
+    Geometry geometry() {
+        return Geometry.of(spec, plan.path(), plan.islands(), device.id().kind(), admission.config());
+    }
+
+    @Provides
+    @Singleton
+    Tuning tuning() {
+        return Together.make(admission, "share its GPU", () -> SmBudget.tuning(admission));
+    }
+
+    @Provides
+    @Singleton
+    PeerBackend peerBackend() {
+        return backend(PeerBackend.class, "nvlink");
+    }
+
+    @Provides
+    @Singleton
+    Optional<Network> network(Geometry geometry, Fate fate) {
+        if (geometry.islands().count() == 1) {
+            return Optional.empty();
+        }
+        int rank = admission.rendezvous().rank();
+        NetworkBackend.Request request = new NetworkBackend.Request(
+                admission.rendezvous(),
+                plan,
+                device,
+                admission.config(),
+                geometry.stagingBytes(),
+                spec.lanes() + 1,
+                (peer, cause, error) -> fate.end(
+                        cause.startsWith("rank " + rank + ":") ? cause : "rank " + rank + ": " + cause, error));
+        return Optional.of(resources.own(
+                backend(NetworkBackend.class, plan.networkBackend()).connect(request)));
+    }
+
+    @Provides
+    @Singleton
+    List<ExpertLane> lanes(Tuning tuning, Geometry geometry, Windows windows, Fate fate) {
+        List<ExpertLane> lanes = new ArrayList<>();
+        for (int index = 0; index < spec.lanes(); index++) {
+            LaneMemory memory = windows.forLane(index);
+            lanes.add(Together.make(admission, "set up its lanes", () -> {
+                // Streams that wait for each other must not also wait for the default stream.
+                long stream = device.createStream(admission.ranksOnDevice() * spec.lanes() == 1);
+                resources.own(() -> device.destroyStream(stream));
+                return new ExpertLane(geometry, memory, tuning, fate, stream);
+            }));
+        }
+        return lanes;
+    }
+
+    @Provides
+    @Singleton
+    Optional<Channels> channels(List<ExpertLane> lanes, Tuning tuning, Geometry geometry, Windows windows, Fate fate) {
+        if (spec.channelBytes() == 0) {
+            return Optional.empty();
+        }
+        LaneMemory memory = windows.forChannels();
+        return Optional.of(Together.make(
+                admission, "set up its channels", () -> new Channels(geometry, memory, tuning, fate, lanes.get(0))));
+    }
+
+    private <T extends Backend> T backend(Class<T> kind, String name) {
+        return Together.make(
+                admission,
+                "load the backend " + name,
+                () -> ServiceLoader.load(Backend.class, Backend.class.getClassLoader()).stream()
+                        .map(ServiceLoader.Provider::get)
+                        .filter(backend ->
+                                kind.isInstance(backend) && backend.name().equals(name))
+                        .map(kind::cast)
+                        .findFirst()
+                        .orElseThrow(() -> new SetupException(
+                                "no jar provides it; add io.ep4j:ep-backend-" + name + " to the class path")));
+    }
+}

@@ -1,0 +1,121 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.DataType;
+import io.ep4j.DeviceId;
+import io.ep4j.Layout;
+import io.ep4j.ScaleFormat;
+import io.ep4j.Tensor;
+import io.ep4j.internal.abi.StepField;
+import io.ep4j.internal.abi.Struct;
+import java.util.Arrays;
+import org.jspecify.annotations.Nullable;
+
+/** Where a batch of one format lies in a lane's memory: as tensors for the caller, and as fields for the kernels. */
+final class BatchShape {
+    final int signature;
+    final RowFormat format;
+    final Tensor rows;
+    final @Nullable Tensor scales;
+    final Tensor outputs;
+    final Tensor sourceRanks;
+    final Tensor sourceTokens;
+    final @Nullable Tensor expertIds;
+    final Tensor weights;
+    final Tensor expertCounts;
+    final @Nullable Tensor expertEnds;
+    final Tensor rowCount;
+
+    private final Capacity capacity;
+    private final DeviceId device;
+    private final boolean masked;
+    private final int experts;
+    private final long slabRows;
+    private final int scaleWords;
+    private final long scaleRowStride;
+    private final long scaleWordStride;
+    private final long scaleSlabStride;
+
+    BatchShape(int signature, Geometry geometry, LaneMemory memory) {
+        this.signature = signature;
+        format = RowFormat.of(signature);
+        capacity = geometry.capacity;
+        device = memory.device().id();
+        Layout layout = format.layout();
+        masked = layout == Layout.MASKED;
+        experts = capacity.localExperts(memory.rank());
+        slabRows = masked ? capacity.maskedSlabRows() : capacity.paddedRows(layout, format.alignment());
+
+        boolean packed = format.scaleFormat() == ScaleFormat.PACKED_UE8M0;
+        scaleWords = (int) Arena.divideUp(capacity.scales(format.type()), packed ? Integer.BYTES : 1);
+        scaleRowStride = format.columnMajor() ? 1 : scaleWords;
+        scaleWordStride = format.columnMajor() ? Arena.roundUp(slabRows, 4) : 1;
+        scaleSlabStride = scaleWords * (format.columnMajor() ? scaleWordStride : slabRows);
+
+        WindowLayout window = geometry.window;
+        long base = memory.window();
+        int topK = capacity.spec().topK();
+        rows = wide(base + window.rowsAt, format.type());
+        outputs = wide(base + window.outputsAt, capacity.spec().outputType());
+        scales = scaleWords == 0
+                ? null
+                : strided(
+                        base + window.scalesAt,
+                        packed ? DataType.INT32 : DataType.FP32,
+                        scaleWords,
+                        scaleSlabStride,
+                        scaleRowStride,
+                        scaleWordStride);
+        sourceRanks = perRow(base + window.sourceRanksAt, DataType.INT32);
+        sourceTokens = perRow(base + window.sourceTokensAt, DataType.INT32);
+        expertIds = switch (layout) {
+            case TOKEN -> perRow(base + window.tokenIdsAt, DataType.INT32, topK);
+            case EXPERT -> perRow(base + window.rowExpertsAt, DataType.INT32);
+            case MASKED -> null;
+        };
+        weights = layout == Layout.TOKEN
+                ? perRow(base + window.weightsAt, DataType.FP32, topK)
+                : perRow(base + window.weightsAt, DataType.FP32);
+
+        ScratchLayout scratch = geometry.scratch;
+        expertCounts = Tensor.ofAddress(memory.scratch() + scratch.expertCountsAt, device, DataType.INT32, experts);
+        expertEnds = layout == Layout.EXPERT
+                ? Tensor.ofAddress(memory.scratch() + scratch.expertEndsAt, device, DataType.INT32, experts)
+                : null;
+        rowCount = Tensor.ofAddress(memory.scratch() + scratch.rowCountAt, device, DataType.INT32, 1);
+    }
+
+    void writeTo(Struct<StepField> step) {
+        DataType type = format.type();
+        step.set(StepField.LAYOUT, format.layout());
+        step.set(StepField.ALIGNMENT, format.alignment());
+        step.set(StepField.CAPACITY, capacity.rows(format.layout()));
+        step.set(StepField.PADDED_CAPACITY, capacity.paddedRows(format.layout(), format.alignment()));
+        step.set(StepField.ROW_BYTES, (long) capacity.spec().hidden() * type.bytes());
+        step.set(StepField.ROW_PITCH, capacity.pitch(type));
+        step.set(StepField.SCALE_WORDS, scaleWords);
+        step.set(StepField.SCALE_FORMAT, format.scaleFormat());
+        step.set(StepField.SLAB_ROWS, slabRows);
+        step.set(StepField.SCALE_SLAB_PITCH, scaleSlabStride * Float.BYTES);
+        step.set(StepField.SCALE_ROW_PITCH, scaleRowStride * Float.BYTES);
+        step.set(StepField.SCALE_WORD_PITCH, scaleWordStride * Float.BYTES);
+        step.set(StepField.RECORD_ROW_AT, capacity.recordRowAt(type));
+        step.set(StepField.RECORD_BYTES, capacity.recordBytes(type));
+    }
+
+    private Tensor wide(long address, DataType type) {
+        long rowStride = capacity.pitch(type) / type.bytes();
+        return strided(address, type, capacity.spec().hidden(), slabRows * rowStride, rowStride, 1);
+    }
+
+    private Tensor strided(long address, DataType type, long width, long slabStride, long rowStride, long stride) {
+        Tensor tensor = perRow(address, type, width);
+        return masked ? tensor.withStrides(slabStride, rowStride, stride) : tensor.withStrides(rowStride, stride);
+    }
+
+    private Tensor perRow(long address, DataType type, long... inner) {
+        long[] outer = masked ? new long[] {experts, slabRows} : new long[] {slabRows};
+        long[] shape = Arrays.copyOf(outer, outer.length + inner.length);
+        System.arraycopy(inner, 0, shape, outer.length, inner.length);
+        return Tensor.ofAddress(address, device, type, shape);
+    }
+}

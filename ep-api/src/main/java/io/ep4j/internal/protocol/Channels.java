@@ -1,0 +1,137 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.BadCallException;
+import io.ep4j.Channel;
+import io.ep4j.DataType;
+import io.ep4j.Tensor;
+import io.ep4j.internal.abi.StepField;
+import io.ep4j.spi.Kernel;
+import java.nio.ByteBuffer;
+import java.util.List;
+import java.util.stream.IntStream;
+
+/** A rank's channels. The kernel stores into a peer's window where it is mapped, and posts a put where it is not. */
+public final class Channels extends Endpoint {
+    /** A put gets one block for each this many bytes, up to the budget. */
+    private static final long BYTES_PER_BLOCK = 256 << 10;
+
+    private final ChannelLayout layout;
+    private final LaneMemory memory;
+    private final ExpertLane lane;
+    private final int blocks;
+    private final StepBlock step;
+    private final Tensor window;
+    private final List<Channel> channels;
+
+    /** Sets up channels on memory that is still zero. They follow the lane's stream. */
+    public Channels(Geometry geometry, LaneMemory memory, Tuning tuning, Fate fate, ExpertLane lane) {
+        super(geometry, memory, tuning, fate, "the channels");
+        this.memory = memory;
+        this.lane = lane;
+        layout = geometry.channels();
+        blocks = tuning.throughputBlocks();
+        step = new StepBlock(0, geometry, memory);
+        step.fields.set(StepField.PEERS, memory.scratch() + layout.peersAt());
+        step.fields.set(StepField.CHANNEL_COUNTS, memory.scratch() + layout.countsAt());
+        ByteBuffer tables = LaneSetup.image(layout.countsAt());
+        Wiring.writePeers(tables, (int) layout.peersAt(), memory, new int[layout.ranks()]);
+        LaneSetup.upload(tables, memory, lane.stream(), tuning.hostTimeout());
+        window = Tensor.ofAddress(
+                memory.window() + layout.dataAt(), memory.device().id(), DataType.UINT8, layout.dataBytes());
+        channels = IntStream.range(0, layout.ranks())
+                .<Channel>mapToObj(PeerChannel::new)
+                .toList();
+    }
+
+    public Tensor window() {
+        gate.requireOpen();
+        return window;
+    }
+
+    public Channel to(int peer) {
+        if (peer < 0 || peer >= channels.size()) {
+            throw new BadCallException("rank " + memory.rank() + ": there is no channel to rank " + peer
+                    + "; ranks run from 0 to " + (channels.size() - 1));
+        }
+        return channels.get(peer);
+    }
+
+    private final class PeerChannel implements Channel {
+        private final int peer;
+        private final boolean mapped;
+
+        PeerChannel(int peer) {
+            this.peer = peer;
+            mapped = memory.windowOf(peer) != 0;
+        }
+
+        @Override
+        public int peer() {
+            return peer;
+        }
+
+        @Override
+        public void put(long peerOffset, long localOffset, long bytes) {
+            send(peerOffset, localOffset, bytes, false);
+        }
+
+        @Override
+        public void putWithSignal(long peerOffset, long localOffset, long bytes) {
+            send(peerOffset, localOffset, bytes, true);
+        }
+
+        @Override
+        public void signal() {
+            send(0, 0, 0, true);
+        }
+
+        @Override
+        public void await() {
+            call(Kernel.CHANNEL_WAIT, 0, 0, 0, true);
+        }
+
+        @Override
+        public void flush() {
+            call(Kernel.CHANNEL_WAIT, 0, 0, 0, false);
+        }
+
+        private void send(long peerOffset, long localOffset, long bytes, boolean signal) {
+            long size = layout.dataBytes();
+            boolean inside = bytes >= 0
+                    && Math.min(peerOffset, localOffset) >= 0
+                    && Math.max(peerOffset, localOffset) <= size - bytes;
+            if (!inside
+                    || (peer == memory.rank()
+                            && Math.abs(peerOffset - localOffset) < bytes
+                            && peerOffset != localOffset)) {
+                throw new BadCallException(
+                        "rank " + memory.rank() + ": a put of " + bytes + " bytes from offset " + localOffset
+                                + " to offset " + peerOffset + " on rank " + peer
+                                + (inside
+                                        ? " overlaps itself; keep the two ranges apart"
+                                        : " leaves the window of " + size
+                                                + " bytes; keep within it, or raise the spec's channelBytes"));
+            }
+            call(Kernel.CHANNEL_SEND, peerOffset, localOffset, bytes, signal);
+        }
+
+        private void call(Kernel kernel, long peerOffset, long localOffset, long bytes, boolean signal) {
+            gate.enter();
+            try {
+                watch.throwIfFailed();
+                int ticket = lane.isCapturing() ? 0 : watch.nextTicket();
+                step.fields.set(StepField.TICKET, ticket);
+                step.fields.set(StepField.CHANNEL_PEER, peer);
+                step.fields.set(StepField.CHANNEL_FROM, layout.dataAt() + localOffset);
+                step.fields.set(StepField.CHANNEL_TO, layout.dataAt() + peerOffset);
+                step.fields.set(StepField.CHANNEL_BYTES, bytes);
+                step.fields.set(StepField.CHANNEL_SIGNAL, signal);
+                step.launch(kernel, mapped ? (int) Math.min(blocks, 1 + bytes / BYTES_PER_BLOCK) : 1, lane.stream());
+                watch.launched(ticket);
+                watch.throwIfFailed();
+            } finally {
+                gate.leave();
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.spi.Kernel;
+
+/**
+ * The low-latency protocol. A send half waits for no one: dispatch writes records into its peers' inboxes, and combine
+ * pushes rows to other islands. Inside an island combine pulls, which moves a third fewer bytes than a push through
+ * an inbox. Two inboxes, used in turn, are enough: every call signals every peer, and a lane receives before it sends
+ * again.
+ */
+final class LowLatencySchedule extends Schedule {
+    LowLatencySchedule(StepBlock step, Geometry geometry, LaneMemory memory, Tuning tuning) {
+        super(step, geometry.decode, tuning.decodeBlocks(), memory, tuning);
+    }
+
+    @Override
+    void sendDispatch(int tokens) {
+        route(tokens);
+        send(Kernel.SCATTER, 0, false);
+    }
+
+    @Override
+    void receiveDispatch() {
+        place();
+        receive(Kernel.FORWARD, 0, false);
+    }
+
+    @Override
+    void sendCombine(boolean bundled) {
+        fold(bundled);
+        if (networked) {
+            send(Kernel.REPLY, 0, false);
+        }
+    }
+
+    @Override
+    void receiveCombine() {
+        receive(Kernel.REDUCE, 0, true);
+    }
+}

@@ -1,0 +1,106 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.GroupSpec;
+import io.ep4j.internal.abi.Call;
+import io.ep4j.internal.abi.Cause;
+import io.ep4j.internal.abi.ReportField;
+import io.ep4j.internal.abi.Struct;
+import io.ep4j.internal.abi.Wait;
+import io.ep4j.internal.text.Words;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import java.time.Duration;
+import java.util.List;
+import java.util.Locale;
+
+/** What a kernel found, and its wording. {@link Cause} says what the values mean. */
+record Report(Cause cause, long rank, long call, long first, long second, long third, String text) {
+    static Report read(ByteBuffer bytes, int start) {
+        Struct<ReportField> fields = new Struct<>(bytes, start);
+        byte[] text = new byte[ReportField.TEXT_BYTES];
+        bytes.get(start + Struct.sizeOf(ReportField.class), text);
+        // Kernels write the low half of the cause's slot alone.
+        int cause = (int) fields.get(ReportField.CAUSE);
+        return new Report(
+                cause >= 0 && cause < Cause.values().length ? Cause.values()[cause] : Cause.CORRUPT,
+                fields.get(ReportField.RANK),
+                fields.get(ReportField.CALL),
+                fields.get(ReportField.FIRST),
+                fields.get(ReportField.SECOND),
+                fields.get(ReportField.THIRD),
+                new String(text, StandardCharsets.US_ASCII).split("\0", 2)[0]);
+    }
+
+    /** Words a refused call. It depends on the report and the spec alone, so it is the same on every rank. */
+    String asRefusal(GroupSpec spec) {
+        String reason = switch (cause) {
+            case ARGUMENT -> text;
+            case BAD_ID ->
+                "token " + first + ", slot " + second + " has expert id " + third + "; ids run from 0 to "
+                        + (spec.experts() - 1) + ", and -1 skips a slot";
+            case OVER_CAPACITY ->
+                "the batch would bring it " + first + " rows but its capacity is " + second
+                        + "; raise the spec's maxReceivedRows, or split the batch";
+            case OPTIONS_DIFFER ->
+                "it asked for " + options(first) + " but rank 0 for " + options(second)
+                        + "; pass the same options and type on every rank";
+            case OUTPUTS_SHORT ->
+                "combine got outputs of " + Words.count(first, "row") + " but the batch has " + second
+                        + "; pass one for each received row";
+            default -> "it refused the call with a malformed report; run the same ep4j on every rank";
+        };
+        return "rank " + rank + ": " + reason;
+    }
+
+    /**
+     * Words the end of a group.
+     *
+     * @param place the lane, as in "lane 0"
+     */
+    String asFailure(int reporter, String place, List<Integer> silent, Duration timeout) {
+        String reason = switch (cause) {
+            case TIMEOUT -> timeoutText(place, silent, Words.duration(timeout));
+            case CALLS_DIFFER ->
+                "call " + call + " on " + place + " is a " + callName(second) + " here but a " + callName(first)
+                        + " on rank " + rank + "; all ranks must make the same calls in the same order";
+            case CORRUPT ->
+                "in call " + call + " on " + place + ", rank " + rank
+                        + " sent a count or place that is out of range; run the same ep4j on every rank, and check its link";
+            default -> "the calls on " + place + " were aborted";
+        };
+        return "rank " + reporter + ": " + reason;
+    }
+
+    private String timeoutText(String place, List<Integer> silent, String timeout) {
+        String where = first == Call.CHANNEL_CALL.ordinal()
+                ? "a channel"
+                : "call " + call + " on " + place + ", a " + callName(first) + ",";
+        String waited = where + " timed out after " + timeout + " waiting for ";
+        if (second == Wait.OUTBOX.ordinal()) {
+            return waited + "the network to take its puts; check the links to other islands, or raise timeout";
+        }
+        String what = second == Wait.ANNOUNCEMENT.ordinal()
+                ? " to make the call"
+                : second == Wait.ROWS.ordinal() ? " to send rows" : " to signal";
+        return waited + Words.ranks(silent) + what
+                + "; check that every rank is alive and makes the same calls, or raise timeout";
+    }
+
+    private String options(long signature) {
+        if (third == Call.THROUGHPUT_COMBINE.ordinal() || third == Call.LOW_LATENCY_COMBINE.ordinal()) {
+            return signature == 0 ? "a plain sum" : "a weighted sum";
+        }
+        return RowFormat.of((int) signature).toString();
+    }
+
+    private static String callName(long ordinal) {
+        if (ordinal >= Call.values().length) {
+            return "call of unknown kind";
+        }
+        return Call.values()[(int) ordinal]
+                .name()
+                .toLowerCase(Locale.ROOT)
+                .replace("low_", "low-")
+                .replace('_', ' ');
+    }
+}

@@ -1,0 +1,67 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.internal.abi.Cause;
+import io.ep4j.internal.abi.ReportField;
+import io.ep4j.internal.abi.StepField;
+import io.ep4j.internal.abi.Struct;
+import io.ep4j.spi.Device;
+import io.ep4j.spi.Kernel;
+import io.ep4j.spi.Network;
+import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import org.jspecify.annotations.Nullable;
+
+/** An argument block in host memory. It is filled once, changed where a call differs, and read by each launch. */
+final class StepBlock {
+    static final int BYTES = Struct.sizeOf(StepField.class) + ReportField.REPORT_BYTES;
+
+    final Struct<StepField> fields;
+    private final Struct<ReportField> refusal;
+    private final ByteBuffer text;
+    private final Device device;
+    private final long address;
+
+    /** Takes one of a lane's two blocks, and fills in what lanes and channels have in common. */
+    StepBlock(int slot, Geometry geometry, LaneMemory memory) {
+        int start = slot * BYTES;
+        ByteBuffer bytes = memory.host().view(start, BYTES);
+        fields = new Struct<>(bytes, 0);
+        refusal = new Struct<>(bytes, Struct.sizeOf(StepField.class));
+        text = bytes.slice(BYTES - ReportField.TEXT_BYTES, ReportField.TEXT_BYTES);
+        device = memory.device();
+        address = memory.host().hostAddress() + start;
+
+        refusal.set(ReportField.RANK, memory.rank());
+        fields.set(StepField.RANK, memory.rank());
+        fields.set(StepField.RANKS, geometry.islands.ranks());
+        fields.set(StepField.WINDOW, memory.window());
+        fields.set(StepField.STATE, memory.scratch());
+        fields.set(StepField.STATUS, memory.host().address() + Mailbox.STATUS_AT);
+        Network network = memory.network();
+        if (network != null) {
+            long offset = geometry.stagingOffset(memory.index());
+            fields.set(StepField.STAGING, network.staging().address() + offset);
+            fields.set(StepField.STAGING_OFFSET, offset);
+            fields.set(StepField.OUTBOX, network.outboxAddress(memory.index()));
+            fields.set(StepField.OUTBOX_ENTRIES, network.outboxEntries());
+        }
+    }
+
+    /** Makes the next call carry this complaint to every rank in place of rows; null for a sound call. */
+    void refuse(@Nullable String complaint) {
+        refusal.set(ReportField.CAUSE, complaint == null ? Cause.NONE : Cause.ARGUMENT);
+        if (complaint != null) {
+            byte[] bytes = fitted(complaint).getBytes(StandardCharsets.US_ASCII);
+            text.put(0, bytes).put(bytes.length, (byte) 0);
+        }
+    }
+
+    /** Returns a complaint as the other ranks will read it. */
+    static String fitted(String complaint) {
+        return complaint.substring(0, Math.min(complaint.length(), ReportField.TEXT_BYTES - 1));
+    }
+
+    void launch(Kernel kernel, int blocks, long stream) {
+        device.launch(kernel, address, blocks, stream);
+    }
+}

@@ -1,0 +1,59 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.spi.Kernel;
+
+/**
+ * The throughput protocol. Ranks exchange counts, which is also the barrier that frees their windows and staging; then
+ * rows go straight to their final places, and combine pulls them back. Between islands a token crosses once, to a
+ * gateway, in chunks: a rank packs a few chunks ahead of the one that it forwards, so the wire is never idle.
+ */
+final class ThroughputSchedule extends Schedule {
+    private final int lead;
+
+    ThroughputSchedule(StepBlock step, Geometry geometry, LaneMemory memory, Tuning tuning) {
+        super(step, geometry.throughput, tuning.throughputBlocks(), memory, tuning);
+        lead = Math.min(tuning.chunkLead(), chunking.chunks());
+    }
+
+    @Override
+    void sendDispatch(int tokens) {
+        route(tokens);
+        place();
+        if (!networked) {
+            send(Kernel.SCATTER, 0, true);
+            return;
+        }
+        int chunks = chunking.chunks();
+        for (int chunk = 0; chunk < chunks + lead; chunk++) {
+            if (chunk < chunks) {
+                send(Kernel.SCATTER, chunk, false);
+            }
+            if (chunk >= lead) {
+                receive(Kernel.FORWARD, chunk - lead, chunk - lead == chunks - 1);
+            }
+        }
+    }
+
+    @Override
+    void receiveDispatch() {
+        receive(Kernel.SETTLE, 0, true);
+    }
+
+    @Override
+    void sendCombine(boolean bundled) {
+        fold(bundled);
+    }
+
+    @Override
+    void receiveCombine() {
+        int chunks = chunking.chunks();
+        for (int chunk = 0; chunk < chunks + lead; chunk++) {
+            if (chunk < chunks && networked) {
+                receive(Kernel.REPLY, chunk, false);
+            }
+            if (chunk >= lead) {
+                receive(Kernel.REDUCE, chunk - lead, chunk - lead == chunks - 1);
+            }
+        }
+    }
+}

@@ -1,0 +1,139 @@
+package io.ep4j.internal.device.cpu;
+
+import io.ep4j.DeviceId;
+import io.ep4j.SetupException;
+import io.ep4j.internal.device.jni.Host;
+import io.ep4j.internal.device.memory.Handle;
+import io.ep4j.internal.device.memory.Region;
+import io.ep4j.internal.device.memory.RegionMemory;
+import io.ep4j.spi.Device;
+import io.ep4j.spi.Kernel;
+import io.ep4j.spi.Memory;
+import java.time.Duration;
+
+/** The calling thread, as a device. */
+final class CpuDevice implements Device {
+    private final String instructionSet;
+    private final long kernels;
+
+    CpuDevice(String instructionSet) {
+        this.instructionSet = instructionSet;
+        kernels = Host.findKernels(instructionSet);
+    }
+
+    @Override
+    public DeviceId id() {
+        return DeviceId.CPU;
+    }
+
+    @Override
+    public String description() {
+        return instructionSet;
+    }
+
+    @Override
+    public boolean asynchronous() {
+        return false;
+    }
+
+    @Override
+    public int processors() {
+        return 1;
+    }
+
+    @Override
+    public int independentStreams() {
+        return Integer.MAX_VALUE;
+    }
+
+    @Override
+    public long freeBytes() {
+        return HostMemoryLimit.freeBytes();
+    }
+
+    @Override
+    public Memory allocate(long bytes, Memory.Sharing sharing) {
+        Region region = Region.onHost(bytes, sharing);
+        return new RegionMemory(region, region.address(), bytes);
+    }
+
+    @Override
+    public Memory allocateHost(long bytes, Memory.Sharing sharing) {
+        return allocate(bytes, sharing);
+    }
+
+    @Override
+    public Memory attach(byte[] exported) {
+        Handle handle = Handle.parse(exported);
+        if (!handle.onHost()) {
+            throw new SetupException("a rank on the CPU cannot map a GPU's memory; give all ranks the same device");
+        }
+        Region region = Region.onHost(handle);
+        return new RegionMemory(region, region.address(), handle.bytes());
+    }
+
+    @Override
+    public void copy(long to, long toPitch, long from, long fromPitch, long rowBytes, long rows, long stream) {
+        Host.copy(kernels, to, toPitch, from, fromPitch, rowBytes, rows);
+    }
+
+    @Override
+    public void fill(long address, byte value, long bytes, long stream) {
+        Host.fill(address, value, bytes);
+    }
+
+    @Override
+    public void launch(Kernel kernel, long arguments, int blocks, long stream) {
+        Host.run(kernels, kernel.ordinal(), arguments);
+    }
+
+    @Override
+    public long createStream(boolean followDefault) {
+        return 0;
+    }
+
+    @Override
+    public void destroyStream(long stream) {}
+
+    @Override
+    public void synchronize(long stream, Duration timeout) {}
+
+    @Override
+    public Event createEvent() {
+        return new Instant();
+    }
+
+    @Override
+    public boolean isCapturing(long stream) {
+        return false;
+    }
+
+    @Override
+    public Graph capture(long stream, Runnable work) {
+        throw new UnsupportedOperationException("the cpu device has no graphs; make the calls directly");
+    }
+
+    @Override
+    public void close() {}
+
+    /** Work is done when it returns, so an event is a reading of the clock. */
+    private static final class Instant implements Event {
+        private volatile long nanos;
+
+        @Override
+        public void record(long stream) {
+            nanos = System.nanoTime();
+        }
+
+        @Override
+        public void holdBack(long stream) {}
+
+        @Override
+        public double microsSince(Event earlier) {
+            return (nanos - ((Instant) earlier).nanos) / 1e3;
+        }
+
+        @Override
+        public void close() {}
+    }
+}

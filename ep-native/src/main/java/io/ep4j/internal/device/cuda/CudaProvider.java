@@ -1,0 +1,62 @@
+package io.ep4j.internal.device.cuda;
+
+import com.typesafe.config.Config;
+import io.ep4j.SetupException;
+import io.ep4j.internal.device.jni.Cuda;
+import io.ep4j.internal.text.Words;
+import io.ep4j.spi.Availability;
+import io.ep4j.spi.Device;
+import io.ep4j.spi.DeviceProvider;
+
+/** Provides the {@code cuda} device. */
+public final class CudaProvider implements DeviceProvider {
+    private static final int OLDEST_DRIVER = 12_000;
+
+    @Override
+    public String name() {
+        return "cuda";
+    }
+
+    @Override
+    public Availability probe() {
+        int version;
+        try {
+            version = Cuda.driverVersion();
+        } catch (RuntimeException | LinkageError e) {
+            String unbuilt = Context.hasKernels() ? "" : ", and build ep4j with nvcc on the PATH";
+            return Availability.no(
+                    "the CUDA driver does not start: " + Words.cause(e),
+                    "install NVIDIA's driver, give this process a GPU (CUDA_VISIBLE_DEVICES, or a container's --gpus)"
+                            + unbuilt);
+        }
+        if (version < OLDEST_DRIVER) {
+            return Availability.no(
+                    "the driver supports CUDA " + Context.versionText(version) + ", and ep4j needs 12.0",
+                    "install driver 525 or later");
+        }
+        if (!Context.hasKernels()) {
+            return Availability.no(
+                    "ep4j was built without nvcc, so it has no GPU kernels",
+                    "put the nvcc of CUDA 12 or 13 on the PATH and build again");
+        }
+        return Availability.yes();
+    }
+
+    @Override
+    public int count() {
+        try {
+            return Cuda.deviceCount();
+        } catch (RuntimeException | LinkageError noDriver) {
+            return 0;
+        }
+    }
+
+    @Override
+    public Device open(int index, Config config) {
+        if (index < 0 || index >= count()) {
+            throw new SetupException("there is no GPU " + index + ": this process sees " + count()
+                    + "; check device-index and CUDA_VISIBLE_DEVICES");
+        }
+        return new CudaDevice(Context.of(index));
+    }
+}

@@ -1,0 +1,44 @@
+package io.ep4j.internal.device.jni;
+
+import org.bytedeco.javacpp.Loader;
+import org.bytedeco.javacpp.annotation.Name;
+import org.bytedeco.javacpp.annotation.Namespace;
+import org.bytedeco.javacpp.annotation.Platform;
+import org.bytedeco.javacpp.annotation.StdString;
+
+/** Host memory, descriptors and the CPU's kernels. {@code host/host.h} describes each function; failures are {@link RuntimeException}s. */
+@Platform(include = "host/host.h")
+@Namespace("ep::host")
+public final class Host {
+    static {
+        Loader.load();
+    }
+
+    private Host() {}
+
+    @Name("create_file")
+    public static native int createFile(long bytes);
+
+    public static native long map(int fd, long bytes);
+
+    public static native void unmap(long address, long bytes);
+
+    @Name("close_file")
+    public static native void closeFile(int fd);
+
+    public static native @StdString String offer(@StdString String token, int fd);
+
+    public static native void withdraw(@StdString String token);
+
+    public static native int fetch(@StdString String socketName, @StdString String token);
+
+    @Name("find_kernels")
+    public static native long findKernels(@StdString String instructionSet);
+
+    public static native void run(long kernels, int kernel, long step);
+
+    public static native void copy(
+            long kernels, long to, long toPitch, long from, long fromPitch, long rowBytes, long rows);
+
+    public static native void fill(long address, int value, long bytes);
+}

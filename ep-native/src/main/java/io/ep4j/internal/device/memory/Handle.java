@@ -1,0 +1,56 @@
+package io.ep4j.internal.device.memory;
+
+import io.ep4j.SetupException;
+import io.ep4j.internal.device.jni.Host;
+import java.nio.charset.StandardCharsets;
+import java.util.function.IntFunction;
+import java.util.regex.Matcher;
+import java.util.regex.Pattern;
+
+/**
+ * An exported region, as other ranks hear of it.
+ *
+ * @param token names the region in its process, and lets another fetch its descriptor
+ * @param socket where to fetch it; empty if only threads may share the region
+ */
+public record Handle(boolean onHost, long bytes, String token, String socket) {
+    private static final Pattern FORM = Pattern.compile("(host|gpu) (\\d{1,18}) (\\p{XDigit}{32}) (\\p{XDigit}{0,16})");
+
+    public static Handle parse(byte[] exported) {
+        Matcher parts = FORM.matcher(new String(exported, StandardCharsets.US_ASCII));
+        if (!parts.matches()) {
+            throw new SetupException("a peer's memory handle is malformed; run the same ep4j on every rank");
+        }
+        return new Handle(
+                parts.group(1).equals("host"), Long.parseLong(parts.group(2)), parts.group(3), parts.group(4));
+    }
+
+    byte[] toBytes() {
+        return ((onHost ? "host " : "gpu ") + bytes + " " + token + " " + socket).getBytes(StandardCharsets.US_ASCII);
+    }
+
+    /** Returns a new reference to the region: this process's own, or else what {@code map} makes of its descriptor. */
+    public Region open(IntFunction<Region> map) {
+        Region local = Region.findExported(token);
+        if (local != null) {
+            return local;
+        }
+        if (socket.isEmpty()) {
+            throw new SetupException("the memory is closed, or was made for the threads of another process");
+        }
+        int descriptor;
+        try {
+            descriptor = Host.fetch(socket, token);
+        } catch (RuntimeException e) {
+            throw new SetupException(
+                    "its owner's process cannot be reached (" + e.getMessage()
+                            + "); ranks that share memory need one user and one network namespace",
+                    e);
+        }
+        try {
+            return map.apply(descriptor);
+        } finally {
+            Host.closeFile(descriptor);
+        }
+    }
+}

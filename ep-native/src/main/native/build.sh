@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# Builds ep-native's libraries, and the GPU's kernels if there is an nvcc, into the module's classes. Maven runs it.
+#
+# Usage: build.sh TARGET_FOLDER CLASS_PATH
+# NVCC names the CUDA compiler, or "none". EP4J_BUILD_ARCHS narrows the GPUs built for, as in "90".
+here=$(cd "$(dirname "$0")" && pwd)
+classes=$1/classes work=$1/native classpath=$2
+# shellcheck source=tools/native-lib.sh
+source "$here/../../../../tools/native-lib.sh"
+
+"$java" -XX:TieredStopAtLevel=1 -cp "$classpath" io.ep4j.internal.abi.HeaderWriter >"$work/abi.h"
+flags=("${strict[@]}" -I"$work")
+
+build_host() {
+  local objects=() source
+  cpu_kernels() {
+    compile "$here/cpu/kernels.cpp" "$work/kernels-$1.o" "${flags[@]}" -DEP_TARGET="$1" "${@:2}"
+    objects+=("$work/kernels-$1.o")
+  }
+  cpu_kernels portable
+  if [[ $platform == linux-x86_64 ]]; then
+    cpu_kernels avx2 -mavx2 -mf16c -mpopcnt
+    cpu_kernels avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mf16c -mpopcnt
+  fi
+  for source in "$here"/host/*.cpp; do
+    objects+=("$work/host-$(basename "$source" .cpp).o")
+    compile "$source" "${objects[-1]}" "${flags[@]}"
+  done
+  jni_library io.ep4j.internal.device.jni.Host "$here" "${objects[@]}"
+}
+
+build_driver() {
+  local objects=() source
+  for source in "$here"/cuda/*.cpp; do
+    objects+=("$work/cuda-$(basename "$source" .cpp).o")
+    compile "$source" "${objects[-1]}" "${flags[@]}"
+  done
+  jni_library io.ep4j.internal.device.jni.Cuda "$here" "${objects[@]}" -ldl
+}
+
+build_gpu_kernels() {
+  local fatbin=$classes/io/ep4j/internal/device/cuda/kernels.fatbin nvcc known arch key
+  nvcc=${NVCC:-$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v nvcc || echo none)}
+  mkdir -p "${fatbin%/*}"
+  rm -f "$fatbin"
+  if [[ $nvcc == none || $("$nvcc" --version) =~ release\ ([0-9]|1[01])\. ]]; then
+    echo "no nvcc of CUDA 12 or later: building without the GPU's kernels" >&2
+    return
+  fi
+  # PTX for the oldest lets the driver serve GPUs that are newer than this nvcc.
+  local options=(-std=c++17 -O3 -fatbin -Werror all-warnings -Xfatbin -compress-all --threads 0
+    -gencode "arch=compute_80,code=compute_80")
+  known=$("$nvcc" --list-gpu-code)
+  for arch in ${EP4J_BUILD_ARCHS:-80 90 100 120}; do
+    if grep -qx "sm_$arch" <<<"$known"; then options+=(-gencode "arch=compute_$arch,code=sm_$arch"); fi
+  done
+  key=$({
+    "$nvcc" --version
+    echo "${options[@]}"
+    cat "$work/abi.h" "$here"/kernels/*.h "$here"/cuda/{*.cuh,*.cu,launch_shape.h}
+  } | digest)
+  cached "$key.fatbin" "$fatbin" "$nvcc" "${options[@]}" -I"$work" "$here/cuda/kernels.cu" -o "$fatbin"
+}
+
+build_host
+build_driver
+build_gpu_kernels

@@ -1,0 +1,42 @@
+// The steps for one instruction set. The build compiles this once for each, naming it in EP_TARGET.
+// clang-format off
+#include "team.h"
+#include "rows.h"
+#include "../kernels/steps.h"
+#include "kernels.h"
+// clang-format on
+
+namespace ep::EP_TARGET {
+namespace {
+
+void run_step(Kernel kernel, const Step& s) {
+  alignas(16) char memory[kMaxTopK * kWarpBytesPerSlot];
+  switch (kernel) {
+#define EP_CASE(kernel, name, call) \
+  case Kernel::kernel:              \
+    call;                           \
+    break;
+    EP_EACH_STEP(EP_CASE)
+  }
+  fence_streamed_stores();
+}
+
+void copy_range(char* to, const char* from, int64_t bytes) {
+  // Below this, the copy may well be read while it is still in cache.
+  constexpr int64_t kLarge = 4 << 20;
+  if (bytes < kLarge) {
+    __builtin_memmove(to, from, bytes);
+    return;
+  }
+  for (int64_t done = 0; done < bytes; done += kLarge) {
+    const Target target{to + done, nullptr};
+    copy_row(from + done, {&target, 1, 1, 0}, 0, static_cast<int>(lesser(kLarge, bytes - done)));
+  }
+  fence_streamed_stores();
+}
+
+}  // namespace
+
+const CpuKernels kKernels{run_step, copy_range};
+
+}  // namespace ep::EP_TARGET

@@ -1,0 +1,147 @@
+// The CPU's row loops. They work a few cache lines at a time, so that reads, arithmetic and writes overlap: sources are
+// prefetched, and rows that nobody reads soon are stored around the cache.
+#pragma once
+
+#include "vectors.h"
+
+namespace ep::EP_TARGET {
+
+constexpr int kLine = 64;
+constexpr int kStride = 256;
+// Hardware prefetch stops at each page's end; this runs on, and into the next row.
+constexpr int kPrefetchDistance = 2048;
+
+inline void prefetch(const char* from, int bytes) {
+  for (int i = 0; i < bytes; i += kLine) __builtin_prefetch(from + kPrefetchDistance + i, 0, 3);
+}
+
+inline void store_bytes(char* to, const char* from, int bytes, Reuse reuse) {
+  if (reuse == Reuse::kLate) {
+    stream_bytes(to, from, bytes);
+  } else {
+    __builtin_memcpy(to, from, bytes);
+  }
+}
+
+__attribute__((always_inline)) inline void spread(const char* from, const Targets& to, int offset, int bytes) {
+  for (int t = 0; t < to.count; ++t) {
+    store_bytes(to.list[t].row + offset, from, bytes, t < to.finals ? Reuse::kLate : Reuse::kSoon);
+  }
+}
+
+// Copies the bytes from `begin` up to `end` of a row to every target.
+inline void copy_row(const char* from, const Targets& to, int begin, int end) {
+  int offset = begin;
+  for (; offset + kStride <= end; offset += kStride) {
+    prefetch(from + offset, kStride);
+    spread(from + offset, to, offset, kStride);
+  }
+  if (offset < end) spread(from + offset, to, offset, end - offset);
+}
+
+// Casts one block of channels, and gives its scale.
+template <class Type>
+inline float cast_block(const char* from, char* to, ScaleFormat format) {
+  Ints largest{};
+  for (int i = 0; i < kScaleBlock; i += kPairChannels) {
+    const Pair pair = Type::load_pair(from + i * Type::kWidth);
+    const Ints a = magnitude_of(pair.a), b = magnitude_of(pair.b);
+    const Ints larger = a > b ? a : b;
+    largest = largest > larger ? largest : larger;
+  }
+  int32_t amax = 0;
+  for (int i = 0; i < kLanes; ++i) amax = greater<int32_t>(amax, largest[i]);
+  const BlockScale block = block_scale(amax, format);
+  if (static_cast<uint32_t>(amax) >= kInfinityBits) {
+    __builtin_memset(to, 0x7f, kScaleBlock);
+    return block.scale;
+  }
+  for (int i = 0; i < kScaleBlock; i += kPairChannels) {
+    const Pair pair = Type::load_pair(from + i * Type::kWidth);
+    Type::store_bytes(to + i, to_fp8(pair.a * block.multiplier), to_fp8(pair.b * block.multiplier));
+  }
+  return block.scale;
+}
+
+template <class Type>
+inline void cast_span(const char* from, const Targets& to, ScaleFormat format, Span span) {
+  constexpr int kBlockBytes = kScaleBlock * Type::kWidth;
+  alignas(kLine) char cast[kScaleBlock];
+  int channel = span.begin;
+  for (; channel + kScaleBlock <= span.end; channel += kScaleBlock) {
+    prefetch(from + channel * Type::kWidth, kBlockBytes);
+    store_scale(to, format, channel / kScaleBlock, cast_block<Type>(from + channel * Type::kWidth, cast, format));
+    spread(cast, to, channel, kScaleBlock);
+  }
+  if (channel < span.end) {
+    char padded[kBlockBytes] = {};
+    __builtin_memcpy(padded, from + channel * Type::kWidth, (span.end - channel) * Type::kWidth);
+    store_scale(to, format, channel / kScaleBlock, cast_block<Type>(padded, cast, format));
+    spread(cast, to, channel, span.end - channel);
+  }
+  for (int block = divide_up(span.end, kScaleBlock); block < stored_scales(format, span.end); ++block) {
+    store_scale(to, format, block, 0);
+  }
+}
+
+// Casts a span of a row to FP8, and stores it and its scales at every target.
+inline void cast_row(DataType type, const char* from, const Targets& to, ScaleFormat format, Span span) {
+  if (type == DataType::kBf16) {
+    cast_span<Bf16>(from, to, format, span);
+  } else if (type == DataType::kFp16) {
+    cast_span<Fp16>(from, to, format, span);
+  } else {
+    cast_span<Fp32>(from, to, format, span);
+  }
+}
+
+// Sums kPairs pairs of each row; part_of(t) gives row t's.
+template <class Type, int kPairs, class PartOf>
+inline void sum_pairs(const Term* terms, int count, char* to, PartOf part_of) {
+  constexpr int kPairBytes = kPairChannels * Type::kWidth;
+  Pair sums[kPairs] = {};
+  for (int t = 0; t < count; ++t) {
+    const char* part = part_of(t);
+    for (int i = 0; i < kPairs; ++i) {
+      const Pair pair = Type::load_pair(part + i * kPairBytes);
+      sums[i].a += pair.a * terms[t].weight;
+      sums[i].b += pair.b * terms[t].weight;
+    }
+  }
+  for (int i = 0; i < kPairs; ++i) Type::store_pair(to + i * kPairBytes, sums[i]);
+}
+
+template <class Type>
+inline void sum_span(const Term* terms, int count, char* to, Reuse reuse, Span span) {
+  constexpr int kPairs = 4;
+  constexpr int kBytes = kPairs * kPairChannels * Type::kWidth;
+  alignas(kLine) char sums[kBytes];
+  const int end = span.end * Type::kWidth;
+  int offset = span.begin * Type::kWidth;
+  for (; offset + kBytes <= end; offset += kBytes) {
+    sum_pairs<Type, kPairs>(terms, count, sums, [&](int t) {
+      prefetch(terms[t].row + offset, kBytes);
+      return terms[t].row + offset;
+    });
+    store_bytes(to + offset, sums, kBytes, reuse);
+  }
+  if (offset == end) return;
+  char padded[kBytes] = {};
+  sum_pairs<Type, kPairs>(terms, count, sums, [&](int t) {
+    return static_cast<char*>(__builtin_memcpy(padded, terms[t].row + offset, end - offset));
+  });
+  store_bytes(to + offset, sums, end - offset, reuse);
+}
+
+// Stores a span of the weighted sum of rows, in FP32 and in their order. `to` may be one of them.
+inline void sum_rows(DataType type, const Term* terms, int count, char* to, Reuse reuse, Span span) {
+  if (type == DataType::kBf16) {
+    sum_span<Bf16>(terms, count, to, reuse, span);
+  } else if (type == DataType::kFp16) {
+    sum_span<Fp16>(terms, count, to, reuse, span);
+  } else {
+    sum_span<Fp32>(terms, count, to, reuse, span);
+  }
+}
+
+}  // namespace ep::EP_TARGET

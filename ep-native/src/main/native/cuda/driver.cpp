@@ -1,0 +1,59 @@
+#include "driver.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <stdexcept>
+#include <string>
+
+namespace ep::cuda {
+namespace {
+
+[[noreturn]] void raise(const Driver& api, Result result, const char* call) {
+  const char* name = nullptr;
+  const char* text = nullptr;
+  api.cuGetErrorName(result, &name);
+  api.cuGetErrorString(result, &text);
+  throw std::runtime_error(std::string(call) + " gave " + (name ? name : "error " + std::to_string(result)) +
+                           (text ? std::string(" (") + text + ")" : ""));
+}
+
+// Ranks that share a GPU wait for each other, so each stream needs a hardware queue of its own. The driver reads their
+// number as it starts; a value that the user set, or a driver that someone else started, is left alone.
+int claim_connections(const Driver& api) {
+  constexpr const char* kVariable = "CUDA_DEVICE_MAX_CONNECTIONS";
+  int count;
+  if (api.cuDeviceGetCount(&count) != 0) setenv(kVariable, "32", 0);
+  const char* value = std::getenv(kVariable);
+  return value == nullptr ? 8 : std::clamp(std::atoi(value), 1, 32);
+}
+
+Driver load() {
+  void* library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw std::runtime_error(dlerror());
+  const auto symbol = [&](const char* name) {
+    void* address = dlsym(library, name);
+    if (address == nullptr) throw std::runtime_error(std::string("the driver is too old to have ") + name);
+    return address;
+  };
+  Driver api{};
+#define EP_RESOLVE(name, suffix, ...) api.name = reinterpret_cast<decltype(api.name)>(symbol(#name suffix));
+  EP_EACH_DRIVER_FUNCTION(EP_RESOLVE)
+  api.connections = claim_connections(api);
+  if (const Result result = api.cuInit(0); result != 0) raise(api, result, "cuInit");
+  return api;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver api = load();
+  return api;
+}
+
+void check(Result result, const char* call) {
+  if (result != 0) raise(driver(), result, call);
+}
+
+}  // namespace ep::cuda

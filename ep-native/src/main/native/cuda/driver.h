@@ -1,0 +1,121 @@
+// The few parts of the CUDA driver API that ep4j uses, resolved at run time. They are declared here, so that building
+// needs no CUDA toolkit and running needs the driver alone.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ep::cuda {
+
+using Result = int;
+using Handle = void*;
+using Address = uint64_t;
+
+constexpr Result kNotReady = 600;
+
+// CUmemAllocationProp
+struct AllocationProperties {
+  int type = 1;  // Pinned.
+  int handle_types = 0;
+  int location_type = 1;  // A device.
+  int device = 0;
+  void* win32_metadata = nullptr;
+  unsigned char compression = 0;
+  unsigned char rdma_capable = 0;
+  unsigned short usage = 0;
+  unsigned char reserved[4] = {};
+};
+
+// CUmemAccessDesc
+struct Access {
+  int location_type = 1;  // A device.
+  int device = 0;
+  int flags = 3;  // Read and write.
+};
+
+// CUDA_MEMCPY2D
+struct Copy2d {
+  struct Side {
+    size_t x = 0;
+    size_t y = 0;
+    int memory_type = 4;  // Unified: the address says where it is.
+    void* host = nullptr;
+    Address address = 0;
+    Handle array = nullptr;
+    size_t pitch = 0;
+  };
+  Side from;
+  Side to;
+  size_t row_bytes = 0;
+  size_t rows = 0;
+};
+
+// FUNCTION(name, its symbol's version suffix, parameters...)
+#define EP_EACH_DRIVER_FUNCTION(FUNCTION)                                                                            \
+  FUNCTION(cuInit, "", unsigned)                                                                                     \
+  FUNCTION(cuDriverGetVersion, "", int*)                                                                             \
+  FUNCTION(cuGetErrorName, "", Result, const char**)                                                                 \
+  FUNCTION(cuGetErrorString, "", Result, const char**)                                                               \
+  FUNCTION(cuDeviceGetCount, "", int*)                                                                               \
+  FUNCTION(cuDeviceGet, "", int*, int)                                                                               \
+  FUNCTION(cuDeviceGetName, "", char*, int, int)                                                                     \
+  FUNCTION(cuDeviceGetAttribute, "", int*, int, int)                                                                 \
+  FUNCTION(cuDevicePrimaryCtxRetain, "", Handle*, int)                                                               \
+  FUNCTION(cuCtxGetCurrent, "", Handle*)                                                                             \
+  FUNCTION(cuCtxPushCurrent, "_v2", Handle)                                                                          \
+  FUNCTION(cuCtxPopCurrent, "_v2", Handle*)                                                                          \
+  FUNCTION(cuCtxSynchronize, "", void)                                                                               \
+  FUNCTION(cuModuleLoadData, "", Handle*, const void*)                                                               \
+  FUNCTION(cuModuleGetFunction, "", Handle*, Handle, const char*)                                                    \
+  FUNCTION(cuLaunchKernel, "", Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Handle, \
+           void**, void**)                                                                                           \
+  FUNCTION(cuMemGetInfo, "_v2", size_t*, size_t*)                                                                    \
+  FUNCTION(cuMemGetAllocationGranularity, "", size_t*, const AllocationProperties*, int)                             \
+  FUNCTION(cuMemCreate, "", uint64_t*, size_t, const AllocationProperties*, uint64_t)                                \
+  FUNCTION(cuMemRelease, "", uint64_t)                                                                               \
+  FUNCTION(cuMemExportToShareableHandle, "", void*, uint64_t, int, uint64_t)                                         \
+  FUNCTION(cuMemImportFromShareableHandle, "", uint64_t*, void*, int)                                                \
+  FUNCTION(cuMemAddressReserve, "", Address*, size_t, size_t, Address, uint64_t)                                     \
+  FUNCTION(cuMemAddressFree, "", Address, size_t)                                                                    \
+  FUNCTION(cuMemMap, "", Address, size_t, size_t, uint64_t, uint64_t)                                                \
+  FUNCTION(cuMemUnmap, "", Address, size_t)                                                                          \
+  FUNCTION(cuMemSetAccess, "", Address, size_t, const Access*, size_t)                                               \
+  FUNCTION(cuMemHostRegister, "_v2", void*, size_t, unsigned)                                                        \
+  FUNCTION(cuMemHostUnregister, "", void*)                                                                           \
+  FUNCTION(cuMemHostGetDevicePointer, "_v2", Address*, void*, unsigned)                                              \
+  FUNCTION(cuMemcpyAsync, "", Address, Address, size_t, Handle)                                                      \
+  FUNCTION(cuMemcpy2DAsync, "_v2", const Copy2d*, Handle)                                                            \
+  FUNCTION(cuMemsetD8Async, "", Address, unsigned char, size_t, Handle)                                              \
+  FUNCTION(cuStreamCreate, "", Handle*, unsigned)                                                                    \
+  FUNCTION(cuStreamQuery, "", Handle)                                                                                \
+  FUNCTION(cuStreamWaitEvent, "", Handle, Handle, unsigned)                                                          \
+  FUNCTION(cuStreamIsCapturing, "", Handle, int*)                                                                    \
+  FUNCTION(cuStreamBeginCapture, "_v2", Handle, int)                                                                 \
+  FUNCTION(cuStreamEndCapture, "", Handle, Handle*)                                                                  \
+  FUNCTION(cuGraphInstantiateWithFlags, "", Handle*, Handle, uint64_t)                                               \
+  FUNCTION(cuGraphUpload, "", Handle, Handle)                                                                        \
+  FUNCTION(cuGraphLaunch, "", Handle, Handle)                                                                        \
+  FUNCTION(cuGraphDestroy, "", Handle)                                                                               \
+  FUNCTION(cuGraphExecDestroy, "", Handle)                                                                           \
+  FUNCTION(cuEventCreate, "", Handle*, unsigned)                                                                     \
+  FUNCTION(cuEventRecord, "", Handle, Handle)                                                                        \
+  FUNCTION(cuEventElapsedTime, "", float*, Handle, Handle)                                                           \
+  FUNCTION(cuEventDestroy, "_v2", Handle)
+
+struct Driver {
+#define EP_DECLARE(name, suffix, ...) Result (*name)(__VA_ARGS__);
+  EP_EACH_DRIVER_FUNCTION(EP_DECLARE)
+#undef EP_DECLARE
+  // The hardware queues that streams share.
+  int connections;
+};
+
+// Loads and starts the driver, once. Throws if there is none, or it cannot start.
+const Driver& driver();
+
+// Throws the driver's own name and text for an error.
+void check(Result result, const char* call);
+
+#define EP_CUDA(name, ...) ::ep::cuda::check(::ep::cuda::driver().name(__VA_ARGS__), #name)
+
+}  // namespace ep::cuda

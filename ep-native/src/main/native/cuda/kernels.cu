@@ -1,0 +1,15 @@
+// The steps as CUDA kernels. A block of 1024 threads with 64 registers each fills an SM, so blocks count SMs.
+// clang-format off
+#include "team.cuh"
+#include "rows.cuh"
+#include "../kernels/steps.h"
+#include "launch_shape.h"
+// clang-format on
+
+static_assert(ep::gpu::kWarpBytesPerSlot == ep::kSharedBytesPerSlot);
+
+extern __shared__ __align__(16) char memory[];
+
+#define EP_KERNEL(kernel, name, call) \
+  extern "C" __global__ void __launch_bounds__(1024, 1) ep_##name(const __grid_constant__ ep::Step s) { ep::gpu::call; }
+EP_EACH_STEP(EP_KERNEL)

@@ -1,0 +1,30 @@
+// What io.ep4j.internal.device.jni.Host binds. Failures are exceptions, which JavaCPP hands to Java.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace ep::host {
+
+// mapping.cpp: zeroed memory, whose pages are taken as they are touched.
+int create_file(int64_t bytes);
+// Maps a file from create_file(), or private memory if `fd` is -1.
+int64_t map(int fd, int64_t bytes);
+void unmap(int64_t address, int64_t bytes);
+void close_file(int fd);
+
+// descriptors.cpp: hands descriptors to this user's other processes, over an abstract Unix socket.
+// Serves `fd` to whoever presents the token, until it is withdrawn, and returns the socket's name.
+std::string offer(const std::string& token, int fd);
+void withdraw(const std::string& token);
+int fetch(const std::string& socket_name, const std::string& token);
+
+// cpu.cpp: the CPU's kernels.
+// Returns the kernels for an instruction set, or 0 if this processor lacks it.
+int64_t find_kernels(const std::string& instruction_set);
+void run(int64_t kernels, int kernel, int64_t step);
+void copy(int64_t kernels, int64_t to, int64_t to_pitch, int64_t from, int64_t from_pitch, int64_t row_bytes,
+          int64_t rows);
+void fill(int64_t address, int value, int64_t bytes);
+
+}  // namespace ep::host
