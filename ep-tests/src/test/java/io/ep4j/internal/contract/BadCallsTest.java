@@ -104,6 +104,20 @@ class BadCallsTest {
                 new Fault("alignment", step -> step.options = byExpert.withExpertAlignment(16), "16", "Alignment"));
     }
 
+    @OnTargets
+    void optionsThatDifferBetweenRanks(Target target) {
+        Consumer<Step> fp8 = step -> step.options = step.options.withCastToFp8(true);
+        checkDispatchFaults(target, new Fault("cast on one rank", fp8, "FP8", "same options"));
+        checkDispatchFaults(
+                target, new Fault("layout", step -> step.options = step.options.withLayout(Layout.EXPERT), "EXPERT"));
+    }
+
+    @OnTargets
+    void tokensThatAreNotContiguousAlongARow(Target target) {
+        checkDispatchFaults(
+                target, new Fault("transposed", step -> step.tokens = step.tokens.withStrides(1, TOKENS), "stride"));
+    }
+
     @OnTargets(paths = {DataPath.FULL, DataPath.PROXY})
     void aLayoutThatTheSpecDidNotName(Target target) {
         checkDispatchFaults(
@@ -208,7 +222,7 @@ class BadCallsTest {
                         .as("the error of rank %d: %s", rank.rank(), fault.name())
                         .isNotNull();
                 rank.check();
-                if (rank.rank() != culprit) {
+                if (rank.rank() != culprit || step.combineOptions.outputs() != null) {
                     assertThat(step.downloadResult().floats()).containsOnly(Float.NaN);
                 }
                 return error.getMessage();

@@ -2,6 +2,7 @@ package io.ep4j.internal.contract;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
+import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
@@ -10,7 +11,6 @@ import io.ep4j.DispatchOptions;
 import io.ep4j.ExpertGroup;
 import io.ep4j.GroupFailedException;
 import io.ep4j.GroupOptions;
-import io.ep4j.Layout;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.contract.harness.OnTargets;
 import io.ep4j.internal.contract.harness.Recipe;
@@ -60,14 +60,23 @@ class LifecycleTest {
         });
     }
 
+    /** The rank's peers are not told, and need not be: no call was made. */
     @OnTargets
-    void ranksAskingForDifferentLayoutsEndTheGroup(Target target) {
+    void callsOutOfOrderAreRefusedOnTheSpotAndDoNoHarm(Target target) {
         Inputs.Stored inputs = Recipe.on(target).build();
-        untilItFails(Rig.open(target, inputs), rig -> {
+        try (Rig rig = Rig.open(target, inputs)) {
             List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
-            steps.get(1).options = DispatchOptions.defaults().withLayout(Layout.EXPERT);
-            rig.each(steps, step -> assertFails(step).withMessageContaining("EXPERT"));
-        });
+            Step first = steps.get(0);
+            rig.each(steps, Step::dispatch);
+            rig.each(steps, Step::checkDispatchAndRunExperts);
+            assertThatIllegalStateException().isThrownBy(first::dispatch).withMessageContaining("still open");
+            rig.each(steps, step -> step.lane.combine(step.batch, step.result));
+            assertThatIllegalStateException().isThrownBy(first::combine).withMessageContaining("once");
+            assertThatIllegalStateException().isThrownBy(first.batch::rows).withMessageContaining("closed");
+            rig.each(steps, Step::checkCombine);
+            steps.forEach(step -> step.batch.close());
+            rig.roundTrip(steps);
+        }
     }
 
     @OnTargets

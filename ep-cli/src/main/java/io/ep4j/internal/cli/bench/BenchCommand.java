@@ -1,5 +1,6 @@
 package io.ep4j.internal.cli.bench;
 
+import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
 import io.ep4j.internal.cli.BadInputException;
 import io.ep4j.internal.cli.CommonOptions;
@@ -10,6 +11,7 @@ import io.ep4j.internal.cli.job.PlanSummary;
 import io.ep4j.internal.cli.job.Team;
 import io.ep4j.internal.cli.reference.Placement;
 import io.ep4j.internal.cli.reference.RandomInputs;
+import io.ep4j.internal.cli.tensor.HostTensor;
 import java.io.PrintWriter;
 import java.util.Locale;
 import java.util.Map;
@@ -92,6 +94,7 @@ public final class BenchCommand implements Callable<Integer> {
         JobOptions.inRange("--top-k", topK, 1, Math.min(experts, 128));
         JobOptions.inRange("--hidden", hidden, 1, 1 << 20);
         JobOptions.inRange("--tokens", tokens, 1, 1 << 22);
+        HostTensor.requireFits(DataType.BF16, tokens, hidden);
         JobOptions.inRange("--steps", steps, 1, MAX_STEPS);
         JobOptions.inRange("--warm-up", warmUp, 1, MAX_STEPS);
         if (graph != null) {

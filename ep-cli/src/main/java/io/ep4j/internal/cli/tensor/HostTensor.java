@@ -26,12 +26,17 @@ public final class HostTensor {
     }
 
     public static HostTensor zeros(DataType type, long... shape) {
+        return new HostTensor(type, shape.clone(), ByteBuffer.allocateDirect(requireFits(type, shape)));
+    }
+
+    /** Returns the bytes of such a tensor, or throws {@link BadInputException} if they are too many. */
+    public static int requireFits(DataType type, long... shape) {
         double bytes = Arrays.stream(shape).asDoubleStream().reduce(type.bytes(), (a, b) -> a * b);
         if (bytes > Integer.MAX_VALUE) {
             throw new BadInputException("a tensor of " + type + Arrays.toString(shape)
                     + " takes 2 GiB or more, which ep cannot hold on the host; use a smaller shape");
         }
-        return new HostTensor(type, shape.clone(), ByteBuffer.allocateDirect((int) bytes));
+        return (int) bytes;
     }
 
     /** Returns an INT64 vector. */
