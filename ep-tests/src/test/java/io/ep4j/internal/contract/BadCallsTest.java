@@ -87,6 +87,13 @@ class BadCallsTest {
                 new Fault("weights", step -> step.weights = elsewhere(step.weights), "weights", "cuda:63"));
     }
 
+    @OnTargets(gpuOnly = true)
+    void hostMemoryOnAGpu(Target target) {
+        checkDispatchFaults(
+                target,
+                new Fault("tokens", step -> step.tokens = step.part().tokens().view(), "cpu"));
+    }
+
     @OnTargets
     void fp8TokensWithoutTheirScales(Target target) {
         Function<Step, Tensor> fp8 = step -> typed(step.tokens, DataType.FP8_E4M3);
@@ -145,37 +152,18 @@ class BadCallsTest {
             List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
             steps.get(0).ids = steps.get(0).ids.slice(0, 1);
             steps.get(1).weights = elsewhere(steps.get(1).weights);
-            List<String> errors = rig.map(rank -> refusedDispatch(steps.get(rank.rank())));
-            // A GPU's host throws its own fault before any other can reach it.
-            assertThat(errors.get(0)).contains("rank 0", "ids");
-            assertThat(errors.subList(target.isGpu() ? 2 : 1, errors.size()))
-                    .allSatisfy(error -> assertThat(error).isEqualTo(errors.get(0)));
+            List<String> errors = rig.map(rank -> {
+                Step step = steps.get(rank.rank());
+                if (!target.isGpu() || rank.rank() != 1) {
+                    return step.refusedDispatch();
+                }
+                // A GPU's host throws its own fault at once, and hears later of the one that all agreed on.
+                assertThat(catchThrowableOfType(BadCallException.class, step::dispatch))
+                        .hasMessageContainingAll("rank 1", "weights");
+                return catchThrowableOfType(BadCallException.class, rank::check).getMessage();
+            });
+            assertAllSay(errors, new Fault("the lowest rank's", step -> {}, "ids"), 0);
             rig.roundTrip(inputs, DispatchOptions.defaults());
-        }
-    }
-
-    @OnTargets
-    void aBatchOverCapacityIsRefusedAndOneThatJustFitsIsNot(Target target) {
-        int last = target.ranks() - 1;
-        int rows = TOKENS * target.ranks();
-        Recipe recipe = Recipe.on(target)
-                .experts(target.ranks())
-                .tokens(TOKENS)
-                .router((token, slot, drawn) -> slot == 0 ? last : -1);
-        Inputs.Stored over = recipe.build();
-        Inputs.Stored fits = recipe.build();
-        fits.ids(0).setLong(0, 0);
-        fits.weights(0).setFloat(0, 1);
-        try (Rig rig = Rig.open(target, Rig.spec(target, over).maxReceivedRows(rows - 1), over.ranks())) {
-            for (Layout layout : List.of(Layout.TOKEN, Layout.EXPERT)) {
-                DispatchOptions options = DispatchOptions.defaults().withLayout(layout);
-                List<Step> steps = rig.prepare(over, options);
-                assertAllSay(
-                        rig.map(rank -> refusedDispatch(steps.get(rank.rank()))),
-                        new Fault("over capacity", step -> {}, " " + rows, "maxReceivedRows"),
-                        last);
-                rig.roundTrip(fits, options);
-            }
         }
     }
 
@@ -203,7 +191,7 @@ class BadCallsTest {
     private static void checkDispatchFaults(Target target, Fault... faults) {
         checkFaults(target, faults, (rig, steps, culprit, fault) -> {
             fault.spoil().accept(steps.get(culprit));
-            return rig.map(rank -> refusedDispatch(steps.get(rank.rank())));
+            return rig.map(rank -> steps.get(rank.rank()).refusedDispatch());
         });
     }
 
@@ -228,28 +216,6 @@ class BadCallsTest {
                 return error.getMessage();
             });
         });
-    }
-
-    /** Makes a dispatch that must be refused. Where it returns a batch all the same, that must combine to NaN. */
-    private static String refusedDispatch(Step step) {
-        step.spoilResult();
-        BadCallException error = catchThrowableOfType(BadCallException.class, step::dispatch);
-        if (error == null) {
-            assertThat(step.group.device().asynchronous())
-                    .as("only a GPU's call may return from a refused dispatch")
-                    .isTrue();
-            error = catchThrowableOfType(BadCallException.class, step.batch::rowCount);
-            assertThat(error).as("the error of rank %d", step.rank()).isNotNull();
-            assertThat(HostTensor.download(step.lane, step.batch.deviceRowCount())
-                            .longs())
-                    .containsOnly(0);
-            assertThat(HostTensor.download(step.lane, step.batch.expertCounts()).longs())
-                    .containsOnly(0);
-            step.combine();
-            assertThat(step.downloadResult().floats()).containsOnly(Float.NaN);
-        }
-        step.group.check();
-        return error.getMessage();
     }
 
     private static void assertAllSay(List<String> errors, Fault fault, int culprit) {

@@ -2,6 +2,7 @@ package io.ep4j.internal.contract;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
+import static org.junit.jupiter.api.Assumptions.assumeFalse;
 
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
@@ -58,6 +59,25 @@ class TensorsTest {
                             gap, result.device(), result.type(), result.size(0) - 1, stride - inputs.hidden())
                     .withStrides(stride, 1);
             assertThat(HostTensor.download(steps.get(0).lane, gaps).floats()).containsOnly(0f);
+        }
+    }
+
+    /** A buffer is wrapped, not copied: what it holds at the call is sent, and the result lands in it. */
+    @OnTargets
+    void cpuRanksTakeDirectBuffersAsTheyAre(Target target) {
+        assumeFalse(target.isGpu(), "a GPU's calls take its own memory");
+        Inputs.Stored inputs = Recipe.on(target).build();
+        try (Rig rig = Rig.open(target, inputs)) {
+            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
+            HostTensor result =
+                    HostTensor.zeros(DataType.BF16, steps.get(0).result.shape());
+            steps.get(0).result = result.view();
+            for (Step step : steps) {
+                step.tokens = step.part().tokens().view();
+                step.part().tokens().setFloat(0, 42);
+            }
+            rig.roundTrip(steps);
+            assertHolds(steps.get(0), steps.get(0).result, result);
         }
     }
 

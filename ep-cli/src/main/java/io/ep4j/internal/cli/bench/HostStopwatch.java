@@ -16,6 +16,9 @@ record HostStopwatch(Team team) implements Stopwatch {
             try {
                 for (int lap = 0; lap < steps * phases.size(); lap++) {
                     Consumer<ExpertGroup> phase = phases.get(lap % phases.size());
+                    // The first meeting may have to wake a process; all are awake for the second, and leave it
+                    // together.
+                    team.meetOtherProcesses();
                     team.meetOtherProcesses();
                     rank.synchronize();
                     if (!line.await()) {

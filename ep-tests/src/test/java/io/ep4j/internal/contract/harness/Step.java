@@ -1,7 +1,9 @@
 package io.ep4j.internal.contract.harness;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowableOfType;
 
+import io.ep4j.BadCallException;
 import io.ep4j.CombineOptions;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Dispatched;
@@ -129,6 +131,26 @@ public final class Step {
         checkDispatchAndRunExperts();
         combine();
         checkCombine();
+    }
+
+    /** Makes a dispatch that must be refused, once, and returns why. A batch that it gives must be empty and combine to NaN. */
+    public String refusedDispatch() {
+        spoilResult();
+        BadCallException error = catchThrowableOfType(BadCallException.class, this::dispatch);
+        if (error == null) {
+            assertThat(group.device().asynchronous())
+                    .as("only a GPU's call may return from a refused dispatch")
+                    .isTrue();
+            error = catchThrowableOfType(BadCallException.class, batch::rowCount);
+            assertThat(error).as("the error of rank %d", rank()).isNotNull();
+            assertThat(HostTensor.download(lane, batch.deviceRowCount()).longs())
+                    .containsOnly(0);
+            assertThat(HostTensor.download(lane, batch.expertCounts()).longs()).containsOnly(0);
+            combine();
+            assertThat(downloadResult().floats()).containsOnly(Float.NaN);
+        }
+        group.check();
+        return error.getMessage();
     }
 
     /**
