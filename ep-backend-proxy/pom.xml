@@ -20,6 +20,11 @@
       <groupId>org.bytedeco</groupId>
       <artifactId>javacpp</artifactId>
     </dependency>
+    <dependency>
+      <groupId>io.ep4j</groupId>
+      <artifactId>ep-native</artifactId>
+      <scope>test</scope>
+    </dependency>
   </dependencies>
 
   <build>
@@ -30,17 +35,18 @@
         <executions>
           <execution>
             <id>native</id>
-            <phase>process-classes</phase>
+            <phase>compile</phase>
             <goals>
               <goal>exec</goal>
             </goals>
             <configuration>
               <executable>bash</executable>
-              <classpathScope>compile</classpathScope>
+              <environmentVariables>
+                <JAVA_HOME>${java.home}</JAVA_HOME>
+              </environmentVariables>
               <arguments>
-                <argument>${project.basedir}/src/main/native/build</argument>
-                <argument>${project.build.outputDirectory}</argument>
-                <argument>${project.build.directory}/native</argument>
+                <argument>${project.basedir}/src/main/native/build.sh</argument>
+                <argument>${project.build.directory}</argument>
                 <classpath/>
               </arguments>
             </configuration>

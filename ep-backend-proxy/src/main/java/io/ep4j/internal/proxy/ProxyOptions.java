@@ -17,7 +17,7 @@ record ProxyOptions(
         Duration timeout,
         Staging staging) {
     private static final Duration POLL_WITH_OWN_CORE = Duration.ofSeconds(1);
-    private static final Duration POLL_ON_SHARED_CORE = Duration.ofNanos(200_000);
+    private static final Duration POLL_ON_SHARED_CORE = Duration.ofNanos(50_000);
 
     enum Staging {
         AUTO,

@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import com.typesafe.config.Config;
 import com.typesafe.config.ConfigFactory;
 import io.ep4j.internal.config.Settings;
+import io.ep4j.internal.device.cpu.CpuProvider;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
@@ -62,7 +63,7 @@ final class Job implements AutoCloseable {
     }
 
     static Device cpu() {
-        return FakeDevice.open();
+        return new CpuProvider().open(0, config(""));
     }
 
     static Config config(String settings) {

@@ -62,6 +62,19 @@ abstract class TransportContract {
     }
 
     @Test
+    void reachesStagingPastTwoGibibytes() {
+        long edge = 1L << 31;
+        int bytes = 100_000;
+        try (Job job = open(edge + (1 << 20), "", 1, 1)) {
+            byte[] sent = noise(3, bytes);
+            job.view(0, edge - 1001, bytes).put(sent);
+            job.put(0, 1, edge - 1001, edge - 50_003, bytes, edge + bytes, 1);
+            job.awaitSignal(1, edge + bytes, 1);
+            assertThat(job.view(1, edge - 50_003, bytes)).isEqualTo(ByteBuffer.wrap(sent));
+        }
+    }
+
+    @Test
     void startsWithZeroedStaging() {
         try (Job job = open(100_001, "", 1, 1)) {
             assertThat(job.view(1, 0, 100_001)).isEqualTo(ByteBuffer.allocate(100_001));

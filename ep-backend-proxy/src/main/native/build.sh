@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Builds the ucx transport's library, if the compiler finds UCX's headers. Maven runs it.
 #
-# Usage: build CLASSES WORK CLASSPATH
+# Usage: build.sh TARGET_FOLDER CLASSPATH
 # UCX_HOME names a UCX outside the compiler's own paths.
-classes=$1 work=$2 classpath=$3
+classes=$1/classes work=$1/native classpath=$2
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 # shellcheck source=tools/native-lib.sh
 source "$here/../../../../tools/native-lib.sh"
