@@ -1,0 +1,273 @@
+// Dispatch and combine as an MPI user would write them well: pack, MPI_Alltoallv, reduce. tools/bench-mpi runs it.
+//
+// It does the work that `ep bench` times, in layout token with BF16 rows, and is timed the same way. A token travels
+// once to each rank; a rank's own rows bypass MPI; buffers are made once, on huge pages; rows that are not read again
+// soon are written with non-temporal stores; and sums are in FP32, vectorized.
+//
+// Usage: mpi_baseline TOKENS HIDDEN EXPERTS TOP_K STEPS WARM_UP
+#include <mpi.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <numeric>
+#include <random>
+#include <vector>
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+namespace {
+
+using Bf16 = uint16_t;
+
+[[noreturn]] void die(const char* message) {
+  std::fprintf(stderr, "mpi_baseline: %s\n", message);
+  MPI_Abort(MPI_COMM_WORLD, 1);
+  std::abort();
+}
+
+// Lives until the process ends.
+template <typename T>
+T* allocate(size_t count) {
+  constexpr size_t kHugePage = 2 << 20;
+  const size_t bytes = (count * sizeof(T) / kHugePage + 1) * kHugePage;
+  void* memory = std::aligned_alloc(kHugePage, bytes);
+  if (memory == nullptr) {
+    die("out of memory; use fewer tokens");
+  }
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  return static_cast<T*>(std::memset(memory, 0, bytes));
+}
+
+float as_float(uint32_t bits) {
+  float value;
+  std::memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+// Returns the float's bits, rounded to nearest even in their upper half.
+uint32_t rounded(float value) {
+  uint32_t bits;
+  std::memcpy(&bits, &value, sizeof bits);
+  return bits + 0x7fff + ((bits >> 16) & 1);
+}
+
+// Small whole numbers, whose sums are exact.
+Bf16 value_of(int rank, int token, int channel, int times = 1) {
+  return rounded(static_cast<float>(times * ((rank + 3 * token + channel) % 4))) >> 16;
+}
+
+void stream(void* to, const void* from, size_t bytes) {
+#ifdef __AVX2__
+  for (size_t i = 0; i < bytes / sizeof(__m256i); i++) {
+    _mm256_stream_si256(static_cast<__m256i*>(to) + i, _mm256_loadu_si256(static_cast<const __m256i*>(from) + i));
+  }
+#else
+  std::memcpy(to, from, bytes);
+#endif
+}
+
+void finish_streaming() {
+#ifdef __AVX2__
+  _mm_sfence();
+#endif
+}
+
+// Sums rows in one pass over all of them, two channels to a word.
+void sum_rows(Bf16* to, const std::vector<const Bf16*>& rows, int hidden) {
+  using Words = uint32_t __attribute__((vector_size(32)));
+  using Floats = float __attribute__((vector_size(32)));
+  for (int at = 0; at < hidden; at += sizeof(Words) / sizeof(Bf16)) {
+    Floats even{}, odd{};
+    for (const Bf16* row : rows) {
+      Words words;
+      std::memcpy(&words, row + at, sizeof words);
+      __builtin_prefetch(row + at + 512);
+      even += reinterpret_cast<Floats>(words << 16);
+      odd += reinterpret_cast<Floats>(words & 0xffff0000);
+    }
+    const Words low = reinterpret_cast<Words>(even), high = reinterpret_cast<Words>(odd);
+    const Words sum = ((low + 0x7fff + ((low >> 16) & 1)) >> 16) | ((high + 0x7fff + ((high >> 16) & 1)) & 0xffff0000);
+    stream(to + at, &sum, sizeof sum);
+  }
+}
+
+class Layer {
+ public:
+  Layer(int tokens, int hidden, int experts, int top_k)
+      : tokens_(tokens), hidden_(hidden), experts_(experts), top_k_(top_k), slots_(tokens * top_k) {
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks_);
+    MPI_Type_contiguous(hidden * sizeof(Bf16), MPI_BYTE, &row_type_);
+    MPI_Type_commit(&row_type_);
+    MPI_Type_contiguous(top_k * sizeof(Slot), MPI_BYTE, &slots_type_);
+    MPI_Type_commit(&slots_type_);
+    const size_t most_rows = static_cast<size_t>(tokens) * ranks_;
+    for (Bf16** rows : {&input_, &result_}) {
+      *rows = allocate<Bf16>(static_cast<size_t>(tokens) * hidden);
+    }
+    for (Bf16** rows : {&packed_, &received_, &outputs_}) {
+      *rows = allocate<Bf16>(most_rows * hidden);
+    }
+    packed_slots_.resize(most_rows * top_k);
+    received_slots_.resize(most_rows * top_k);
+    places_.resize(most_rows);
+    for (std::vector<int>* each : {&sent_, &sent_at_, &got_, &got_at_}) {
+      each->resize(ranks_);
+    }
+    make_inputs();
+  }
+
+  void dispatch() {
+    route();
+    MPI_Alltoall(sent_.data(), 1, MPI_INT, got_.data(), 1, MPI_INT, MPI_COMM_WORLD);
+    std::exclusive_scan(sent_.begin(), sent_.end(), sent_at_.begin(), 0);
+    std::exclusive_scan(got_.begin(), got_.end(), got_at_.begin(), 0);
+    received_rows_ = got_at_.back() + got_.back();
+    for (int token = 0; token < tokens_; token++) {
+      for (int peer = 0; peer < ranks_; peer++) {
+        if (const int place = places_[token * ranks_ + peer]; place >= 0) {
+          const bool own = peer == rank_;
+          const size_t at = (own ? got_at_ : sent_at_)[peer] + place;
+          stream(row(own ? received_ : packed_, at), row(input_, token), hidden_ * sizeof(Bf16));
+          std::copy_n(&slots_[token * top_k_], top_k_, &(own ? received_slots_ : packed_slots_)[at * top_k_]);
+        }
+      }
+    }
+    finish_streaming();
+    sent_[rank_] = got_[rank_] = 0;
+    MPI_Alltoallv(packed_slots_.data(), sent_.data(), sent_at_.data(), slots_type_, received_slots_.data(), got_.data(),
+                  got_at_.data(), slots_type_, MPI_COMM_WORLD);
+    MPI_Alltoallv(packed_, sent_.data(), sent_at_.data(), row_type_, received_, got_.data(), got_at_.data(), row_type_,
+                  MPI_COMM_WORLD);
+  }
+
+  // Each expert returns its row.
+  void run_experts() { std::memcpy(outputs_, received_, sizeof(Bf16) * received_rows_ * hidden_); }
+
+  void combine() {
+    MPI_Alltoallv(outputs_, got_.data(), got_at_.data(), row_type_, packed_, sent_.data(), sent_at_.data(), row_type_,
+                  MPI_COMM_WORLD);
+    for (int token = 0; token < tokens_; token++) {
+      terms_.clear();
+      for (int peer = 0; peer < ranks_; peer++) {
+        if (const int place = places_[token * ranks_ + peer]; place >= 0) {
+          terms_.push_back(peer == rank_ ? row(outputs_, got_at_[peer] + place) : row(packed_, sent_at_[peer] + place));
+        }
+      }
+      sum_rows(row(result_, token), terms_, hidden_);
+    }
+    finish_streaming();
+  }
+
+  void check() const {
+    for (int token = 0; token < tokens_; token++) {
+      const int* places = &places_[token * ranks_];
+      const int owners = std::count_if(places, places + ranks_, [](int place) { return place >= 0; });
+      for (int channel = 0; channel < hidden_; channel++) {
+        if (as_float(row(result_, token)[channel] << 16) != as_float(value_of(rank_, token, channel, owners) << 16)) {
+          die("a combined token is wrong");
+        }
+      }
+    }
+  }
+
+ private:
+  struct Slot {
+    int32_t expert;
+    float weight;
+  };
+
+  Bf16* row(Bf16* rows, size_t index) const { return rows + index * hidden_; }
+
+  void make_inputs() {
+    std::mt19937 random(rank_);
+    std::vector<int> experts(experts_);
+    std::iota(experts.begin(), experts.end(), 0);
+    for (int token = 0; token < tokens_; token++) {
+      std::shuffle(experts.begin(), experts.end(), random);
+      for (int slot = 0; slot < top_k_; slot++) {
+        slots_[token * top_k_ + slot] = {experts[slot], 1.0f / top_k_};
+      }
+      for (int channel = 0; channel < hidden_; channel++) {
+        row(input_, token)[channel] = value_of(rank_, token, channel);
+      }
+    }
+  }
+
+  void route() {
+    std::fill(places_.begin(), places_.end(), -1);
+    std::fill(sent_.begin(), sent_.end(), 0);
+    for (int slot = 0; slot < tokens_ * top_k_; slot++) {
+      const int owner = static_cast<int64_t>(slots_[slot].expert) * ranks_ / experts_;
+      if (int& place = places_[slot / top_k_ * ranks_ + owner]; place < 0) {
+        place = sent_[owner]++;
+      }
+    }
+  }
+
+  const int tokens_, hidden_, experts_, top_k_;
+  int rank_, ranks_, received_rows_ = 0;
+  MPI_Datatype row_type_, slots_type_;
+  Bf16 *input_, *packed_, *received_, *outputs_, *result_;
+  std::vector<Slot> slots_, packed_slots_, received_slots_;
+  std::vector<int> places_;  // by token and rank: the token's place among those for that rank, or -1
+  std::vector<int> sent_, sent_at_, got_, got_at_;
+  std::vector<const Bf16*> terms_;
+};
+
+double now_micros() {
+  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+// Returns the time from the first rank's start to the last rank's end. The ranks share one host's clock.
+double time_micros(Layer& layer, void (Layer::*phase)()) {
+  MPI_Barrier(MPI_COMM_WORLD);
+  double marks[2] = {-now_micros()};
+  (layer.*phase)();
+  marks[1] = now_micros();
+  MPI_Allreduce(MPI_IN_PLACE, marks, 2, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  return marks[1] + marks[0];
+}
+
+double median_after(std::vector<double> times, int warm_up) {
+  std::sort(times.begin() + warm_up, times.end());
+  return times[(warm_up + times.size()) / 2];
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  int numbers[6];
+  for (int i = 0; i < 6; i++) {
+    if (argc != 7 || (numbers[i] = std::atoi(argv[i + 1])) < 1) {
+      die("give TOKENS HIDDEN EXPERTS TOP_K STEPS WARM_UP, each 1 or more");
+    }
+  }
+  const auto [tokens, hidden, experts, top_k, steps, warm_up] = numbers;
+  if (hidden % 16 != 0 || top_k > experts) {
+    die("HIDDEN must be a multiple of 16, and TOP_K at most EXPERTS");
+  }
+  Layer layer(tokens, hidden, experts, top_k);
+  std::vector<double> dispatches, combines;
+  for (int step = 0; step < warm_up + steps; step++) {
+    dispatches.push_back(time_micros(layer, &Layer::dispatch));
+    layer.run_experts();
+    combines.push_back(time_micros(layer, &Layer::combine));
+  }
+  layer.check();
+  int rank;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  if (rank == 0) {
+    std::printf("{\"dispatch_us\": %.1f, \"combine_us\": %.1f}\n", median_after(dispatches, warm_up),
+                median_after(combines, warm_up));
+  }
+  MPI_Finalize();
+}
