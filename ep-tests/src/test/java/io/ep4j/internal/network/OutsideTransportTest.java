@@ -1,0 +1,69 @@
+package io.ep4j.internal.network;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.File;
+import java.io.PrintWriter;
+import java.io.StringWriter;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.spi.ToolProvider;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** Builds examples/transport into a jar, and runs the contract suite over it in a JVM that has that jar. */
+class OutsideTransportTest {
+    private static final Path EXAMPLE = Programs.ROOT.resolve("examples/transport");
+
+    @TempDir
+    Path folder;
+
+    @Test
+    void isPickedUpAndPassesTheContractSuite() throws Exception {
+        Programs.require(folder, "the project's sources", "ls examples/transport");
+        List<String> command = new ArrayList<>(Programs.java(Programs.CLASS_PATH + File.pathSeparator + buildJar()));
+        command.addAll(List.of(
+                "-XX:MaxDirectMemorySize=2g",
+                "-Dcontract.transports=sliced",
+                "-Dcontract.targets=cpu-portable/.*/sliced/",
+                "-Djqwik.tries.default=10",
+                "org.junit.platform.console.ConsoleLauncher",
+                "execute",
+                "--select-package=io.ep4j.internal.contract",
+                // It takes gigabytes; the proxy's own tests cover offsets of that size.
+                "--exclude-classname=.*LargeOffsetsTest",
+                "--disable-ansi-colors",
+                "--details=tree",
+                "--fail-if-no-tests"));
+        Programs.Outcome outcome = Programs.run(folder, Duration.ofMinutes(8), command);
+        assertThat(outcome.status()).as(outcome.output()).isZero();
+        assertThat(outcome.output().lines().filter(line -> line.contains("/sliced/")))
+                .hasSizeGreaterThan(50);
+    }
+
+    private Path buildJar() throws Exception {
+        String classes = folder.resolve("classes").toString();
+        List<String> options = new ArrayList<>(List.of("-cp", Programs.CLASS_PATH, "-d", classes));
+        try (Stream<Path> files = Files.walk(EXAMPLE.resolve("src"))) {
+            for (Path source : files.filter(Files::isRegularFile).toList()) {
+                assertThat(source).content().doesNotContain("io.ep4j.internal");
+                options.add(source.toString());
+            }
+        }
+        runTool("javac", options.toArray(String[]::new));
+        Path jar = folder.resolve("sliced.jar");
+        runTool("jar", "cf", jar.toString(), "-C", classes, ".", "-C", EXAMPLE + "/resources", ".");
+        return jar;
+    }
+
+    private static void runTool(String name, String... arguments) {
+        StringWriter output = new StringWriter();
+        PrintWriter writer = new PrintWriter(output, true);
+        int status = ToolProvider.findFirst(name).orElseThrow().run(writer, writer, arguments);
+        assertThat(status).as(output::toString).isZero();
+    }
+}

@@ -1,0 +1,60 @@
+package io.ep4j.internal.network;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+
+/** Runs other programs from the project's root. */
+final class Programs {
+    static final Path ROOT = Path.of("..").toAbsolutePath().normalize();
+    static final String CLASS_PATH = System.getProperty("java.class.path");
+
+    private Programs() {}
+
+    /** An exit status, with standard output and error together. */
+    record Outcome(int status, String output) {}
+
+    /** Returns the start of a command line for a JVM that starts quickly. */
+    static List<String> java(String classPath) {
+        return List.of(
+                Path.of(System.getProperty("java.home"), "bin", "java").toString(),
+                "-XX:+UseSerialGC",
+                "-XX:TieredStopAtLevel=1",
+                "-XX:-UsePerfData",
+                "-cp",
+                classPath);
+    }
+
+    static Outcome run(Path folder, Duration limit, List<String> command) throws IOException, InterruptedException {
+        Path log = Files.createTempFile(folder, "output", ".log");
+        Process process = new ProcessBuilder(command)
+                .directory(ROOT.toFile())
+                .redirectErrorStream(true)
+                .redirectOutput(log.toFile())
+                .start();
+        try {
+            boolean ended = process.waitFor(limit.toSeconds(), TimeUnit.SECONDS);
+            assertThat(ended)
+                    .as("ended within %s: %s", limit, Files.readString(log))
+                    .isTrue();
+            return new Outcome(process.exitValue(), Files.readString(log));
+        } finally {
+            process.descendants().forEach(ProcessHandle::destroyForcibly);
+            process.destroyForcibly();
+        }
+    }
+
+    /** Skips the test unless a shell command succeeds; in CI, fails it. */
+    static void require(Path folder, String what, String check) throws IOException, InterruptedException {
+        Outcome outcome = run(folder, Duration.ofSeconds(30), List.of("bash", "-c", check));
+        String reason = "this test needs " + what + ": " + outcome.output();
+        assumeTrue(outcome.status() == 0 || "true".equals(System.getenv("CI")), reason);
+        assertThat(outcome.status()).as(reason).isZero();
+    }
+}
