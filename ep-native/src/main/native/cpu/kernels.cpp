@@ -9,7 +9,9 @@
 namespace ep::EP_TARGET {
 namespace {
 
-void run_step(Kernel kernel, const Step& s) {
+void run_step(Kernel kernel, const Step& step) {
+  // A copy, so that the compiler knows that no store to a row changes it.
+  const Step s = step;
   alignas(16) char memory[kMaxTopK * kWarpBytesPerSlot];
   switch (kernel) {
 #define EP_CASE(kernel, name, call) \

@@ -42,6 +42,7 @@ EP_FN To same_bits(From from) {
 }
 
 EP_FN int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+EP_FN uint32_t low_bits(int count) { return count >= 32 ? ~0u : (1u << count) - 1; }
 EP_FN float as_float(uint32_t bits) { return same_bits<float>(bits); }
 EP_FN uint32_t as_bits(float value) { return same_bits<uint32_t>(value); }
 
@@ -74,6 +75,10 @@ EP_FN void store_release(uint64_t* word, uint64_t value) {
   fence_streamed_stores();
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
+
+// The row loops prefetch for themselves, and the rest is cheap to miss on.
+EP_FN void warm(const char*, int64_t) {}
+EP_FN void fetch_ahead(const char*, int) {}
 
 EP_FN int64_t now_nanos() {
   timespec now;

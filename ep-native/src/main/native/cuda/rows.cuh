@@ -26,31 +26,42 @@ EP_FN void store_vector(char* address, uint4 value, bool late) {
   }
 }
 
-// How each type's elements sit in a 32-bit word.
+template <class Pair>
+EP_FN Pair as_pair(uint32_t word) {
+  return *reinterpret_cast<const Pair*>(&word);
+}
+
+template <class Pair>
+EP_FN uint32_t as_word(Pair pair) {
+  return *reinterpret_cast<const uint32_t*>(&pair);
+}
+
+// How each type's elements sit in a 32-bit word. larger() gives each one's larger magnitude, or a NaN.
 struct Bf16 {
   using Element = __nv_bfloat16;
   static constexpr int kPerWord = 2;
   static EP_FN float get(uint32_t word, int i) { return as_float(i == 0 ? word << 16 : word & 0xffff0000); }
-  static EP_FN uint32_t pack(const float* values) {
-    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(values[0], values[1]);
-    return pair.x | static_cast<uint32_t>(pair.y) << 16;
+  static EP_FN uint32_t larger(uint32_t a, uint32_t b) {
+    return as_word(__hmax2_nan(__habs2(as_pair<__nv_bfloat162>(a)), __habs2(as_pair<__nv_bfloat162>(b))));
   }
+  static EP_FN uint32_t pack(const float* values) { return as_word(__floats2bfloat162_rn(values[0], values[1])); }
 };
 
 struct Fp16 {
   using Element = __half;
   static constexpr int kPerWord = 2;
   static EP_FN float get(uint32_t word, int i) { return __half2float(__ushort_as_half(word >> 16 * i)); }
-  static EP_FN uint32_t pack(const float* values) {
-    const __half2_raw pair = __floats2half2_rn(values[0], values[1]);
-    return pair.x | static_cast<uint32_t>(pair.y) << 16;
+  static EP_FN uint32_t larger(uint32_t a, uint32_t b) {
+    return as_word(__hmax2_nan(__habs2(as_pair<__half2>(a)), __habs2(as_pair<__half2>(b))));
   }
+  static EP_FN uint32_t pack(const float* values) { return as_word(__floats2half2_rn(values[0], values[1])); }
 };
 
 struct Fp32 {
   using Element = float;
   static constexpr int kPerWord = 1;
   static EP_FN float get(uint32_t word, int) { return as_float(word); }
+  static EP_FN uint32_t larger(uint32_t a, uint32_t b) { return max(a & 0x7fffffff, b & 0x7fffffff); }
   static EP_FN uint32_t pack(const float* values) { return as_bits(values[0]); }
 };
 
@@ -90,68 +101,98 @@ EP_FN void copy_row(const char* from, const Targets& to, int begin, int end) {
   }
 }
 
-// In a cast, a lane holds 16 channels of a unit, and so eight lanes share a scale.
-constexpr int kLaneChannels = kUnit / kWarpSize;
-constexpr int kBlockLanes = kScaleBlock / kLaneChannels;
+// In a cast, eight lanes share a block, and so a warp takes a unit. A lane loads a run of eight channels from each half
+// of its block, which makes every load cover whole cache lines; it then swaps a run with its neighbour to store 16 in
+// one.
+constexpr int kBlockLanes = 8;
+constexpr int kRun = 8;
 
-// Warp: casts each lane's channels, value(0) to value(15), and gives its block's scale.
-template <class Value>
-EP_FN uint4 cast_channels(Value value, ScaleFormat format, float& scale) {
-  uint32_t amax = 0;
-  EP_UNROLL
-  for (int i = 0; i < kLaneChannels; ++i) amax = max(amax, as_bits(value(i)) & 0x7fffffff);
-  EP_UNROLL
-  for (int distance = 1; distance < kBlockLanes; distance *= 2)
-    amax = max(amax, __shfl_xor_sync(kAllLanes, amax, distance));
-  const BlockScale block = block_scale(amax, format);
-  scale = block.scale;
-  const auto pair = [&](int i) -> uint32_t {
-    return __nv_cvt_float2_to_fp8x2({value(i) * block.multiplier, value(i + 1) * block.multiplier}, __NV_SATFINITE,
-                                    __NV_E4M3);
-  };
-  const auto word = [&](int i) { return pair(i) | pair(i + 2) << 16; };
-  return {word(0), word(4), word(8), word(12)};
+EP_FN int loaded_channel(int half) {
+  return lane() / kBlockLanes * kScaleBlock + half * (kScaleBlock / 2) + lane() % kBlockLanes * kRun;
 }
+EP_FN int stored_channel() { return loaded_channel(lane() % 2) - lane() % 2 * kRun; }
+
+// A lane's two runs.
+template <class Type>
+struct Runs {
+  static constexpr int kWords = 2 * kRun / Type::kPerWord;
+  uint32_t words[kWords] = {};
+
+  EP_FN void load(const char* unit) {
+    EP_UNROLL
+    for (int w = 0; w < kWords; w += 4) {
+      const int half = w / (kWords / 2);
+      const uint4 vector =
+          load_once(unit + loaded_channel(half) * sizeof(typename Type::Element) + w % (kWords / 2) * 4);
+      words[w] = vector.x, words[w + 1] = vector.y, words[w + 2] = vector.z, words[w + 3] = vector.w;
+    }
+  }
+
+  // Warp: the bits of the block's largest magnitude, or of a NaN.
+  EP_FN uint32_t amax() const {
+    uint32_t word = words[0];
+    EP_UNROLL
+    for (int w = 1; w < kWords; ++w) word = Type::larger(word, words[w]);
+    uint32_t bits = max(as_bits(Type::get(word, 0)), as_bits(Type::get(word, Type::kPerWord - 1)));
+    EP_UNROLL
+    for (int distance = 1; distance < kBlockLanes; distance *= 2)
+      bits = max(bits, __shfl_xor_sync(kAllLanes, bits, distance));
+    return bits;
+  }
+
+  // Warp: the 16 channels from stored_channel().
+  EP_FN uint4 cast(float multiplier) const {
+    const auto value = [&](int i) { return Type::get(words[i / Type::kPerWord], i % Type::kPerWord) * multiplier; };
+    const auto pair = [&](int i) -> uint32_t {
+      return __nv_cvt_float2_to_fp8x2({value(i), value(i + 1)}, __NV_SATFINITE, __NV_E4M3);
+    };
+    const auto word = [&](int i) { return pair(i) | pair(i + 2) << 16; };
+    const uint4 own{word(0), word(4), word(8), word(12)};
+    const bool odd = lane() % 2;
+    const uint32_t low = __shfl_xor_sync(kAllLanes, odd ? own.x : own.z, 1);
+    const uint32_t high = __shfl_xor_sync(kAllLanes, odd ? own.y : own.w, 1);
+    return odd ? uint4{low, high, own.z, own.w} : uint4{own.x, own.y, low, high};
+  }
+};
 
 // Warp: casts whole, aligned units.
 template <class Type>
 EP_FN void cast_units(const char* from, const Targets& to, ScaleFormat format, int begin, int end) {
   constexpr int kWidth = sizeof(typename Type::Element);
-  constexpr int kPerVector = kVector / kWidth;
-  constexpr int kUnits = 8 / kWidth;
+  constexpr int kUnits = 2;
   for (int first = begin; first < end; first += kUnits * kUnit) {
-    const int channel = first + lane() * kLaneChannels;
     const int left = end - first;
-    uint4 loaded[kUnits][kWidth] = {};
+    Runs<Type> loaded[kUnits];
     EP_UNROLL
     for (int u = 0; u < kUnits; ++u) {
-      EP_UNROLL
-      for (int v = 0; v < kWidth; ++v) {
-        if (u * kUnit < left) loaded[u][v] = load_once(from + (channel + u * kUnit) * kWidth + v * kVector);
-      }
+      if (u * kUnit < left) loaded[u].load(from + (first + u * kUnit) * kWidth);
     }
     uint4 cast[kUnits] = {};
     // Lane u of each eight keeps the scale from unit u, so that one store writes them all.
     const int kept_unit = lane() % kBlockLanes;
-    float kept = 0;
+    uint32_t kept = 0;
     EP_UNROLL
     for (int u = 0; u < kUnits; ++u) {
       if (u * kUnit >= left) break;
-      float scale;
-      cast[u] = cast_channels([&](int i) { return element_of<Type>(loaded[u][i / kPerVector], i % kPerVector); },
-                              format, scale);
-      if (u == kept_unit) kept = scale;
+      const uint32_t amax = loaded[u].amax();
+      cast[u] = loaded[u].cast(block_scale(amax, format).multiplier);
+      if (u == kept_unit) kept = amax;
     }
+    const auto store_to = [&](int first_target, int last_target, bool late) {
 #pragma unroll 1
-    for (int t = 0; t < to.count; ++t) {
-      char* row = to.list[t].row + channel;
-      EP_UNROLL
-      for (int u = 0; u < kUnits; ++u) {
-        if (u * kUnit < left) store_vector(row + u * kUnit, cast[u], t < to.finals);
+      for (int t = first_target; t < last_target; ++t) {
+        char* row = to.list[t].row + first + stored_channel();
+        EP_UNROLL
+        for (int u = 0; u < kUnits; ++u) {
+          if (u * kUnit < left) store_vector(row + u * kUnit, cast[u], late);
+        }
       }
-    }
+    };
+    store_to(0, to.finals, true);
+    store_to(to.finals, to.count, false);
     if (kept_unit < kUnits && kept_unit * kUnit < left) {
-      store_scale(to, format, (channel + kept_unit * kUnit) / kScaleBlock, kept);
+      store_scale(to, format, (first + kept_unit * kUnit) / kScaleBlock + lane() / kBlockLanes,
+                  block_scale(kept, format).scale);
     }
   }
 }
@@ -161,18 +202,21 @@ EP_FN void cast_span(const char* from, const Targets& to, ScaleFormat format, Sp
   const int units_end = is_aligned(from) ? span.end - span.end % kUnit : span.begin;
   cast_units<Type>(from, to, format, span.begin, units_end);
   for (int first = units_end; first < span.end; first += kUnit) {
-    const int channel = first + lane() * kLaneChannels;
-    const auto* elements = reinterpret_cast<const typename Type::Element*>(from) + channel;
-    float values[kLaneChannels];
+    const auto* elements = reinterpret_cast<const typename Type::Element*>(from);
+    Runs<Fp32> runs;
     EP_UNROLL
-    for (int i = 0; i < kLaneChannels; ++i) values[i] = channel + i < span.end ? static_cast<float>(elements[i]) : 0.0f;
-    float scale;
-    const uint4 cast = cast_channels([&](int i) { return values[i]; }, format, scale);
+    for (int i = 0; i < 2 * kRun; ++i) {
+      const int channel = first + loaded_channel(i / kRun) + i % kRun;
+      if (channel < span.end) runs.words[i] = as_bits(static_cast<float>(elements[channel]));
+    }
+    const BlockScale block = block_scale(runs.amax(), format);
+    const uint4 cast = runs.cast(block.multiplier);
+    const int channel = first + stored_channel();
     // A row's pitch is a multiple of 16, so the last vector fits.
     for (int t = 0; t < to.count && channel < span.end; ++t)
       store_vector(to.list[t].row + channel, cast, t < to.finals);
     if (lane() % kBlockLanes == 0 && channel / kScaleBlock < stored_scales(format, span.end)) {
-      store_scale(to, format, channel / kScaleBlock, channel < span.end ? scale : 0.0f);
+      store_scale(to, format, channel / kScaleBlock, channel < span.end ? block.scale : 0.0f);
     }
   }
 }

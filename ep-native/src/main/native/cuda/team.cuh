@@ -43,6 +43,8 @@ EP_FN int64_t warp_running_sum(int64_t value) {
 }
 
 EP_FN int count_bits(uint32_t bits) { return __popc(bits); }
+// A mask of this many low bits; all from 32 on.
+EP_FN uint32_t low_bits(int count) { return __funnelshift_lc(~0u, 0, count); }
 EP_FN float as_float(uint32_t bits) { return __uint_as_float(bits); }
 EP_FN uint32_t as_bits(float value) { return __float_as_uint(value); }
 
@@ -67,6 +69,21 @@ EP_FN T load_relaxed(const T* word) {
 EP_FN uint64_t load_acquire(const uint64_t* word) { return system_word(word).load(cuda::memory_order_acquire); }
 EP_FN void store_relaxed(uint64_t* word, uint64_t value) { system_word(word).store(value, cuda::memory_order_relaxed); }
 EP_FN void store_release(uint64_t* word, uint64_t value) { system_word(word).store(value, cuda::memory_order_release); }
+
+// Block: starts to load the first bytes of a range into L2, and does not wait for them.
+EP_FN void warm(const char* start, int64_t bytes) {
+  constexpr int kSector = 32;
+
+  if (thread() * kSector < bytes) asm volatile("prefetch.global.L2 [%0];" ::"l"(start + thread() * kSector));
+}
+
+// Warp: starts to bring a range into L2.
+EP_FN void fetch_ahead(const char* start, int bytes) {
+  constexpr int kLine = 128;
+  for (int offset = lane() * kLine; offset < bytes; offset += kWarpSize * kLine) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(start + offset));
+  }
+}
 
 EP_FN int64_t now_nanos() {
   int64_t nanos;

@@ -58,10 +58,23 @@ EP_FN int first_expert(const Step& s, int rank) { return rank * s.experts_each +
 
 EP_FN int local_experts(const Step& s, int rank) { return s.experts_each + (rank < s.experts_extra); }
 
+// Divides a value below 2^16, given the divisor's reciprocal from the step.
+EP_FN int quotient(uint32_t value, uint64_t reciprocal) { return static_cast<int>(value * reciprocal >> 32); }
+
 EP_FN int owner_of(const Step& s, int expert) {
   const int in_larger_ranks = s.experts_extra * (s.experts_each + 1);
-  return expert < in_larger_ranks ? expert / (s.experts_each + 1)
-                                  : s.experts_extra + (expert - in_larger_ranks) / s.experts_each;
+  return expert < in_larger_ranks ? quotient(expert, s.per_experts_more)
+                                  : s.experts_extra + quotient(expert - in_larger_ranks, s.per_experts_each);
+}
+
+EP_FN int tile_tokens(const Step& s) { return 1 << s.tile_shift; }
+EP_FN int tiles_for(const Step& s, int tokens) { return (tokens + tile_tokens(s) - 1) >> s.tile_shift; }
+
+// Block: starts to fetch the lane's state and tables, which come before its slots. The model's own kernels will have
+// pushed them out of cache, and a step would otherwise miss on one after another.
+EP_FN void warm_tables(const Step& s) {
+  const char* tables = reinterpret_cast<const char*>(s.state);
+  warm(tables, reinterpret_cast<const char*>(s.slots) - tables);
 }
 
 // Tokens are counted into buckets: one for each expert; one for each rank, holding its rows in layout token and its

@@ -11,14 +11,32 @@ namespace ep::EP_TARGET {
 constexpr int kTileWords = kMaxTileTokens / 32;
 constexpr int kBucketsAtOnce = 1024;
 
-struct Tile {
-  int32_t expert[kMaxTileSlots];
-  int32_t link[kMaxTileSlots];
-  // The buckets that a slot enters besides its expert's, or kNone.
-  int32_t rank_bucket[kMaxTileSlots];
-  int32_t link_bucket[kMaxTileSlots];
-  uint32_t bits[kBucketsAtOnce][kTileWords];
+// A slot while it is routed. It has a place in each of its buckets that is not kNone.
+struct Routed {
+  int32_t expert;
+  int32_t link;
+  int32_t rank_bucket;
+  int32_t link_bucket;
 };
+
+struct Tile {
+  Routed slots[kMaxTileSlots];
+  alignas(16) uint32_t bits[kBucketsAtOnce][kTileWords];
+};
+
+// A slot of this rank: its token within the tile and within the batch, its place in the token, and in Step::slots.
+struct SlotIndex {
+  int in_tile;
+  int token;
+  int k;
+  int64_t index;
+};
+
+EP_FN SlotIndex slot_index(const Step& s, int tile, int i) {
+  const int first_token = tile << s.tile_shift;
+  const int in_tile = quotient(i, s.per_top_k);
+  return {in_tile, first_token + in_tile, i - in_tile * s.top_k, int64_t{first_token} * s.top_k + i};
+}
 
 EP_FN int64_t id_of(const Step& s, int token, int k) {
   const int64_t index = token * s.id_row_stride + k * s.id_stride;
@@ -29,54 +47,61 @@ EP_FN float weight_of(const Step& s, int token, int k) {
   return s.routing_weights[token * s.weight_row_stride + k * s.weight_stride];
 }
 
-// Block: reads a tile's ids and weights.
-EP_FN void load_tile(const Step& s, Tile& tile, int first_token, int slots) {
-  for (int i = thread(); i < slots; i += threads()) {
-    const int token = first_token + i / s.top_k;
-    const int k = i % s.top_k;
-    const int64_t id = id_of(s, token, k);
-    const float weight = weight_of(s, token, k);
-    const bool valid = id >= 0 && id < s.experts;
-    if (!valid && id != -1) atomic_max(&s.state->first_bad_slot, ~static_cast<uint32_t>(token * s.top_k + k));
-    tile.expert[i] = valid ? static_cast<int32_t>(id) : kNone;
-    tile.link[i] = valid && s.out_count > 0 ? s.peers[owner_of(s, static_cast<int>(id))].link : kNone;
-    s.slots[int64_t{first_token} * s.top_k + i] = {tile.expert[i], weight, kNone, kFollower};
-  }
-  sync_block();
+// Reads a slot's id and weight.
+EP_FN void load_slot(const Step& s, Routed& routed, const SlotIndex& at) {
+  const int64_t id = id_of(s, at.token, at.k);
+  const float weight = weight_of(s, at.token, at.k);
+  const bool valid = id >= 0 && id < s.experts;
+  if (!valid && id != -1) atomic_max(&s.state->first_bad_slot, ~static_cast<uint32_t>(at.index));
+  const int32_t expert = valid ? static_cast<int32_t>(id) : kNone;
+  routed = {expert, valid && s.out_count > 0 ? s.peers[owner_of(s, expert)].link : kNone, kNone, kNone};
+  s.slots[at.index] = {expert, weight, kNone, kFollower};
+  if (s.out_count > 0) s.record_places[at.index] = kNone;
 }
 
-// Compares a slot with the others of its token, to decide which buckets it enters. Slot::row is 0 if it makes a row.
-EP_FN void classify_slot(const Step& s, Tile& tile, int first_token, int i) {
-  const int expert = tile.expert[i];
-  const int k = i % s.top_k;
-  tile.rank_bucket[i] = tile.link_bucket[i] = kNone;
-  s.record_places[int64_t{first_token} * s.top_k + i] = kNone;
-  if (expert == kNone) return;
+// Marks a slot whose id came earlier in its token, and so makes no row, by this rank bucket. It is in no range.
+constexpr int32_t kRepeat = -2;
 
+// Compares a slot with the others of its token, to decide which buckets it enters.
+EP_FN void classify_slot(const Step& s, Routed* token, const SlotIndex& at) {
+  Routed& routed = token[at.k];
+  const int expert = routed.expert;
+  const int link = routed.link;
+  if (expert == kNone) return;
   const int owner = owner_of(s, expert);
   const int low = first_expert(s, owner);
   const uint32_t owned = local_experts(s, owner);
-  bool first_of_id = true, first_of_rank = true, first_of_link = tile.link[i] != kNone;
-  bool repeated = false, bundled = false;
+  // Counted, not branched on: a processor cannot predict these.
+  int same_ids = 0, same_ranks = 0, earlier_ids = 0, earlier_ranks = 0, earlier_links = 0;
   for (int j = 0; j < s.top_k; ++j) {
-    const int other = tile.expert[i - k + j];
-    const bool same_rank = static_cast<uint32_t>(other - low) < owned;
-    first_of_id &= !(j < k && other == expert);
-    first_of_rank &= !(j < k && same_rank);
-    first_of_link &= !(j < k && tile.link[i - k + j] == tile.link[i]);
-    repeated |= j > k && other == expert;
-    bundled |= same_rank && other != expert;
+    if (j == at.k) earlier_ids = same_ids, earlier_ranks = same_ranks;
+    same_ids += token[j].expert == expert;
+    same_ranks += static_cast<uint32_t>(token[j].expert - low) < owned;
   }
+  for (int j = 0; j < at.k && s.out_count > 0; ++j) earlier_links += token[j].link == link;
 
   const bool by_token = s.layout == Layout::kToken;
-  Slot& slot = s.slots[int64_t{first_token} * s.top_k + i];
-  if (by_token ? first_of_rank : first_of_id) slot.row = 0;
-  if (first_of_rank) slot.bundle = kAlone;
-  if (first_of_rank && (by_token || bundled)) tile.rank_bucket[i] = rank_bucket(s, owner);
-  if (first_of_link) tile.link_bucket[i] = link_bucket(s, tile.link[i]);
-  for (int j = k + 1; j < s.top_k && repeated && !by_token; ++j) {
-    if (tile.expert[i - k + j] == expert) slot.weight += weight_of(s, first_token + i / s.top_k, j);
+  if (earlier_links == 0 && link != kNone) routed.link_bucket = link_bucket(s, link);
+  if (earlier_ranks == 0) {
+    s.slots[at.index].bundle = kAlone;
+    if (by_token || same_ranks > same_ids) routed.rank_bucket = rank_bucket(s, owner);
   }
+  if (earlier_ids > 0) {
+    routed.rank_bucket = kRepeat;
+  } else if (same_ids > 1 && !by_token) {
+    for (int j = at.k + 1; j < s.top_k; ++j) {
+      if (token[j].expert == expert) s.slots[at.index].weight += weight_of(s, at.token, j);
+    }
+  }
+}
+
+// How many bits of a bucket come before a token's.
+EP_FN int tokens_before(const uint32_t (&bits)[kTileWords], int token) {
+  int count = 0;
+  EP_UNROLL
+  for (int word = 0; word < kTileWords; ++word)
+    count += count_bits(bits[word] & low_bits(greater(token - 32 * word, 0)));
+  return count;
 }
 
 // Block: counts and numbers a tile's tokens in the buckets from `low` on, as many as fit at once.
@@ -87,40 +112,43 @@ EP_FN void number_slots(const Step& s, Tile& tile, int index, int slots, int low
   sync_block();
 
   for (int i = thread(); i < slots; i += threads()) {
-    const int token = i / s.top_k;
+    const uint32_t token = slot_index(s, index, i).in_tile;
     const auto enter = [&](int bucket) {
       if (here(bucket)) atomic_or(&tile.bits[bucket - low][token / 32], 1u << token % 32);
     };
-    enter(tile.expert[i]);
-    enter(tile.rank_bucket[i]);
-    enter(tile.link_bucket[i]);
+    enter(tile.slots[i].expert);
+    enter(tile.slots[i].rank_bucket);
+    enter(tile.slots[i].link_bucket);
   }
   sync_block();
 
-  const auto tokens_before = [&](int bucket, int token) {
-    int count = 0;
-    for (int word = 0; word < kTileWords; ++word) {
-      const int bits = token - 32 * word;
-      count += count_bits(tile.bits[bucket - low][word] & (bits >= 32 ? ~0u : bits > 0 ? (1u << bits) - 1 : 0));
-    }
-    return count;
-  };
-  const int64_t first_slot = int64_t{index} * s.tile_tokens * s.top_k;
   for (int i = thread(); i < slots; i += threads()) {
-    const int token = i / s.top_k;
-    Slot& slot = s.slots[first_slot + i];
-    if (here(tile.rank_bucket[i])) {
-      (s.layout == Layout::kToken ? slot.row : slot.bundle) = tokens_before(tile.rank_bucket[i], token);
-    }
-    if (s.layout != Layout::kToken && here(tile.expert[i]) && slot.row != kNone) {
-      slot.row = tokens_before(tile.expert[i], token);
-    }
-    if (here(tile.link_bucket[i])) s.record_places[first_slot + i] = tokens_before(tile.link_bucket[i], token);
+    const SlotIndex at = slot_index(s, index, i);
+    const Routed routed = tile.slots[i];
+    const auto place = [&](int bucket, int32_t& to) {
+      if (here(bucket)) to = tokens_before(tile.bits[bucket - low], at.in_tile);
+    };
+    Slot& slot = s.slots[at.index];
+    place(routed.rank_bucket, s.layout == Layout::kToken ? slot.row : slot.bundle);
+    if (s.layout != Layout::kToken && routed.rank_bucket != kRepeat) place(routed.expert, slot.row);
+    place(routed.link_bucket, s.record_places[at.index]);
   }
   for (uint32_t i = thread(); i < buckets; i += threads()) {
-    tile_bases(s, index)[low + i] = tokens_before(low + i, kMaxTileTokens);
+    tile_bases(s, index)[low + i] = tokens_before(tile.bits[i], kMaxTileTokens);
   }
   sync_block();
+}
+
+// Block.
+EP_FN void route_tile(const Step& s, Tile& tile, int index) {
+  const int slots = lesser(tile_tokens(s), s.tokens - (index << s.tile_shift)) * s.top_k;
+  for (int i = thread(); i < slots; i += threads()) load_slot(s, tile.slots[i], slot_index(s, index, i));
+  sync_block();
+  for (int i = thread(); i < slots; i += threads()) {
+    const SlotIndex at = slot_index(s, index, i);
+    classify_slot(s, &tile.slots[i - at.k], at);
+  }
+  for (int low = 0; low < link_bucket(s, s.out_count); low += kBucketsAtOnce) number_slots(s, tile, index, slots, low);
 }
 
 // Block: turns each tile's counts into those of the tiles before it. The row after the last tile gets the totals.
@@ -146,20 +174,16 @@ EP_FN void scan_tiles(const Step& s, int tiles) {
 EP_FN void route(const Step& s) {
   EP_SHARED Tile tile;
   EP_SHARED Report bad_id;
-  if (has_failed(s)) return;
-  const int tiles = divide_up(s.tokens, s.tile_tokens);
-  for (int index = block(); index < tiles; index += blocks()) {
-    const int first_token = index * s.tile_tokens;
-    const int slots = lesser(s.tile_tokens, s.tokens - first_token) * s.top_k;
-    load_tile(s, tile, first_token, slots);
-    for (int i = thread(); i < slots; i += threads()) classify_slot(s, tile, first_token, i);
-    for (int low = 0; low < link_bucket(s, s.out_count); low += kBucketsAtOnce)
-      number_slots(s, tile, index, slots, low);
-  }
+  // Routing touches nothing shared, so whether the group has ended is asked only before the announcement.
+  warm_tables(s);
+  const int tiles = tiles_for(s, s.tokens);
+  for (int index = block(); index < tiles; index += blocks()) route_tile(s, tile, index);
   if (!is_last_block(s)) return;
 
+  const bool failed = load_relaxed(&s.state->failed) != 0;
   const uint32_t bad = load_relaxed(&s.state->first_bad_slot);
   scan_tiles(s, tiles);
+  if (failed) return;
   if (thread() == 0) {
     s.state->batch_call = s.state->call + 1;
     if (bad != 0) {

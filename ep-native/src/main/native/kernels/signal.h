@@ -162,9 +162,12 @@ EP_FN void report_verdict(const Step& s, uint64_t call, Call kind, const Verdict
   publish_refusal(s, call);
 }
 
-// Tells the host that this call will wait no more. Relaxed: whatever it found was released before.
+// Tells the host that this call will wait no more. Relaxed: a refusal was released before. After a failure, which
+// another block may still be writing, the host waits for that report instead.
 EP_FN void report_finished(const Step& s) {
-  if (s.ticket != 0 && block() == 0 && thread() == 0) store_relaxed(&s.status->finished, s.ticket);
+  if (s.ticket != 0 && block() == 0 && thread() == 0 && load_relaxed(&s.state->failed) == 0) {
+    store_relaxed(&s.status->finished, s.ticket);
+  }
 }
 
 }  // namespace ep::EP_TARGET

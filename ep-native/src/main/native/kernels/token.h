@@ -86,14 +86,14 @@ EP_FN Chunk own_chunk(const Step& s) {
 
 // How many of this rank's records for a link come from tokens before this one, which starts a tile or ends the batch.
 EP_FN int records_before(const Step& s, int link, int token) {
-  return tile_bases(s, divide_up(lesser(token, s.tokens), s.tile_tokens))[link_bucket(s, link)];
+  return tile_bases(s, tiles_for(s, lesser(token, s.tokens)))[link_bucket(s, link)];
 }
 
 // One of this rank's slots, with its places counted over the whole batch, as records carry it.
 EP_FN Slot own_slot(const Step& s, int token, int k) {
   Slot slot = s.slots[int64_t{token} * s.top_k + k];
-  if (slot.row == kNone || token < s.tile_tokens) return slot;
-  const int32_t* bases = tile_bases(s, token / s.tile_tokens);
+  if (slot.row == kNone || token < tile_tokens(s)) return slot;
+  const int32_t* bases = tile_bases(s, token >> s.tile_shift);
   const int32_t rank_base = bases[rank_bucket(s, owner_of(s, slot.expert))];
   slot.row += s.layout == Layout::kToken ? rank_base : bases[slot.expert];
   if (slot.bundle >= 0) slot.bundle += rank_base;
@@ -114,8 +114,8 @@ EP_FN RecordPlace own_record(const Step& s, int token, int k) {
   if (place == kNone) return {kNone, 0};
   const int link = s.peers[owner_of(s, expert)].link;
   const int first = s.chunk * s.chunk_tokens;
-  if (token - first < s.tile_tokens) return {link, place};
-  return {link, place + records_before(s, link, token - token % s.tile_tokens) - records_before(s, link, first)};
+  if (token - first < tile_tokens(s)) return {link, place};
+  return {link, place + records_before(s, link, token & -tile_tokens(s)) - records_before(s, link, first)};
 }
 
 // Which ranks' rows a step handles.

@@ -18,8 +18,11 @@ EP_RARE void fail(const Step& s, Cause cause, int rank, int64_t first, int64_t s
   store_release(&s.status->failed, 1);
 }
 
-// Block: whether the group has ended.
-EP_FN bool has_failed(const Step& s) { return block_any(load_relaxed(&s.state->failed) != 0); }
+// Block: whether the group has ended. Steps ask this first.
+EP_FN bool has_failed(const Step& s) {
+  warm_tables(s);
+  return block_any(load_relaxed(&s.state->failed) != 0);
+}
 
 // One thread's patience over the waits of one kernel.
 struct Patience {

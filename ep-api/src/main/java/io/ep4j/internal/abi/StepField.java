@@ -14,6 +14,10 @@ public enum StepField implements Field {
     /** Each rank owns this many experts, and the first {@link #EXPERTS_EXTRA} ranks one more. */
     EXPERTS_EACH("int32_t"),
     EXPERTS_EXTRA("int32_t"),
+    /** 2^32 over top-k, and over each of the two numbers of experts, rounded up: a GPU divides slowly. */
+    PER_TOP_K("uint64_t"),
+    PER_EXPERTS_EACH("uint64_t"),
+    PER_EXPERTS_MORE("uint64_t"),
     ISLAND_RANKS("int32_t"),
     /** All ranks: first this island's, then the others. */
     RANK_ORDER("const int32_t*"),
@@ -62,7 +66,8 @@ public enum StepField implements Field {
     // The protocol.
     LOW_LATENCY("bool"),
     MAX_TOKENS("int32_t"),
-    TILE_TOKENS("int32_t"),
+    /** A tile has 2 to this power of tokens. */
+    TILE_SHIFT("int32_t"),
     CHUNK_TOKENS("int32_t"),
     PEERS("const Peer*"),
     /** Where this rank's records go. Links over the network come first. */

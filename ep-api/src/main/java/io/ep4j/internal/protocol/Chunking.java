@@ -5,12 +5,14 @@ import io.ep4j.internal.abi.Sizes;
 /**
  * How one protocol cuts a rank's batch: into tiles, which are routed, and chunks of whole tiles, which are sent.
  *
+ * @param tileTokens a power of two
  * @param chunkBytes the room for one chunk's records, and later for the rows that answer them
  */
 record Chunking(int maxTokens, int tileTokens, int chunkTokens, int chunks, long chunkBytes) {
     static Chunking of(int maxTokens, int wantedChunkTokens, int topK, long bytesPerToken) {
         int wanted = Math.max(1, Math.min(wantedChunkTokens, maxTokens));
-        int tile = Math.min(wanted, Math.min(Sizes.MAX_TILE_TOKENS, Sizes.MAX_TILE_SLOTS / topK));
+        int largest = Math.min(Sizes.MAX_TILE_TOKENS, Sizes.MAX_TILE_SLOTS / topK);
+        int tile = Integer.highestOneBit(wanted == maxTokens ? largest : Math.min(wanted, largest));
         int chunk = (int) Arena.roundUp(wanted, tile);
         long chunkBytes = Arena.roundUp(Math.min(chunk, maxTokens) * bytesPerToken, 128);
         return new Chunking(maxTokens, tile, chunk, (int) Arena.divideUp(maxTokens, chunk), chunkBytes);

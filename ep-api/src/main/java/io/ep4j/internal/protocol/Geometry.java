@@ -12,7 +12,7 @@ import java.util.List;
 /** Where everything lies in a rank's memory: a pure function of spec, path and islands, the same on every rank. */
 public final class Geometry {
     /** Small enough to stay in a core's cache between packing and sending. */
-    private static final long CPU_CHUNK_BYTES = 448L << 10;
+    private static final long CPU_CHUNK_BYTES = 896L << 10;
 
     /** Large enough that a chunk outlasts the launch of the next one's kernels. */
     private static final long GPU_CHUNK_BYTES = 7L << 20;

@@ -78,16 +78,23 @@ final class LaneSetup {
         step.set(StepField.EXPERTS_EACH, spec.experts() / ranks);
         step.set(StepField.EXPERTS_EXTRA, spec.experts() % ranks);
         step.set(StepField.ISLAND_RANKS, geometry.islands.around(memory.rank()).size());
+        step.set(StepField.PER_TOP_K, reciprocal(spec.topK()));
+        step.set(StepField.PER_EXPERTS_EACH, reciprocal(Math.max(1, spec.experts() / ranks)));
+        step.set(StepField.PER_EXPERTS_MORE, reciprocal(spec.experts() / ranks + 1));
         step.set(StepField.MAX_BUNDLES, geometry.capacity.bundles());
         step.set(StepField.OUTPUT_TYPE, spec.outputType());
         step.set(StepField.OUTPUT_PITCH, geometry.capacity.outputPitch());
         step.set(StepField.MAX_TOKENS, chunking.maxTokens());
-        step.set(StepField.TILE_TOKENS, chunking.tileTokens());
+        step.set(StepField.TILE_SHIFT, Integer.numberOfTrailingZeros(chunking.tileTokens()));
         step.set(StepField.CHUNK_TOKENS, chunking.chunkTokens());
         step.set(StepField.CHUNK_BYTES, chunking.chunkBytes());
         describeWindow(step, geometry.window);
         describeScratch(step, geometry.scratch, memory.scratch());
         return block;
+    }
+
+    private static long reciprocal(int divisor) {
+        return Arena.divideUp(1L << Integer.SIZE, divisor);
     }
 
     private static void describeWindow(Struct<StepField> step, WindowLayout window) {
