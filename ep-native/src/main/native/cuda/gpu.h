@@ -18,6 +18,10 @@ int64_t open(int ordinal, const signed char* fatbin);
 void launch(int64_t gpu, int kernel, int64_t step, int blocks, int64_t stream);
 void await_device(int64_t gpu);
 
+// survey.cpp
+// Returns what CUDA and NVML say of the GPUs, as lines of fields. It does not throw.
+std::string survey();
+
 // memory.cpp
 int64_t free_bytes(int64_t gpu);
 int64_t page_bytes(int64_t gpu);

@@ -1,6 +1,7 @@
 package io.ep4j.spi;
 
 import com.typesafe.config.Config;
+import io.ep4j.topology.GpuSurvey;
 
 /** A kind of device. Loading a provider touches no native code. */
 public interface DeviceProvider {
@@ -12,6 +13,14 @@ public interface DeviceProvider {
 
     /** Returns how many devices this process can see, also where {@link #probe} finds that it cannot use them. */
     int count();
+
+    /**
+     * Describes the host's GPUs of this kind, without opening one. It does not throw: what it cannot learn is a finding.
+     * A provider with none to describe is taken to have one device, which all ranks of a host may share.
+     */
+    default GpuSurvey survey() {
+        return GpuSurvey.NONE;
+    }
 
     /**
      * Opens a device for one rank; several ranks may open the same one.

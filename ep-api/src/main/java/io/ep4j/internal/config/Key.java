@@ -30,6 +30,14 @@ record Key(String name, ConfigValue fallback, Config rules) {
         return "EP4J_" + name.toUpperCase(Locale.ROOT).replace('.', '_').replace('-', '_');
     }
 
+    /** Returns the value as text that is the same however it was spelled. */
+    String canonical(Config config) {
+        if (looksLike(DURATION)) {
+            return config.getDuration(name).toNanos() / 1e6 + " ms";
+        }
+        return String.valueOf(looksLike(SIZE) ? config.getBytes(name) : config.getAnyRef(name));
+    }
+
     /** Reads a value from the environment or code, where quotes and a list's brackets may be left out. */
     ConfigValue parse(String text, String source) {
         String value = text.strip();

@@ -31,22 +31,26 @@ public final class Settings {
     private static final Pattern NOT_A_KEY = Pattern.compile("EP4J_(PROFILE|CONFIG|(BUILD|JAVA|TEST)(_.*)?"
             + "|(.*_)?(SERVICE_HOST|SERVICE_PORT.*|PORT_\\d+_(TCP|UDP).*))");
 
-    private final Map<String, Key> keys = new TreeMap<>();
-    private Config config;
+    private static final Map<String, Key> KEYS = readKeys();
 
-    private Settings() {
+    private Config config = defaults();
+
+    private Settings() {}
+
+    private static Map<String, Key> readKeys() {
+        Map<String, Key> keys = new TreeMap<>();
         Config rules = REFERENCE.getConfig("ep4j-rules");
-        config = REFERENCE.getConfig(PREFIX);
-        for (Map.Entry<String, ConfigValue> entry : config.entrySet()) {
+        for (Map.Entry<String, ConfigValue> entry : defaults().entrySet()) {
             String name = entry.getKey();
             Config own = rules.hasPath(name) ? rules.getConfig(name) : ConfigFactory.empty();
             keys.put(name, new Key(name, entry.getValue(), own));
         }
+        return keys;
     }
 
     /** Returns the defaults of every jar on the class path, below {@code ep4j}. */
     public static Config defaults() {
-        return new Settings().config;
+        return REFERENCE.getConfig(PREFIX);
     }
 
     /**
@@ -80,6 +84,17 @@ public final class Settings {
         return settings.config;
     }
 
+    /** Returns the keys that all ranks of a group must agree on, with their values. */
+    public static Map<String, String> shared(Config config) {
+        Map<String, String> shared = new TreeMap<>();
+        for (Key key : KEYS.values()) {
+            if (!key.rules().hasPath("per-rank")) {
+                shared.put(key.name(), key.canonical(config));
+            }
+        }
+        return shared;
+    }
+
     /** Returns where a key of a loaded config got its value, for messages. */
     public static String source(Config config, String key) {
         return config.getValue(key).origin().description();
@@ -111,7 +126,7 @@ public final class Settings {
         }
         // The rest of such a file is the application's, but a key of ours out there was surely meant for us.
         for (Map.Entry<String, ConfigValue> entry : parsed.withoutPath(PREFIX).entrySet()) {
-            if (keys.containsKey(entry.getKey())) {
+            if (KEYS.containsKey(entry.getKey())) {
                 throw new BadConfigException(place(entry.getValue(), file.toString()) + ": " + entry.getKey()
                         + " stands outside the file's ep4j block; move it inside");
             }
@@ -121,7 +136,7 @@ public final class Settings {
 
     private void addEnvironment(Map<String, String> environment) {
         Map<String, Key> byVariable = new HashMap<>();
-        keys.values().forEach(key -> byVariable.put(key.variable(), key));
+        KEYS.values().forEach(key -> byVariable.put(key.variable(), key));
         new TreeMap<>(environment).forEach((variable, text) -> {
             String source = "environment variable " + variable;
             Key key = byVariable.get(variable);
@@ -152,10 +167,10 @@ public final class Settings {
     }
 
     private Key key(String name, String source) {
-        Key key = keys.get(name);
+        Key key = KEYS.get(name);
         if (key == null) {
             throw new BadConfigException(source + ": unknown key '" + name + "'; the nearest valid key is '"
-                    + Words.nearest(name, keys.keySet()) + "'");
+                    + Words.nearest(name, KEYS.keySet()) + "'");
         }
         return key;
     }

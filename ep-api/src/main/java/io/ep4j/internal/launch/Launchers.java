@@ -101,7 +101,8 @@ public final class Launchers {
         return id.equals(Integer.toString(port)) ? port + 1 : port;
     }
 
-    private static String ownName() {
+    /** Returns this host's fully qualified name, or empty. */
+    public static String ownName() {
         try {
             return InetAddress.getLocalHost().getCanonicalHostName();
         } catch (UnknownHostException e) {

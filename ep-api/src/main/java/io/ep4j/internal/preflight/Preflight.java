@@ -2,97 +2,216 @@ package io.ep4j.internal.preflight;
 
 import com.typesafe.config.Config;
 import com.typesafe.config.ConfigValueFactory;
+import io.ep4j.BadConfigException;
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
-import io.ep4j.SetupException;
+import io.ep4j.internal.cluster.Host;
+import io.ep4j.internal.cluster.NicRules;
 import io.ep4j.internal.config.Settings;
+import io.ep4j.internal.discovery.Addresses;
+import io.ep4j.internal.discovery.Surroundings;
 import io.ep4j.internal.launch.Job;
 import io.ep4j.internal.launch.Launchers;
+import io.ep4j.internal.planner.Planner;
 import io.ep4j.internal.rendezvous.Handshake;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
+import io.ep4j.internal.rendezvous.Records;
 import io.ep4j.internal.rendezvous.TcpRendezvous;
+import io.ep4j.internal.text.Words;
+import io.ep4j.spi.Device;
 import io.ep4j.spi.DeviceProvider;
 import io.ep4j.spi.Rendezvous;
-import io.ep4j.topology.DataPath;
+import io.ep4j.topology.Finding;
 import io.ep4j.topology.Plan;
-import io.ep4j.topology.Site;
-import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.ServiceLoader;
-import java.util.stream.IntStream;
+import java.util.Objects;
+import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
-/** Takes a rank from its options to an {@link Admission}. */
+/** Takes a rank from its options to an {@link Admission}. If it throws, it has closed the rendezvous. */
 public final class Preflight {
-    private Preflight() {}
+    private static final Logger LOG = LoggerFactory.getLogger(Preflight.class);
+
+    private final GroupSpec spec;
+    private final GroupOptions options;
+    private final Surroundings around;
+    private final Rendezvous rendezvous;
+    private final boolean local;
+    private final @Nullable Job job;
+    private Config config = Settings.defaults();
+    private @Nullable Device device;
+
+    private Preflight(
+            GroupSpec spec,
+            GroupOptions options,
+            Surroundings around,
+            Rendezvous rendezvous,
+            boolean local,
+            @Nullable Job job) {
+        this.spec = spec;
+        this.options = options;
+        this.around = around;
+        this.rendezvous = rendezvous;
+        this.local = local;
+        this.job = job;
+    }
 
     /** Admits this process's rank of a job. */
     public static Admission admit(GroupSpec spec, GroupOptions options) {
-        Config config = Settings.load(options);
-        Job job = Launchers.detect(config).orElse(null);
-        if (job != null) {
-            Admission all = admitLocal(
-                    spec, options, TcpRendezvous.join(job, options.name(), options.members(), "host", config));
-            return new Admission(spec, all.config(), all.plan(), all.rendezvous(), all.device(), 1, false);
-        }
-        return admitLocal(
-                spec,
-                options,
-                LocalRendezvous.create(1, config.getDuration("rendezvous.timeout"))
-                        .get(0));
+        return admit(spec, options, Surroundings.current());
     }
 
-    /** Admits one of the ranks of this JVM; each calls it on its own thread. */
+    /** Does {@link #admit(GroupSpec, GroupOptions)} in these surroundings. */
+    public static Admission admit(GroupSpec spec, GroupOptions options, Surroundings around) {
+        Rendezvous callers = options.rendezvous();
+        if (callers != null) {
+            return new Preflight(spec, options, around, callers, false, null).run();
+        }
+        Config config = Settings.load(options, around.environment());
+        Job job = Launchers.detect(config, around.environment(), Launchers::ownName)
+                .orElse(new Job("no launcher", 0, 1, -1, Addresses.LOOPBACK, 0, "", ""));
+        LOG.debug("{}", job);
+        Rendezvous rendezvous = job.ranks() == 1 && options.members().stream().allMatch(rank -> rank == 0)
+                ? LocalRendezvous.create(1, config.getDuration("rendezvous.timeout"))
+                        .get(0)
+                : TcpRendezvous.join(
+                        job, options.name(), options.members(), around.scanner().name(), config);
+        return new Preflight(spec, options, around, rendezvous, false, job).run();
+    }
+
+    /** Admits one of the ranks of this JVM; each calls it on its own thread. They share GPUs if there are too few. */
     public static Admission admitLocal(GroupSpec spec, GroupOptions options, Rendezvous rendezvous) {
-        Config config = Settings.load(options);
-        byte[] secret = rendezvous
-                .allGather(Handshake.newSecret().getBytes(StandardCharsets.UTF_8))
-                .get(0);
-        config = config.withValue("secret", ConfigValueFactory.fromAnyRef(new String(secret, StandardCharsets.UTF_8)));
-        DeviceProvider provider = provider(config.getString("device"));
-        int count = provider.count();
-        int index = rendezvous.rank() % count;
-        int sharing = (rendezvous.ranks() - index + count - 1) / count;
-        Plan plan = plan(spec, config, rendezvous.ranks());
-        return new Admission(spec, config, plan, rendezvous, provider.open(index, config), sharing, true);
+        return admitLocal(spec, options, rendezvous, Surroundings.current());
     }
 
-    private static DeviceProvider provider(String name) {
-        DeviceProvider chosen = null;
-        for (DeviceProvider provider : ServiceLoader.load(DeviceProvider.class)) {
-            boolean wanted = name.equals("auto")
-                    ? provider.count() > 0 && (chosen == null || chosen.name().equals("cpu"))
-                    : provider.name().equals(name);
-            chosen = wanted ? provider : chosen;
-        }
-        if (chosen == null || !chosen.probe().available()) {
-            throw new SetupException("device " + name + ": " + (chosen == null ? "no provider" : chosen.probe()));
-        }
-        return chosen;
+    /** Does {@link #admitLocal(GroupSpec, GroupOptions, Rendezvous)} in these surroundings. */
+    public static Admission admitLocal(
+            GroupSpec spec, GroupOptions options, Rendezvous rendezvous, Surroundings around) {
+        return new Preflight(spec, options, around, rendezvous, true, null).run();
     }
 
-    private static Plan plan(GroupSpec spec, Config config, int ranks) {
-        List<Integer> hosts = config.getIntList("simulate.hosts");
-        List<Site> sites = new ArrayList<>();
-        List<List<Integer>> islands = new ArrayList<>();
-        for (int size : hosts.isEmpty() ? List.of(ranks) : hosts) {
-            int host = islands.size();
-            islands.add(
-                    IntStream.range(sites.size(), sites.size() + size).boxed().toList());
-            IntStream.range(0, size).forEach(i -> sites.add(new Site(host, "host" + host, "127.0.0.1", null)));
+    private Admission run() {
+        try {
+            return check();
+        } catch (RuntimeException | Error e) {
+            try (rendezvous) {
+                if (device != null) {
+                    device.close();
+                }
+            } catch (RuntimeException second) {
+                e.addSuppressed(second);
+            }
+            throw e;
         }
-        String asked = config.getString("path");
-        boolean oneHost = islands.size() == 1;
-        if (asked.equals("proxy") && oneHost) {
-            islands = IntStream.range(0, ranks).mapToObj(List::of).toList();
+    }
+
+    private Admission check() {
+        if (local) {
+            // All ranks of a JVM have the same config, so each throws the same by itself.
+            config = Settings.load(options, around.environment());
         }
-        DataPath path = asked.equals("low-latency") || (asked.equals("auto") && spec.maxTokens() <= 256)
-                ? DataPath.LOW_LATENCY
-                : oneHost && !asked.equals("proxy") ? DataPath.FULL : DataPath.PROXY;
-        String transport = config.getString("proxy.transport");
-        boolean auto = transport.equals("auto");
-        String local = oneHost && islands.size() > 1 ? (auto ? "shm" : transport) : "none";
-        String remote = oneHost ? "none" : auto ? "tcp" : transport;
-        return new Plan(path, islands, sites, islands.size() > 1 ? "proxy" : "none", local, remote, List.of());
+        Census census = Census.gather(rendezvous, Facts.PROTOCOL_VERSION, look());
+        Seating seating = new Seating(census, local || config.getBoolean("allow-shared-gpu"));
+        Plan plan = Planner.plan(seating.topology(), spec, config);
+        int me = rendezvous.rank();
+        List<Fit.Free> free = rendezvous.agree("open its device", () -> open(seating)).stream()
+                .map(bytes -> Records.decode(bytes, Fit.Free.class))
+                .toList();
+        Device opened = Objects.requireNonNull(device);
+        try (Proof proof = new Proof(rendezvous, opened, seating, config.getDuration("timeout"))) {
+            plan = proof.settle(plan, topology -> Planner.plan(topology, spec, config));
+        }
+        List<Finding> findings = new ArrayList<>(new Fit(spec, config, plan, seating.topology()).check(free));
+        census.views().stream()
+                .flatMap(view -> view.findings().stream())
+                .distinct()
+                .forEach(findings::add);
+        if (options.members().isEmpty()
+                && options.rendezvous() == null
+                && census.facts().stream().allMatch(facts -> facts.deviceIndex() < 0)) {
+            findings.addAll(seating.unusedGpus());
+        }
+        String nonce = census.facts().get(0).nonce();
+        if (!nonce.isEmpty()
+                && rendezvous instanceof TcpRendezvous
+                && !plan.sites().stream().allMatch(site -> Addresses.isLoopback(site.address()))) {
+            findings.add(Finding.warning(
+                    "the job spans hosts and has no secret, so whoever reaches its ports as it starts can join it",
+                    "set EP4J_SECRET to the same random text on every rank"));
+        }
+        plan = plan.withFindings(findings);
+        if (me == 0) {
+            LOG.info("group '{}' on {}, {}", options.name(), opened.description(), plan.summary());
+            plan.findings().stream()
+                    .filter(finding -> finding.severity() != Finding.Severity.INFO)
+                    .forEach(finding -> LOG.warn("{}", finding));
+        }
+        List<Integer> island = plan.islands().stream()
+                .filter(ranks -> ranks.contains(me))
+                .findFirst()
+                .orElseThrow();
+        return new Admission(
+                spec,
+                config.withValue("secret", ConfigValueFactory.fromAnyRef(nonce.isEmpty() ? secret() : nonce)),
+                plan,
+                rendezvous,
+                opened,
+                (int) seating.sharers(me).stream()
+                        .filter(rank -> seating.sameProcess(me, rank))
+                        .count(),
+                island.stream().allMatch(rank -> seating.sameProcess(me, rank)));
+    }
+
+    /** Looks around. What goes wrong here becomes a fact like any other, so that every rank hears of it. */
+    private Facts look() {
+        byte[] none = new byte[0];
+        try {
+            if (!local) {
+                config = Settings.load(options, around.environment());
+            }
+            TcpRendezvous tcp = rendezvous instanceof TcpRendezvous it ? it : null;
+            // Ranks of a group that is part of the job cannot count the others on their host, but can space themselves.
+            int localRank = job == null
+                    ? -1
+                    : job.localRank() >= 0 || options.members().isEmpty() ? job.localRank() : job.rank();
+            return new Facts(
+                    Records.encode(Census.terms(spec, config)),
+                    local && rendezvous.rank() > 0 ? none : Records.encode(view()),
+                    "",
+                    false,
+                    around.process(),
+                    config.getInt("device-index"),
+                    localRank,
+                    local
+                            ? Addresses.LOOPBACK
+                            : Addresses.choose(config, tcp == null ? null : tcp.localAddress(), around.scanner()),
+                    tcp == null ? "" : Addresses.text(tcp.hubAddress()),
+                    secret().isEmpty() ? Handshake.newSecret() : "");
+        } catch (RuntimeException | LinkageError e) {
+            LOG.debug("rank {} failed to examine its host", rendezvous.rank(), e);
+            return new Facts(none, none, Words.cause(e), e instanceof BadConfigException, "", -1, -1, "", "", "");
+        }
+    }
+
+    private String secret() {
+        return job == null || job.secret().isEmpty() ? config.getString("secret") : job.secret();
+    }
+
+    private Facts.View view() {
+        List<Finding> findings = new ArrayList<>();
+        DeviceProvider provider = around.device(config, findings::add);
+        Host host = around.scanner().scan(provider.survey());
+        return new Facts.View(provider.name(), host, NicRules.of(config), around.offers(config, host), findings);
+    }
+
+    private byte[] open(Seating seating) {
+        DeviceProvider provider = around.devices().stream()
+                .filter(candidate -> candidate.name().equals(seating.topology().deviceKind()))
+                .findFirst()
+                .orElseThrow();
+        device = provider.open(seating.ordinal(rendezvous.rank()), config);
+        return Records.encode(new Fit.Free(device.freeBytes(), around.scanner().freeBytes()));
     }
 }

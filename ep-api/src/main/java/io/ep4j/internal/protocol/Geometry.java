@@ -8,6 +8,7 @@ import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
 import io.ep4j.topology.DataPath;
 import java.util.List;
+import java.util.function.Predicate;
 
 /** Where everything lies in a rank's memory: a pure function of spec, path and islands, the same on every rank. */
 public final class Geometry {
@@ -79,7 +80,18 @@ public final class Geometry {
             String deviceKind,
             Config config,
             long budgetBytes) {
-        return new TokenBudget(spec, budgetBytes, sized -> of(sized, path, islands, deviceKind, config)).largest();
+        return largestMaxTokens(spec, path, islands, deviceKind, config, sized -> sized.totalBytes() <= budgetBytes);
+    }
+
+    /** Returns the largest {@code maxTokens} whose footprint passes a test, or 0 if none does. */
+    public static int largestMaxTokens(
+            GroupSpec spec,
+            DataPath path,
+            List<List<Integer>> islands,
+            String deviceKind,
+            Config config,
+            Predicate<Footprint> budget) {
+        return new TokenBudget(spec, budget, sized -> of(sized, path, islands, deviceKind, config)).largest();
     }
 
     public Capacity capacity() {

@@ -1,10 +1,12 @@
 package io.ep4j.internal.protocol;
 
 import io.ep4j.BadConfigException;
+import io.ep4j.Footprint;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
 import java.util.function.Function;
 import java.util.function.IntPredicate;
+import java.util.function.Predicate;
 import java.util.stream.IntStream;
 
 /** Finds the largest {@code maxTokens} that fits a number of bytes. */
@@ -12,12 +14,12 @@ final class TokenBudget {
     private static final int MOST_TOKENS = 1 << 22;
 
     private final GroupSpec spec;
-    private final long budgetBytes;
+    private final Predicate<Footprint> budget;
     private final Function<GroupSpec, Geometry> geometryOf;
 
-    TokenBudget(GroupSpec spec, long budgetBytes, Function<GroupSpec, Geometry> geometryOf) {
+    TokenBudget(GroupSpec spec, Predicate<Footprint> budget, Function<GroupSpec, Geometry> geometryOf) {
         this.spec = spec;
-        this.budgetBytes = budgetBytes;
+        this.budget = budget;
         this.geometryOf = geometryOf;
     }
 
@@ -48,7 +50,7 @@ final class TokenBudget {
 
     private boolean fits(int tokens) {
         try {
-            return geometryOf.apply(sized(tokens)).footprint().totalBytes() <= budgetBytes;
+            return budget.test(geometryOf.apply(sized(tokens)).footprint());
         } catch (BadConfigException tooLarge) {
             return false;
         }

@@ -102,7 +102,7 @@ public final class Records {
             return plain == String.class ? new String(bytes, StandardCharsets.UTF_8) : bytes;
         } else if (plain == int.class || plain == Integer.class) {
             return in.getInt();
-        } else if (plain == long.class) {
+        } else if (plain == long.class || plain == Long.class) {
             return in.getLong();
         } else if (plain == boolean.class) {
             return in.get() != 0;

@@ -4,6 +4,8 @@ import io.ep4j.BadCallException;
 import io.ep4j.BadConfigException;
 import io.ep4j.EpException;
 import io.ep4j.internal.cli.bench.BenchCommand;
+import io.ep4j.internal.cli.doctor.DoctorCommand;
+import io.ep4j.internal.cli.plan.PlanCommand;
 import io.ep4j.internal.cli.run.RunCommand;
 import java.io.PrintWriter;
 import java.nio.charset.StandardCharsets;
@@ -26,6 +28,8 @@ import picocli.CommandLine.UnmatchedArgumentException;
         subcommands = {
             RunCommand.class,
             BenchCommand.class,
+            DoctorCommand.class,
+            PlanCommand.class,
             CommandLine.HelpCommand.class,
         })
 public final class Main {

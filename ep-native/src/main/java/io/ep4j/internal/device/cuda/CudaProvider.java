@@ -7,6 +7,7 @@ import io.ep4j.internal.text.Words;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.DeviceProvider;
+import io.ep4j.topology.GpuSurvey;
 
 /** Provides the {@code cuda} device. */
 public final class CudaProvider implements DeviceProvider {
@@ -48,6 +49,16 @@ public final class CudaProvider implements DeviceProvider {
             return Cuda.deviceCount();
         } catch (RuntimeException | LinkageError noDriver) {
             return 0;
+        }
+    }
+
+    @Override
+    public GpuSurvey survey() {
+        try {
+            return CudaSurvey.read(Cuda.survey());
+        } catch (LinkageError noLibrary) {
+            // probe() gives the reason.
+            return GpuSurvey.NONE;
         }
     }
 

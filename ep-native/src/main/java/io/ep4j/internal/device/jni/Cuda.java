@@ -24,6 +24,8 @@ public final class Cuda {
 
     public static native int connections();
 
+    public static native @StdString String survey();
+
     public static native int attribute(int ordinal, int which);
 
     @Name("device_name")

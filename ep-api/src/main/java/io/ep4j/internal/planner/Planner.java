@@ -1,0 +1,189 @@
+package io.ep4j.internal.planner;
+
+import com.typesafe.config.Config;
+import io.ep4j.GroupSpec;
+import io.ep4j.SetupException;
+import io.ep4j.internal.cluster.Member;
+import io.ep4j.internal.cluster.Topology;
+import io.ep4j.internal.text.Words;
+import io.ep4j.spi.Availability;
+import io.ep4j.topology.DataPath;
+import io.ep4j.topology.Finding;
+import io.ep4j.topology.Plan;
+import io.ep4j.topology.Site;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.stream.IntStream;
+
+/** Chooses a group's islands, path, backends and transports. It reads nothing but its arguments. */
+public final class Planner {
+    private static final String NONE = "none";
+    private static final String PROXY = "proxy";
+    private static final String IBGDA = "ibgda";
+
+    private final Topology topology;
+    private final GroupSpec spec;
+    private final Config config;
+    private final String asked;
+    private final Notes notes = new Notes();
+    private final Reach reach;
+    private final Wiring wiring;
+
+    private Planner(Topology topology, GroupSpec spec, Config config) {
+        this.topology = topology;
+        this.spec = spec;
+        this.config = config;
+        asked = config.getString("path");
+        reach = new Reach(topology, config);
+        wiring = new Wiring(topology, reach.hosts(), config, notes);
+    }
+
+    /**
+     * Returns the plan.
+     *
+     * @param config the config below {@code ep4j}
+     * @throws SetupException if something that was asked for by name cannot run
+     */
+    public static Plan plan(Topology topology, GroupSpec spec, Config config) {
+        return new Planner(topology, spec, config).plan();
+    }
+
+    private Plan plan() {
+        List<List<Integer>> islands = islands();
+        String wanted = config.getString("network.backend");
+        Availability ibgda =
+                wanted.equals(PROXY) ? Availability.no("network.backend is proxy", "set it to auto") : wiring.ibgda();
+        if (wanted.equals(IBGDA) && islands.size() > 1 && (!ibgda.available() || asked.equals(PROXY))) {
+            throw new SetupException(
+                    "network.backend is ibgda, but " + (ibgda.available() ? "path is proxy; set one to auto" : ibgda));
+        }
+        DataPath path = path(islands, ibgda, wanted.equals(IBGDA));
+        String backend = NONE;
+        String decode = NONE;
+        if (islands.size() > 1) {
+            backend = path != DataPath.PROXY && ibgda.available() ? IBGDA : PROXY;
+            if (path == DataPath.LOW_LATENCY || spec.maxDecodeTokens() > 0) {
+                decode = ibgda.available() && !asked.equals(PROXY) ? IBGDA : PROXY;
+                notes.reasons.add("the low-latency protocol runs over " + decode
+                        + (ibgda.available() ? "" : ", for want of IBGDA: " + ibgda));
+            }
+        }
+        int[] islandOf = new int[topology.ranks()];
+        IntStream.range(0, islands.size()).forEach(i -> islands.get(i).forEach(rank -> islandOf[rank] = i));
+        boolean split = reach.hosts().stream()
+                .anyMatch(host -> host.stream().anyMatch(rank -> islandOf[rank] != islandOf[host.get(0)]));
+        boolean across = islands.size() > 1 && reach.hosts().size() > 1;
+        String local = split ? backend : NONE;
+        String remote = across ? backend : NONE;
+        if (backend.equals(PROXY)) {
+            Availability proxy =
+                    wiring.everywhere(rank -> topology.member(rank).offers().backend(PROXY));
+            if (!proxy.available()) {
+                throw new SetupException(
+                        "the group has " + islands.size() + " islands, which need the proxy: " + proxy);
+            }
+            local = split ? wiring.local() : NONE;
+            remote = across ? wiring.remote() : NONE;
+        } else if (backend.equals(IBGDA)) {
+            wiring.useNics();
+        }
+        List<Site> sites = new ArrayList<>();
+        for (Member member : topology.members()) {
+            int rank = sites.size();
+            sites.add(new Site(reach.hostOf(rank), member.host().name(), member.address(), wiring.nic(rank)));
+            member.host()
+                    .survey()
+                    .findings()
+                    .forEach(finding -> notes.add(member.host().name(), finding));
+        }
+        return new Plan(
+                path,
+                islands,
+                sites,
+                backend,
+                decode,
+                local,
+                remote,
+                notes.reasons.stream().distinct().toList(),
+                notes.findings());
+    }
+
+    private List<List<Integer>> islands() {
+        List<List<Integer>> alone =
+                IntStream.range(0, topology.ranks()).mapToObj(List::of).toList();
+        List<List<Integer>> islands = reach.islands();
+        Availability peers =
+                wiring.everywhere(rank -> topology.member(rank).offers().backend("nvlink"));
+        if (!peers.available() && islands.size() < topology.ranks()) {
+            if (asked.equals("full")) {
+                throw new SetupException("path full needs peer memory, but " + peers);
+            }
+            notes.add(Finding.warning("every rank is an island of its own: " + peers.reason(), peers.fix()));
+            return alone;
+        }
+        if (asked.equals(PROXY) && islands.size() == 1) {
+            notes.reasons.add("path proxy on what would be one island puts every rank in an island of its own");
+            return alone;
+        }
+        String source = config.getList("planner.islands").isEmpty() ? "peer memory joins " : "planner.islands joins ";
+        notes.reasons.add(
+                islands.size() == topology.ranks() && islands.size() > 1
+                        ? "no two ranks have peer memory, so each is an island"
+                        : source + Words.some(islands.stream().map(Words::ranks).toList(), "; "));
+        reach.explain(notes);
+        return islands;
+    }
+
+    private DataPath path(List<List<Integer>> islands, Availability ibgda, boolean ibgdaAsked) {
+        if (!asked.equals("auto")) {
+            if (asked.equals("full") && islands.size() > 1) {
+                requireFull(ibgda);
+            }
+            DataPath path =
+                    asked.equals("full") ? DataPath.FULL : asked.equals(PROXY) ? DataPath.PROXY : DataPath.LOW_LATENCY;
+            return because(path, "it was asked for");
+        }
+        int threshold = config.getInt("planner.low-latency-max-tokens");
+        if (spec.maxTokens() <= threshold) {
+            return because(
+                    DataPath.LOW_LATENCY,
+                    "maxTokens is " + spec.maxTokens() + ", within planner.low-latency-max-tokens (" + threshold + ")");
+        }
+        if (islands.size() == 1) {
+            return because(DataPath.FULL, "all ranks are in one island");
+        }
+        int least = config.getInt("planner.full-min-island");
+        int smallest = islands.stream().mapToInt(reach::nvlinkedGpus).min().orElseThrow();
+        if (smallest < least && !ibgdaAsked) {
+            return because(
+                    DataPath.PROXY,
+                    smallest == 0
+                            ? "there are several islands, and not all are of NVLinked GPUs"
+                            : "an island has only " + Words.count(smallest, "GPU") + ", under planner.full-min-island ("
+                                    + least + ")");
+        }
+        return ibgda.available()
+                ? because(
+                        DataPath.FULL,
+                        ibgdaAsked
+                                ? "network.backend asks for IBGDA"
+                                : "every island has " + least + " or more NVLinked GPUs, and every rank has IBGDA")
+                : because(DataPath.PROXY, "not every rank has IBGDA: " + ibgda);
+    }
+
+    private void requireFull(Availability ibgda) {
+        String missing = reach.missing(reach.hosts());
+        if (!missing.isEmpty()) {
+            throw new SetupException("path full was asked for, but " + missing + "; or set path = auto");
+        }
+        if (!ibgda.available()) {
+            throw new SetupException("path full was asked for, which needs IBGDA between islands, but " + ibgda
+                    + "; or set path = auto");
+        }
+    }
+
+    private DataPath because(DataPath path, String reason) {
+        notes.reasons.add(0, "path " + path + ", as " + reason);
+        return path;
+    }
+}

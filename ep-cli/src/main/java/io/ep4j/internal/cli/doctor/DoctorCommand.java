@@ -1,0 +1,150 @@
+package io.ep4j.internal.cli.doctor;
+
+import com.typesafe.config.Config;
+import io.ep4j.internal.cli.CommonOptions;
+import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.paste.Paste;
+import io.ep4j.internal.cluster.Gid;
+import io.ep4j.internal.cluster.RdmaPort;
+import io.ep4j.internal.config.Settings;
+import io.ep4j.internal.discovery.Surroundings;
+import io.ep4j.internal.launch.Job;
+import io.ep4j.internal.launch.Launchers;
+import io.ep4j.topology.Finding;
+import io.ep4j.topology.GpuLink;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.Comparator;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.concurrent.Callable;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Command;
+import picocli.CommandLine.Mixin;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Parameters;
+
+/** {@code ep doctor}. */
+@Command(name = "doctor", description = "Examines this machine, a launcher's whole job, or pasted output.")
+public final class DoctorCommand implements Callable<Integer> {
+    private static final int LINKS_SHOWN = 16;
+
+    @Parameters(
+            paramLabel = "FILE",
+            description =
+                    "One host's output of nvidia-smi topo -m, nvidia-smi topo -p2p r, ibstat, ibstatus, ibv_devinfo or show_gids; - for standard input.")
+    private List<Path> files = new ArrayList<>();
+
+    @Option(names = "--strict", description = "Exits 1 on a warning.")
+    private boolean strict;
+
+    @Mixin
+    private CommonOptions common = new CommonOptions();
+
+    /** A finding as JSON has it. */
+    public record FindingJson(String severity, String message, String fix) {
+        public static List<FindingJson> of(Collection<Finding> findings) {
+            return findings.stream()
+                    .map(one -> new FindingJson(one.severity().toString(), one.message(), one.fix()))
+                    .toList();
+        }
+    }
+
+    record NicJson(
+            String name, @Nullable Boolean usable, @Nullable Integer gidIndex) {}
+
+    @Override
+    public Integer call() {
+        Config config = Settings.load(common.groupOptions());
+        if (!files.isEmpty()) {
+            Paste paste = Paste.read(files);
+            Examination seen = new Examination(paste.host(), paste.knowsLinks(), config);
+            Map<String, @Nullable Object> json = json(seen, paste.knowsLinks(), paste.unsupportedPairs());
+            if (seen.host.survey().gpus().isEmpty()) {
+                json.put("gpus", null);
+            }
+            print(seen, json, null);
+            return status(seen.findings, false);
+        }
+        Surroundings around = Surroundings.current();
+        Examination seen = new Examination(Examination.thisMachine(around, config), true, config);
+        seen.examineSoftware(around, config);
+        Job job = Launchers.detect(config).filter(found -> found.ranks() > 1).orElse(null);
+        LinkMeter.Result result =
+                job == null ? null : LinkMeter.measure(job, common.groupOptions(), config, seen, around.scanner());
+        if (job == null || job.rank() == 0) {
+            Integer unsupported = seen.pairs(GpuLink.UNKNOWN).isEmpty()
+                    ? Integer.valueOf(
+                            seen.pairs(GpuLink.NONE, GpuLink.NVLINK_REFUSED).size())
+                    : null;
+            print(seen, json(seen, true, unsupported), result);
+        }
+        // A launcher may kill rank 0 as soon as another rank fails, so only rank 0 gives the verdict.
+        return job != null && job.rank() > 0
+                ? Main.DONE
+                : status(result == null ? seen.findings : result.findings(), true);
+    }
+
+    private int status(Collection<Finding> findings, boolean live) {
+        boolean failed = findings.stream()
+                .anyMatch(finding -> strict
+                        ? finding.severity() != Finding.Severity.INFO
+                        : (live && finding.severity() == Finding.Severity.ERROR));
+        return failed ? Main.FAILED : Main.DONE;
+    }
+
+    private static Map<String, @Nullable Object> json(
+            Examination seen, boolean linksKnown, @Nullable Integer unsupported) {
+        List<NicJson> nics = new ArrayList<>();
+        for (RdmaPort port : seen.host.ports()) {
+            boolean fit = seen.ports.verdict(nics.size()).available();
+            Boolean usable = fit && port.state() == RdmaPort.State.UNKNOWN ? null : Boolean.valueOf(fit);
+            nics.add(new NicJson(
+                    port.name(),
+                    usable,
+                    seen.gids.get(nics.size()).map(Gid::index).orElse(null)));
+        }
+        Map<String, @Nullable Object> json = new LinkedHashMap<>();
+        json.put("gpus", seen.host.survey().gpus().size());
+        json.put("islands", linksKnown ? seen.islands : null);
+        json.put(
+                "nic_for_gpu",
+                linksKnown && seen.nics.stream().anyMatch(Optional::isPresent)
+                        ? seen.nics.stream()
+                                .map(nic -> nic.map(RdmaPort::name).orElse(null))
+                                .toList()
+                        : null);
+        json.put("p2p_unsupported_pairs", unsupported);
+        json.put("nics", nics);
+        return json;
+    }
+
+    private void print(Examination seen, Map<String, @Nullable Object> json, LinkMeter.@Nullable Result job) {
+        Collection<Finding> findings = job == null ? seen.findings : job.findings();
+        if (common.json()) {
+            json.put("findings", FindingJson.of(findings));
+            if (job != null) {
+                json.put("plan", job.plan().summary());
+                json.put("links", job.links());
+            }
+            common.printJson(json);
+            return;
+        }
+        HostMap.draw(seen, common.out());
+        if (job != null) {
+            common.out().println(job.plan().summary());
+            common.out().println("the slowest of " + job.links().size() + " links (--json has all):");
+            job.links().stream()
+                    .sorted(Comparator.comparingDouble(LinkMeter.Link::gbps))
+                    .limit(LINKS_SHOWN)
+                    .forEach(link -> common.out().println("  " + link));
+        }
+        HostMap.list(findings, common.out());
+        if (findings.stream().allMatch(finding -> finding.severity() == Finding.Severity.INFO)) {
+            common.out().println("no warnings");
+        }
+    }
+}

@@ -1,0 +1,42 @@
+package io.ep4j.internal.cli.paste;
+
+import io.ep4j.internal.cli.BadInputException;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.regex.Pattern;
+
+/** A line of a paste that is not blank, with its words one space apart. */
+record Line(String file, int number, String text) {
+    /** Terminal codes, also where the escape character was lost or spelled out on the way. */
+    private static final Pattern ANSI = Pattern.compile(
+            "(?:\\e|\\^\\[|\\\\e|\\\\033|\\\\x1b|\u241b|\ufffd)\\[[\\d;?]*[a-zA-Z]|\\[[\\d;]+m|\\e\\][^\\a]*\\a|\\e\\(B");
+
+    private static final Pattern INVISIBLE = Pattern.compile("[\\p{Cf}\\p{Cc}&&[^\\t]]|`");
+    private static final Pattern BLANKS = Pattern.compile("\\h+");
+
+    static List<Line> of(String file, List<String> raw) {
+        List<Line> lines = new ArrayList<>();
+        for (int i = 0; i < raw.size(); i++) {
+            String text =
+                    INVISIBLE.matcher(ANSI.matcher(raw.get(i)).replaceAll("")).replaceAll("");
+            text = BLANKS.matcher(text)
+                    .replaceAll(" ")
+                    .replaceFirst("^[> ]+", "")
+                    .replaceAll("[\u2018\u2019]", "'")
+                    .strip();
+            if (!text.isEmpty()) {
+                lines.add(new Line(file, i + 1, text));
+            }
+        }
+        return lines;
+    }
+
+    List<String> words() {
+        return List.of(text.split(" "));
+    }
+
+    BadInputException error(String cause) {
+        return new BadInputException(
+                file + " line " + number + ": " + cause + "; paste one host's whole output, unwrapped");
+    }
+}

@@ -1,0 +1,5 @@
+/** Reads the pasted output of other tools into a host. Start at {@link io.ep4j.internal.cli.paste.Paste}. */
+@NullMarked
+package io.ep4j.internal.cli.paste;
+
+import org.jspecify.annotations.NullMarked;

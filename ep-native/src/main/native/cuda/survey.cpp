@@ -1,0 +1,150 @@
+// Asks CUDA and NVML about the GPUs, without making a context. Java reads the answers: see CudaSurvey.
+#include <dlfcn.h>
+
+#include <cstdio>
+#include <sstream>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "driver.h"
+#include "gpu.h"
+
+namespace ep::cuda {
+namespace {
+
+constexpr int kMissing = -1;
+
+// nvmlPciInfo_t
+struct PciInfo {
+  char legacy_bus_id[16];
+  unsigned domain, bus, device, device_id, subsystem_id;
+  char bus_id[32];
+};
+
+// nvmlMemory_t
+struct MemoryInfo {
+  unsigned long long total, free, used;
+};
+
+// nvmlGpuFabricInfo_t
+struct FabricInfo {
+  unsigned char cluster[16];
+  int status;
+  unsigned clique;
+  unsigned char state;
+};
+
+// Calls a function that an old library may lack. The arguments must have the function's exact types.
+template <typename... Arguments>
+int call(void* library, const char* name, Arguments... arguments) {
+  const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
+  return function == nullptr ? kMissing : function(arguments...);
+}
+
+std::string uuid_text(const unsigned char* bytes) {
+  std::string text;
+  for (int i = 0; i < 16; i++) {
+    char digits[3];
+    std::snprintf(digits, sizeof digits, "%02x", bytes[i]);
+    text += (i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "") + std::string(digits);
+  }
+  return text;
+}
+
+void ask_cuda(std::ostream& out) {
+  constexpr int kMajor = 75, kMinor = 76;
+  std::vector<int> devices(device_count());
+  void* cuda = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  for (int i = 0; i < static_cast<int>(devices.size()); i++) {
+    EP_CUDA(cuDeviceGet, &devices[i], i);
+    unsigned char uuid[16] = {};
+    char bus[32] = {};
+    size_t bytes = 0;
+    // Unlike the first version, this one gives a MIG slice its own UUID.
+    check(call(cuda, "cuDeviceGetUuid_v2", uuid, devices[i]), "cuDeviceGetUuid");
+    call(cuda, "cuDeviceGetPCIBusId", bus, static_cast<int>(sizeof bus - 1), devices[i]);
+    call(cuda, "cuDeviceTotalMem_v2", &bytes, devices[i]);
+    const int capability = 10 * attribute(i, kMajor) + attribute(i, kMinor);
+    const std::string name = device_name(i);
+    out << "cuda\t" << i << "\tGPU-" << uuid_text(uuid) << '\t' << bus << '\t' << capability << '\t' << bytes << '\t'
+        << name << '\n';
+  }
+  for (size_t from = 0; from < devices.size(); from++) {
+    for (size_t to = 0; to < devices.size(); to++) {
+      int can = 0;
+      if (from != to && call(cuda, "cuDeviceCanAccessPeer", &can, devices[from], devices[to]) == 0) {
+        out << "access\t" << from << '\t' << to << '\t' << can << '\n';
+      }
+    }
+  }
+}
+
+void describe(void* nvml, unsigned index, Handle gpu, std::ostream& out) {
+  constexpr unsigned char kFabricReady = 3;
+  char uuid[96] = {}, name[96] = {};
+  PciInfo pci{};
+  MemoryInfo memory{};
+  FabricInfo fabric{};
+  int major = 0, minor = 0;
+  unsigned mig = 0, pending = 0;
+  call(nvml, "nvmlDeviceGetUUID", gpu, uuid, unsigned{sizeof uuid});
+  call(nvml, "nvmlDeviceGetName", gpu, name, unsigned{sizeof name});
+  call(nvml, "nvmlDeviceGetPciInfo_v3", gpu, &pci);
+  call(nvml, "nvmlDeviceGetMemoryInfo", gpu, &memory);
+  call(nvml, "nvmlDeviceGetCudaComputeCapability", gpu, &major, &minor);
+  call(nvml, "nvmlDeviceGetMigMode", gpu, &mig, &pending);
+  const bool joined =
+      call(nvml, "nvmlDeviceGetGpuFabricInfo", gpu, &fabric) == 0 && fabric.state == kFabricReady && fabric.status == 0;
+  out << "nvml\t" << index << '\t' << uuid << '\t' << pci.bus_id << '\t' << 10 * major + minor << '\t' << memory.total
+      << '\t' << name << '\t' << mig << '\t'
+      << (joined ? uuid_text(fabric.cluster) + "." + std::to_string(fabric.clique) : "") << '\n';
+}
+
+void ask_nvml(std::ostream& out) {
+  constexpr int kRead = 0, kNvlink = 2;
+  void* nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (nvml == nullptr) throw std::runtime_error(dlerror());
+  if (const int result = call(nvml, "nvmlInit_v2"); result != 0) {
+    throw std::runtime_error("nvmlInit gave error " + std::to_string(result));
+  }
+  char version[80] = {};
+  unsigned count = 0;
+  call(nvml, "nvmlSystemGetDriverVersion", version, unsigned{sizeof version});
+  call(nvml, "nvmlDeviceGetCount_v2", &count);
+  out << "driver\t" << version << '\n';
+  std::vector<Handle> gpus(count);
+  for (unsigned i = 0; i < count; i++) {
+    // A GPU outside this task's cgroup is counted, but has no handle.
+    if (call(nvml, "nvmlDeviceGetHandleByIndex_v2", i, &gpus[i]) != 0) gpus[i] = nullptr;
+    if (gpus[i] != nullptr) describe(nvml, i, gpus[i], out);
+  }
+  for (unsigned from = 0; from < count; from++) {
+    for (unsigned to = 0; to < count; to++) {
+      if (from == to || gpus[from] == nullptr || gpus[to] == nullptr) continue;
+      for (const int capability : {kRead, kNvlink}) {
+        int status = 0;
+        if (call(nvml, "nvmlDeviceGetP2PStatus", gpus[from], gpus[to], capability, &status) == 0) {
+          out << (capability == kRead ? "read\t" : "nvlink\t") << from << '\t' << to << '\t' << (status == 0) << '\n';
+        }
+      }
+    }
+  }
+  call(nvml, "nvmlShutdown");
+}
+
+}  // namespace
+
+std::string survey() {
+  std::ostringstream out;
+  for (const auto ask : {ask_cuda, ask_nvml}) {
+    try {
+      ask(out);
+    } catch (const std::exception& e) {
+      out << (ask == ask_cuda ? "no-cuda\t" : "no-nvml\t") << e.what() << '\n';
+    }
+  }
+  return out.str();
+}
+
+}  // namespace ep::cuda
