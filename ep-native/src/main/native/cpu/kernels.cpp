@@ -9,15 +9,20 @@
 namespace ep::EP_TARGET {
 namespace {
 
+// A step is copied, so that the compiler knows that no store to a row changes it. A round, which starts with its step,
+// is too large for that to pay.
+Step argument(const Step* step) { return *step; }
+const Round& argument(const Round* round) { return *round; }
+
 void run_step(Kernel kernel, const Step& step) {
-  // A copy, so that the compiler knows that no store to a row changes it.
-  const Step s = step;
   alignas(16) char memory[kMaxTopK * kWarpBytesPerSlot];
   switch (kernel) {
-#define EP_CASE(kernel, name, call) \
-  case Kernel::kernel:              \
-    call;                           \
-    break;
+#define EP_CASE(kernel, name, Argument, call)                               \
+  case Kernel::kernel: {                                                    \
+    const Argument& s = argument(reinterpret_cast<const Argument*>(&step)); \
+    call;                                                                   \
+    break;                                                                  \
+  }
     EP_EACH_STEP(EP_CASE)
   }
   fence_streamed_stores();

@@ -49,6 +49,7 @@ EP_FN uint32_t as_bits(float value) { return same_bits<uint32_t>(value); }
 // These words are the one thread's own.
 EP_FN void atomic_or(uint32_t* word, uint32_t bits) { *word |= bits; }
 EP_FN void atomic_max(uint32_t* word, uint32_t value) { *word = *word < value ? value : *word; }
+EP_FN void atomic_add(uint64_t* word, uint64_t value) { __atomic_store_n(word, *word + value, __ATOMIC_RELAXED); }
 EP_FN uint32_t atomic_exchange(uint32_t* word, uint32_t value) {
   return __atomic_exchange_n(word, value, __ATOMIC_RELAXED);
 }
@@ -76,9 +77,12 @@ EP_FN void store_release(uint64_t* word, uint64_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
-// The row loops prefetch for themselves, and the rest is cheap to miss on.
+// A processor's own prefetchers and caches see to this.
 EP_FN void warm(const char*, int64_t) {}
-EP_FN void fetch_ahead(const char*, int) {}
+
+// Fetches the line that stores will reach some rows from now. A store that missed would hold up the streamed ones
+// behind it.
+EP_FN void will_store_after(const void* address) { __builtin_prefetch(static_cast<const char*>(address) + 128, 1, 3); }
 
 EP_FN int64_t now_nanos() {
   timespec now;

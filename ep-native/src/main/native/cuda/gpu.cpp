@@ -51,7 +51,7 @@ int64_t open(int ordinal, const signed char* fatbin) {
   Handle module;
   EP_CUDA(cuModuleLoadData, &module, fatbin);
   // Getting a function loads it. Left to its first launch, that could wait behind a kernel that waits for it.
-#define EP_LOAD(kernel, name, call) \
+#define EP_LOAD(kernel, name, Argument, call) \
   EP_CUDA(cuModuleGetFunction, &gpu->functions[static_cast<int>(Kernel::kernel)], module, "ep_" #name);
   EP_EACH_STEP(EP_LOAD)
   return reinterpret_cast<int64_t>(gpu.release());

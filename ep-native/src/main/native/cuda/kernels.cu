@@ -10,6 +10,8 @@ static_assert(ep::gpu::kWarpBytesPerSlot == ep::kSharedBytesPerSlot);
 
 extern __shared__ __align__(16) char memory[];
 
-#define EP_KERNEL(kernel, name, call) \
-  extern "C" __global__ void __launch_bounds__(1024, 1) ep_##name(const __grid_constant__ ep::Step s) { ep::gpu::call; }
+#define EP_KERNEL(kernel, name, Argument, call)                                                             \
+  extern "C" __global__ void __launch_bounds__(1024, 1) ep_##name(const __grid_constant__ ep::Argument s) { \
+    ep::gpu::call;                                                                                          \
+  }
 EP_EACH_STEP(EP_KERNEL)

@@ -14,7 +14,7 @@ struct LaunchShape {
 
 inline LaunchShape launch_shape(Kernel kernel, int top_k) {
   if (kernel == Kernel::kChannelWait) return {32, 0};
-  if (kernel == Kernel::kRoute || kernel == Kernel::kPlace || kernel == Kernel::kStage ||
+  if (kernel == Kernel::kRoute || kernel == Kernel::kPlace || kernel == Kernel::kStage || kernel == Kernel::kExchange ||
       kernel == Kernel::kChannelSend) {
     return {1024, 0};
   }

@@ -300,7 +300,8 @@ EP_FN void sum_span(const Term* terms, int count, char* to, bool late, Span span
   using Element = typename Type::Element;
   constexpr int kWidth = sizeof(Element);
   const int begin = span.begin * kWidth;
-  const int end = is_aligned(to) ? span.end * kWidth / kVector * kVector : begin;
+  const bool aligned = is_aligned(to) && (count == 0 || is_aligned(terms[count - 1].row));
+  const int end = aligned ? span.end * kWidth / kVector * kVector : begin;
   if (count <= 2) {
     sum_few<Type, 2, 4>(terms, count, to, late, begin, end);
   } else if (count <= 4) {
@@ -318,7 +319,8 @@ EP_FN void sum_span(const Term* terms, int count, char* to, bool late, Span span
   }
 }
 
-// Warp: stores a span of the weighted sum of aligned rows, in FP32 and in their order. `to` may be one of them.
+// Warp: stores a span of the weighted sum of rows, in FP32 and in their order. `to` may be one of them. All but the
+// last are aligned.
 EP_FN void sum_rows(DataType type, const Term* terms, int count, char* to, Reuse reuse, Span span) {
   if (type == DataType::kBf16) {
     sum_span<Bf16>(terms, count, to, reuse == Reuse::kLate, span);

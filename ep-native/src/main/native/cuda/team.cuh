@@ -50,6 +50,7 @@ EP_FN uint32_t as_bits(float value) { return __float_as_uint(value); }
 
 EP_FN void atomic_or(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }
 EP_FN void atomic_max(uint32_t* word, uint32_t value) { atomicMax(word, value); }
+EP_FN void atomic_add(uint64_t* word, uint64_t value) { atomicAdd(reinterpret_cast<unsigned long long*>(word), value); }
 EP_FN uint32_t atomic_exchange(uint32_t* word, uint32_t value) { return atomicExch(word, value); }
 
 EP_FN uint32_t atomic_add_ordered(uint32_t* word, uint32_t value) {
@@ -77,13 +78,8 @@ EP_FN void warm(const char* start, int64_t bytes) {
   if (thread() * kSector < bytes) asm volatile("prefetch.global.L2 [%0];" ::"l"(start + thread() * kSector));
 }
 
-// Warp: starts to bring a range into L2.
-EP_FN void fetch_ahead(const char* start, int bytes) {
-  constexpr int kLine = 128;
-  for (int offset = lane() * kLine; offset < bytes; offset += kWarpSize * kLine) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(start + offset));
-  }
-}
+// A GPU's stores do not wait for their lines.
+EP_FN void will_store_after(const void*) {}
 
 EP_FN int64_t now_nanos() {
   int64_t nanos;

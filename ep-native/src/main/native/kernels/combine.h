@@ -2,6 +2,7 @@
 #pragma once
 
 #include "forward.h"
+#include "gradients.h"
 #include "scatter.h"
 
 namespace ep::EP_TARGET {
@@ -49,7 +50,7 @@ EP_FN void fold(const Step& s, char* memory) {
            !refuses                          ? nullptr
            : s.refusal.cause != Cause::kNone ? &s.refusal
                                              : &too_short,
-           nullptr, 0);
+           nullptr, 0, [](Put&) {});
 }
 
 // The output that a slot stands for, if it leads on a rank within reach. A bundle was weighted as it was folded.
@@ -58,15 +59,17 @@ EP_FN Term output_term(const Step& s, const Placed& placed) {
   return {output_row(s, placed.window, placed.row), s.weighted && placed.bundle == kAlone ? placed.weight : 1.0f};
 }
 
-// Warp: sums, in slot order, the rows that term_at(k) gives.
+// Warp: sums, in slot order, the rows that term_at(k) gives, and then the bias if there is one.
 template <class TermAt>
-EP_FN void sum_token(const Step& s, char* memory, char* to, Reuse reuse, Span span, TermAt term_at) {
+EP_FN void sum_token(const Step& s, char* memory, char* to, const char* bias, Reuse reuse, Span span, TermAt term_at) {
   Term* terms = warp_list<Term>(s, memory);
   int count = 0;
   for (int low = 0; low < s.top_k; low += kWarpSize) {
     const Term term = low + lane() < s.top_k ? term_at(low + lane()) : Term{nullptr, 0};
     append(terms, count, term.row != nullptr, term);
   }
+  // One term too many for the list spills into the warp's places, which a sum does not use.
+  if (bias != nullptr) append(terms, count, lane() == 0, Term{bias, 1.0f});
   sync_warp();
   sum_rows(s.output_type, terms, count, to, reuse, span);
 }
@@ -85,9 +88,13 @@ EP_FN void reply(const Step& s, char* memory) {
 
   each_record(s, refused ? 0 : s.in_remote, [&](int link, int record, Span span) {
     const int source = static_cast<int>(s.in_links[link].peer);
-    sum_token(s, memory, in_records(s, batch_call, link) + record * s.output_pitch, Reuse::kSoon, span, [&](int k) {
-      return output_term(s, place_slot(s, source, forwarding_reach(s), kept_slots(s, link, record)[k]));
-    });
+    const auto slot_at = [&](int k) { return kept_slots(s, link, record)[k]; };
+    char* to = in_records(s, batch_call, link) + record * s.reply_bytes;
+    for (int k = lane(); k < s.top_k && s.carries_gradients && span.begin == 0; k += kWarpSize) {
+      reply_gradients(s, to)[k] = gradient_within_reach(s, source, forwarding_reach(s), k, slot_at);
+    }
+    sum_token(s, memory, to, nullptr, Reuse::kSoon, span,
+              [&](int k) { return output_term(s, place_slot(s, source, forwarding_reach(s), slot_at(k))); });
   });
 
   if (!is_last_block(s)) return;
@@ -96,7 +103,7 @@ EP_FN void reply(const Step& s, char* memory) {
     Put put = signalled_put(s, in.peer, call, chunk_signal(s.chunk), signal_word(call, combine_call(s), 0));
     put.source = in.local_at + chunk_at(s, batch_call, true);
     put.destination = in.remote_at + chunk_at(s, batch_call, true);
-    put.bytes = refused ? 0 : record_counts(s)[link] * s.output_pitch;
+    put.bytes = refused ? 0 : record_counts(s)[link] * s.reply_bytes;
     return put;
   });
 }
@@ -122,6 +129,8 @@ EP_FN void spoil_results(const Step& s, int first, int end) {
   const int halves = s.hidden * size_of(s.output_type) / 2;
   for (int token = first + warp() * blocks() + block(); token < end; token += blocks() * warps()) {
     for (int i = lane(); i < halves; i += kWarpSize) at<uint16_t>(s.result, token * s.result_pitch)[i] = 0xffff;
+    for (int k = lane(); k < s.top_k && s.carries_gradients; k += kWarpSize)
+      result_gradient(s, token, k) = as_float(kNanBits);
   }
 }
 
@@ -136,13 +145,18 @@ EP_FN void reduce(const Step& s, char* memory) {
     return;
   }
 
+  const auto reply_at = [&](RecordPlace record) {
+    return out_records(s, batch_call, record.link) + record.index * s.reply_bytes;
+  };
   Pieces(s, chunk.tokens).each(chunk.tokens, [&](int index, Span span) {
     const int token = chunk.first + index;
-    sum_token(s, memory, s.result + token * s.result_pitch, Reuse::kLate, span, [&](int k) {
+    for (int k = lane(); k < s.top_k && s.carries_gradients && span.begin == 0; k += kWarpSize) {
+      result_gradient(s, token, k) = own_gradient(s, token, k, reply_at);
+    }
+    const char* bias = s.bias == nullptr ? nullptr : s.bias + token * s.bias_pitch;
+    sum_token(s, memory, s.result + token * s.result_pitch, bias, Reuse::kLate, span, [&](int k) {
       const RecordPlace record = s.out_remote > 0 ? own_record(s, token, k) : RecordPlace{kNone, 0};
-      if (record.link != kNone && record.link < s.out_remote) {
-        return Term{out_records(s, batch_call, record.link) + record.index * s.output_pitch, 1.0f};
-      }
+      if (record.link != kNone && record.link < s.out_remote) return Term{reply_at(record), 1.0f};
       return output_term(s, place_slot(s, s.rank, Reach::kIsland, own_slot(s, token, k)));
     });
   });

@@ -64,6 +64,10 @@ EP_FN void store_routing(const Step& s, int source, int token, const Placed* pla
     if (s.layout == Layout::kToken) {
       const int owner = owner_of(s, lead.expert);
       const int64_t first = int64_t{lead.row} * s.top_k;
+      will_store_after(at<int32_t>(lead.window, s.token_ids_at) + first);
+      will_store_after(at<float>(lead.window, s.weights_at) + first);
+      will_store_after(at<int32_t>(lead.window, s.source_ranks_at) + lead.row);
+      will_store_after(at<int32_t>(lead.window, s.source_tokens_at) + lead.row);
       for (int k = lane(); k < s.top_k; k += kWarpSize) {
         const uint32_t local = static_cast<uint32_t>(places[k].expert) - first_expert(s, owner);
         at<int32_t>(lead.window, s.token_ids_at)[first + k] =

@@ -70,12 +70,9 @@ EP_FN int owner_of(const Step& s, int expert) {
 EP_FN int tile_tokens(const Step& s) { return 1 << s.tile_shift; }
 EP_FN int tiles_for(const Step& s, int tokens) { return (tokens + tile_tokens(s) - 1) >> s.tile_shift; }
 
-// Block: starts to fetch the lane's state and tables, which come before its slots. The model's own kernels will have
-// pushed them out of cache, and a step would otherwise miss on one after another.
-EP_FN void warm_tables(const Step& s) {
-  const char* tables = reinterpret_cast<const char*>(s.state);
-  warm(tables, reinterpret_cast<const char*>(s.slots) - tables);
-}
+// Block: starts to fetch the lane's state and tables. The model's own kernels will have pushed them out of cache, and a
+// step would otherwise miss on one after another.
+EP_FN void warm_tables(const Step& s) { warm(reinterpret_cast<const char*>(s.state), s.table_bytes); }
 
 // Tokens are counted into buckets: one for each expert; one for each rank, holding its rows in layout token and its
 // bundles otherwise; and, not announced, one for each out link.

@@ -11,8 +11,6 @@ EP_FN void sum_sources(const Step& s, uint64_t call) {
   for (int bucket = thread(); bucket < announced_buckets(s); bucket += threads()) {
     const int owner = bucket < s.experts ? owner_of(s, bucket) : bucket - s.experts;
     const bool near = s.island_ranks == s.ranks || s.peers[owner].window != nullptr;
-    // Other islands matter only for their overflow, and layout masked has none.
-    if (!near && s.layout == Layout::kMasked) continue;
     int32_t sum = 0;
     for (int first = 0; first < s.ranks; first += kAtOnce) {
       uint32_t counts[kAtOnce];
@@ -69,7 +67,6 @@ EP_FN void lay_out_rank(const Step& s, int rank) {
 EP_FN bool lay_out(const Step& s, uint64_t call) {
   bool over = false;
   for (int rank = warp(); rank < s.ranks; rank += warps()) {
-    if (s.layout == Layout::kMasked && s.island_ranks < s.ranks && s.peers[rank].window == nullptr) continue;
     lay_out_rank(s, rank);
     over |= lane() == 0 && s.rank_rows[rank] > s.capacity;
   }
@@ -102,12 +99,14 @@ EP_FN void place(const Step& s) {
     }
   }
   if (!accepted) empty_batch(s);
+  for (int i = thread(); i < s.experts && accepted; i += threads()) atomic_add(&s.loads[i], s.totals[i]);
   if (thread() != 0) return;
 
   const int32_t rows = accepted ? static_cast<int32_t>(s.rank_rows[s.ranks + s.rank]) : 0;
   const bool bundled = accepted && s.layout != Layout::kToken;
   *s.row_count = rows;
   state.batch_refused = !accepted;
+  if (!s.reuses_routing) *s.routing_sound = accepted;
   state.bundles = bundled ? lesser(s.totals[rank_bucket(s, s.rank)], s.max_bundles) : 0;
   if (s.layout != Layout::kMasked) {
     int32_t& used = state.used_rows[s.layout == Layout::kExpert];

@@ -47,13 +47,20 @@ EP_FN float weight_of(const Step& s, int token, int k) {
   return s.routing_weights[token * s.weight_row_stride + k * s.weight_stride];
 }
 
+// Where the placement sends a token for one of the model's experts.
+EP_FN int32_t replica_of(const Step& s, int id, int token) {
+  const int32_t count = s.replicas[2 * id];
+  const int32_t choice = s.replicas[2 * id + 1];
+  return count == 1 ? choice : s.replicas[choice + (s.rank + token) % count];
+}
+
 // Reads a slot's id and weight.
 EP_FN void load_slot(const Step& s, Routed& routed, const SlotIndex& at) {
   const int64_t id = id_of(s, at.token, at.k);
   const float weight = weight_of(s, at.token, at.k);
-  const bool valid = id >= 0 && id < s.experts;
+  const bool valid = id >= 0 && id < s.model_experts;
   if (!valid && id != -1) atomic_max(&s.state->first_bad_slot, ~static_cast<uint32_t>(at.index));
-  const int32_t expert = valid ? static_cast<int32_t>(id) : kNone;
+  const int32_t expert = valid ? replica_of(s, static_cast<int>(id), at.token) : kNone;
   routed = {expert, valid && s.out_count > 0 ? s.peers[owner_of(s, expert)].link : kNone, kNone, kNone};
   s.slots[at.index] = {expert, weight, kNone, kFollower};
   if (s.out_count > 0) s.record_places[at.index] = kNone;
@@ -151,7 +158,8 @@ EP_FN void route_tile(const Step& s, Tile& tile, int index) {
   for (int low = 0; low < link_bucket(s, s.out_count); low += kBucketsAtOnce) number_slots(s, tile, index, slots, low);
 }
 
-// Block: turns each tile's counts into those of the tiles before it. The row after the last tile gets the totals.
+// Block: turns each tile's counts into those of the tiles before it. The row after the last tile gets the totals. A
+// barrier must follow.
 EP_FN void scan_tiles(const Step& s, int tiles) {
   constexpr int kAtOnce = 8;
   for (int bucket = thread(); bucket < link_bucket(s, s.out_count); bucket += threads()) {
@@ -168,34 +176,35 @@ EP_FN void scan_tiles(const Step& s, int tiles) {
     }
     tile_bases(s, tiles)[bucket] = sum;
   }
-  sync_block();
 }
 
 EP_FN void route(const Step& s) {
   EP_SHARED Tile tile;
-  EP_SHARED Report bad_id;
+  EP_SHARED Report found;
   // Routing touches nothing shared, so whether the group has ended is asked only before the announcement.
   warm_tables(s);
   const int tiles = tiles_for(s, s.tokens);
-  for (int index = block(); index < tiles; index += blocks()) route_tile(s, tile, index);
+  for (int index = block(); index < tiles && !s.reuses_routing; index += blocks()) route_tile(s, tile, index);
   if (!is_last_block(s)) return;
 
   const bool failed = load_relaxed(&s.state->failed) != 0;
   const uint32_t bad = load_relaxed(&s.state->first_bad_slot);
-  scan_tiles(s, tiles);
-  if (failed) return;
+  const bool spoiled = s.reuses_routing && !*s.routing_sound;
+  if (!s.reuses_routing) scan_tiles(s, tiles);
+  if (block_any(failed)) return;
   if (thread() == 0) {
     s.state->batch_call = s.state->call + 1;
+    if (spoiled) describe(&found, Cause::kSpoiledHandle, s.rank, 0, 0, 0);
     if (bad != 0) {
       const int token = ~bad / s.top_k;
       const int k = ~bad % s.top_k;
-      describe(&bad_id, Cause::kBadId, s.rank, token, k, id_of(s, token, k));
+      describe(&found, Cause::kBadId, s.rank, token, k, id_of(s, token, k));
       s.state->first_bad_slot = 0;
     }
   }
-  if (bad != 0) sync_block();
-  const Report* refusal = s.refusal.cause != Cause::kNone ? &s.refusal : bad != 0 ? &bad_id : nullptr;
-  announce(s, dispatch_call(s), refusal, tile_bases(s, tiles), announced_buckets(s));
+  if (bad != 0 || spoiled) sync_block();
+  const Report* refusal = s.refusal.cause != Cause::kNone ? &s.refusal : bad != 0 || spoiled ? &found : nullptr;
+  announce(s, dispatch_call(s), refusal, tile_bases(s, tiles), announced_buckets(s), [](Put&) {});
 }
 
 }  // namespace ep::EP_TARGET

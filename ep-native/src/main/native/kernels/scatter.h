@@ -5,8 +5,6 @@
 
 namespace ep::EP_TARGET {
 
-constexpr int kFetchAhead = 4096;
-
 // Where an out link's records for the current chunk are written: in this rank's staging, or in the peer's inbox.
 EP_FN char* out_records(const Step& s, uint64_t batch_call, int link) {
   const Link& out = s.out_links[link];
@@ -70,9 +68,6 @@ EP_FN void scatter(const Step& s, char* memory) {
   Pieces(s, chunk.tokens).each(chunk.tokens, [&](int index, Span span) {
     const int token = chunk.first + index;
     const char* row = s.input + token * s.input_pitch;
-    const int width = size_of(s.input_type);
-    // The row is on its way while its places are looked up.
-    fetch_ahead(row + span.begin * width, lesser((span.end - span.begin) * width, kFetchAhead));
     Targets targets =
         final_targets(s, memory, s.rank, token, reach, span, [&](int k) { return own_slot(s, token, k); });
     if (s.out_count > 0) add_records(s, memory, call, token, span, targets);

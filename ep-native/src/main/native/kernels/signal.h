@@ -58,7 +58,9 @@ EP_FN void copy_report(Report* to, const Report* from) {
 }
 
 // Block: opens this lane's next call by telling every rank its kind, with `refusal` if this rank has one, and `counts`.
-EP_FN void announce(const Step& s, Call kind, const Report* refusal, const int32_t* counts, int count) {
+// amend(put) may change what the put to a rank of another island carries.
+template <class Amend>
+EP_FN void announce(const Step& s, Call kind, const Report* refusal, const int32_t* counts, int count, Amend amend) {
   const uint64_t call = s.state->call + 1;
   const int64_t mail = mail_at(s, call, s.rank);
   const int outsiders = s.ranks - s.island_ranks;
@@ -81,6 +83,7 @@ EP_FN void announce(const Step& s, Call kind, const Report* refusal, const int32
     Put put = signalled_put(s, s.rank_order[s.island_ranks + i], call, kAnnounceSignal, word);
     put.source = put.destination = mail + (refusal ? 0 : kReportBytes);
     put.bytes = (refusal ? kReportBytes : 0) + count * 4;
+    amend(put);
     return put;
   });
 }

@@ -1,16 +1,17 @@
 // The names of the steps.
 #pragma once
 
-// STEP(its Kernel, its name, a call of it with the step `s` and the warps' `memory`)
-#define EP_EACH_STEP(STEP)                          \
-  STEP(kRoute, route, route(s))                     \
-  STEP(kPlace, place, place(s))                     \
-  STEP(kScatter, scatter, scatter(s, memory))       \
-  STEP(kForward, forward, forward(s, memory))       \
-  STEP(kSettle, settle, settle(s, memory))          \
-  STEP(kStage, stage, stage(s))                     \
-  STEP(kFold, fold, fold(s, memory))                \
-  STEP(kReply, reply, reply(s, memory))             \
-  STEP(kReduce, reduce, reduce(s, memory))          \
-  STEP(kChannelSend, channel_send, channel_send(s)) \
-  STEP(kChannelWait, channel_wait, channel_wait(s))
+// STEP(its Kernel, its name, its argument's type, a call of it with the argument `s` and the warps' `memory`)
+#define EP_EACH_STEP(STEP)                                \
+  STEP(kRoute, route, Step, route(s))                     \
+  STEP(kPlace, place, Step, place(s))                     \
+  STEP(kScatter, scatter, Step, scatter(s, memory))       \
+  STEP(kForward, forward, Step, forward(s, memory))       \
+  STEP(kSettle, settle, Step, settle(s, memory))          \
+  STEP(kStage, stage, Step, stage(s))                     \
+  STEP(kFold, fold, Step, fold(s, memory))                \
+  STEP(kReply, reply, Step, reply(s, memory))             \
+  STEP(kReduce, reduce, Step, reduce(s, memory))          \
+  STEP(kExchange, exchange, Round, exchange(s))           \
+  STEP(kChannelSend, channel_send, Step, channel_send(s)) \
+  STEP(kChannelWait, channel_wait, Step, channel_wait(s))

@@ -3,6 +3,7 @@
 
 #include "channel.h"
 #include "combine.h"
+#include "exchange.h"
 #include "place.h"
 #include "route.h"
 #include "step_list.h"

@@ -74,6 +74,7 @@ EP_FN BlockScale block_scale(uint32_t amax_bits, ScaleFormat format) {
 EP_FN void store_scale(const Targets& to, ScaleFormat format, int block, float scale) {
   for (int i = 0; i < to.count; ++i) {
     const int64_t pitch = i < to.finals ? to.word_pitch : 4;
+    if (block % 16 == 0) will_store_after(to.list[i].scales + block * pitch);
     if (format == ScaleFormat::kPackedUe8m0) {
       to.list[i].scales[block / 4 * pitch + block % 4] = static_cast<char>(as_bits(scale) >> 23);
     } else {

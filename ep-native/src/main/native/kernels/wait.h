@@ -48,10 +48,15 @@ EP_RARE bool keep_waiting(const Step& s, Call call, int64_t deadline, Wait wait,
 template <class Test>
 EP_FN bool await_word(const Step& s, Patience& patience, const uint64_t* word, Wait wait, int peer, uint64_t& seen,
                       Test arrived) {
+  int64_t start = 0;
   for (uint32_t attempt = 0;; ++attempt) {
     // Acquire, system scope: pairs with the release in signal_peer(), or with a network backend's.
     seen = load_acquire(word);
-    if (arrived(seen)) return true;
+    if (arrived(seen)) {
+      if (start != 0) atomic_add(&s.waits[peer], now_nanos() - start);
+      return true;
+    }
+    if (attempt == 0 && s.waits != nullptr && block() == 0 && wait != Wait::kOutbox) start = now_nanos();
     if (!back_off(attempt)) continue;
     if (patience.deadline == 0) {
       patience.deadline = now_nanos() + static_cast<int64_t>(load_relaxed(&s.status->timeout_nanos));

@@ -35,6 +35,12 @@ public interface Dispatched extends AutoCloseable {
     /** Returns routing weights, FP32: {@code [N, topK]} unchanged in layout {@code TOKEN}, else {@code [N]}. */
     Tensor weights();
 
+    /**
+     * Returns where a backward pass writes the gradient of each of {@link #weights()}, for {@link
+     * CombineOptions#withWeightGradients} to carry back. In layout {@code TOKEN}, only those of local experts are read.
+     */
+    Tensor weightGradients();
+
     /** Returns the tokens routed to each local expert, without padding: INT32 {@code [localExperts]}. */
     Tensor expertCounts();
 

@@ -54,11 +54,31 @@ public interface ExpertGroup extends Lane, AutoCloseable {
     /** Returns the memory that this rank took at open. {@link Sizing} gives the same without opening. */
     Footprint footprint();
 
-    /** Returns the id of this rank's first expert; the rest follow it. */
+    /** Returns the id of this rank's first expert in the contiguous placement that a group starts with. */
     int firstExpert();
 
-    /** Returns how many experts this rank owns, which may be none. */
+    /** Returns how many slots for experts this rank has, which may be none. */
     int localExperts();
+
+    /** Returns which experts are in each rank's slots. */
+    ExpertPlacement placement();
+
+    /**
+     * Changes where later dispatches, and replays of earlier graphs, send each expert's tokens. Every rank calls it, each
+     * on its own thread, between steps; it waits for the device. Moving the experts' weights is the caller's job.
+     *
+     * @throws BadCallException on every rank, leaving the placement as it was, if the ranks' placements differ or one
+     *     does not fit
+     */
+    void setPlacement(ExpertPlacement placement);
+
+    /** Reads the running totals as they stand, from any thread, without waiting for the lanes' streams. */
+    Load load();
+
+    /** Allocates an empty handle. As with {@link #allocate}, do it while no call is in flight where ranks share a GPU. */
+    RoutingHandle newHandle();
+
+    Collectives collectives();
 
     /** Returns one of the spec's lanes. */
     Lane lane(int index);

@@ -3,16 +3,17 @@ package io.ep4j;
 /**
  * The memory that one rank of a group takes, over all its lanes. A GPU rounds each allocation up to its page size.
  *
- * @param windowBytes signals, counts, inboxes, routing and the channels' window, on the device
+ * @param windowBytes the lanes' signals, counts, inboxes and routing, on the device
  * @param rowBytes {@link Dispatched#rows()} and {@link Dispatched#scales()}, on the device
  * @param outputBytes {@link Dispatched#outputs()}, on the device
+ * @param exchangeBytes what collectives and channels take on the device
  * @param stagingBytes what the network reads and writes, in host memory or on the device as the backend chooses; 0 in
  *     one island
  */
-public record Footprint(long windowBytes, long rowBytes, long outputBytes, long stagingBytes) {
+public record Footprint(long windowBytes, long rowBytes, long outputBytes, long exchangeBytes, long stagingBytes) {
     /** Returns all but the staging. */
     public long deviceBytes() {
-        return windowBytes + rowBytes + outputBytes;
+        return windowBytes + rowBytes + outputBytes + exchangeBytes;
     }
 
     public long totalBytes() {

@@ -9,6 +9,8 @@ import org.jspecify.annotations.Nullable;
 /**
  * The shapes, types and capacity that a group is opened for. All ranks pass the same.
  *
+ * @param experts 0, with {@code topK}, {@code hidden} and {@code maxTokens}, for a group without experts
+ * @param spareSlots room for this many more experts over all ranks, for an {@link ExpertPlacement} to use
  * @param maxTokens the most tokens that a rank brings to one dispatch
  * @param maxDecodeTokens the same for the low-latency protocol; 0 means {@code maxTokens} on path {@code low-latency},
  *     and no such protocol on other paths
@@ -22,6 +24,7 @@ import org.jspecify.annotations.Nullable;
  */
 public record GroupSpec(
         int experts,
+        int spareSlots,
         int topK,
         int hidden,
         int maxTokens,
@@ -35,10 +38,12 @@ public record GroupSpec(
         long channelBytes) {
 
     public GroupSpec {
-        requireRange("experts", experts, 1, 1 << 16);
-        requireRange("topK", topK, 1, 128);
-        requireRange("hidden", hidden, 1, 1 << 24);
-        requireRange("maxTokens", maxTokens, 1, 1 << 22);
+        int least = experts == 0 && topK == 0 && hidden == 0 && maxTokens == 0 ? 0 : 1;
+        requireRange("experts", experts, least, 1 << 16);
+        requireRange("spareSlots", spareSlots, 0, least == 0 ? 0 : (1 << 16) - experts);
+        requireRange("topK", topK, least, 128);
+        requireRange("hidden", hidden, least, 1 << 24);
+        requireRange("maxTokens", maxTokens, least, 1 << 22);
         requireRange("maxDecodeTokens", maxDecodeTokens, 0, maxTokens);
         requireRange("maxReceivedRows", maxReceivedRows, 0, Long.MAX_VALUE);
         requireRange("maxExpertAlignment", maxExpertAlignment, 1, 1 << 12);
@@ -57,7 +62,12 @@ public record GroupSpec(
         layouts = Collections.unmodifiableSet(EnumSet.copyOf(layouts));
     }
 
-    /** Starts a spec. {@code experts}, {@code topK}, {@code hidden} and {@code maxTokens} have no default. */
+    /** Returns a spec for collectives alone, as tensor parallelism needs; {@link #toBuilder} can add channels. */
+    public static GroupSpec withoutExperts() {
+        return builder().build();
+    }
+
+    /** Starts a spec. For dispatch, set {@code experts}, {@code topK}, {@code hidden} and {@code maxTokens}. */
     public static Builder builder() {
         return new Builder();
     }
@@ -66,6 +76,7 @@ public record GroupSpec(
     public Builder toBuilder() {
         return builder()
                 .experts(experts)
+                .spareSlots(spareSlots)
                 .topK(topK)
                 .hidden(hidden)
                 .maxTokens(maxTokens)
@@ -89,6 +100,7 @@ public record GroupSpec(
     /** Collects the values of a {@link GroupSpec}, where each is described. */
     public static final class Builder {
         private int experts;
+        private int spareSlots;
         private int topK;
         private int hidden;
         private int maxTokens;
@@ -105,6 +117,11 @@ public record GroupSpec(
 
         public Builder experts(int value) {
             experts = value;
+            return this;
+        }
+
+        public Builder spareSlots(int value) {
+            spareSlots = value;
             return this;
         }
 
@@ -179,6 +196,7 @@ public record GroupSpec(
                             .orElse(DataType.BF16);
             return new GroupSpec(
                     experts,
+                    spareSlots,
                     topK,
                     hidden,
                     maxTokens,

@@ -24,6 +24,16 @@ public interface Lane {
     Dispatched dispatch(Tensor tokens, Routing routing, DispatchOptions options);
 
     /**
+     * Dispatches with the routing that a handle kept, as a backward pass does with gradients: the same rows arrive in the
+     * same order, with the same ids and weights. The tokens are as many as then, in the same layout and protocol; their
+     * type and cast may differ.
+     */
+    Dispatched dispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options);
+
+    /** Starts a dispatch with a handle's routing. */
+    Pending<Dispatched> sendDispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options);
+
+    /**
      * Starts a dispatch. In the low-latency protocol this half waits for no peer; in the throughput protocol it does
      * all but wait for the last rows.
      */

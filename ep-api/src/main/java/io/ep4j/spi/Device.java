@@ -45,6 +45,11 @@ public interface Device extends AutoCloseable {
      */
     void copy(long to, long toPitch, long from, long fromPitch, long rowBytes, long rows, long stream);
 
+    /** Copies device memory to the host as it stands, without waiting for any stream. */
+    default void readNow(long to, long from, long bytes) {
+        copy(to, bytes, from, bytes, bytes, 1, 0);
+    }
+
     /** Sets each byte of a range of device memory, in stream order. */
     void fill(long address, byte value, long bytes, long stream);
 

@@ -20,6 +20,8 @@ public enum Kernel {
     REPLY,
     /** Waits for the outputs for a chunk of this rank's tokens, and sums them into the result. */
     REDUCE,
+    /** One round of a collective. It alone may signal and then wait. */
+    EXCHANGE,
     /** A channel's put, signal or both. */
     CHANNEL_SEND,
     /** A channel's await or flush. */

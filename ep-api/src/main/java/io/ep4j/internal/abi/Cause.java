@@ -7,6 +7,8 @@ public enum Cause {
     ARGUMENT,
     /** Token, slot, id. */
     BAD_ID,
+    /** The dispatch that filled the handle was refused. */
+    SPOILED_HANDLE,
     /** Rows, capacity. */
     OVER_CAPACITY,
     /** The rank's signature, rank 0's, the {@link Call}. */

@@ -23,17 +23,29 @@ public final class HeaderWriter {
     private String header() throws IllegalAccessException {
         out.append("// Generated from io.ep4j.internal.abi, where the members are described.\n");
         out.append("#pragma once\n#include <cstdint>\n\nnamespace ep {\n");
-        for (Class<?> holder : List.of(Sizes.class, PutField.class, ReportField.class, StatusField.class)) {
+        for (Class<?> holder :
+                List.of(Sizes.class, PutField.class, ReportField.class, StatusField.class, RoundField.class)) {
             constants(holder);
         }
-        List.of(DataType.class, Layout.class, ScaleFormat.class, Kernel.class, Cause.class, Call.class, Wait.class)
+        List.of(
+                        DataType.class,
+                        Layout.class,
+                        ScaleFormat.class,
+                        Kernel.class,
+                        Cause.class,
+                        Call.class,
+                        Wait.class,
+                        MoveField.From.class,
+                        MoveField.Into.class)
                 .forEach(this::enumeration);
-        struct("Put", PutField.values(), "");
-        struct("Peer", PeerField.values(), "");
-        struct("Link", LinkField.values(), "");
-        struct("Report", ReportField.values(), "  char text[kTextBytes];\n");
-        struct("Status", StatusField.values(), "  Report failure;\n  Report ring[kRefusalRing];\n");
-        struct("Step", StepField.values(), "  Report refusal;\n");
+        struct("Put", "", PutField.values(), "");
+        struct("Peer", "", PeerField.values(), "");
+        struct("Link", "", LinkField.values(), "");
+        struct("Report", "", ReportField.values(), "  char text[kTextBytes];\n");
+        struct("Status", "", StatusField.values(), "  Report failure;\n  Report ring[kRefusalRing];\n");
+        struct("Step", "", StepField.values(), "  Report refusal;\n");
+        struct("Move", "", MoveField.values(), "");
+        struct("Round", "  Step step;\n", RoundField.values(), "  Move moves[kMaxMoves];\n");
         return out.append("}  // namespace ep\n").toString();
     }
 
@@ -52,8 +64,8 @@ public final class HeaderWriter {
         out.append("enum class " + type.getSimpleName() + " : int32_t { " + values + " };\n");
     }
 
-    private void struct(String name, Field[] fields, String tail) {
-        out.append("struct " + name + " {\n");
+    private void struct(String name, String head, Field[] fields, String tail) {
+        out.append("struct " + name + " {\n" + head);
         for (Field field : fields) {
             out.append("  alignas(8) " + field.nativeType() + " " + field.name().toLowerCase(Locale.ROOT) + ";\n");
         }

@@ -8,7 +8,14 @@ public enum StepField implements Field {
     // The lane: fixed at open.
     RANK("int32_t"),
     RANKS("int32_t"),
+    /** Past routing, kernels know only slots for experts, which they call experts. This is how many there are. */
     EXPERTS("int32_t"),
+    MODEL_EXPERTS("int32_t"),
+    /** For each of the model's experts, a count of slots, and the slot or the index at which they are listed. */
+    REPLICAS("const int32_t*"),
+    /** Running totals: tokens for each slot, and nanoseconds waited for each rank. */
+    LOADS("uint64_t*"),
+    WAITS("uint64_t*"),
     TOP_K("int32_t"),
     HIDDEN("int32_t"),
     /** Each rank owns this many experts, and the first {@link #EXPERTS_EXTRA} ranks one more. */
@@ -28,6 +35,8 @@ public enum StepField implements Field {
     OUTBOX("char*"),
     OUTBOX_ENTRIES("int32_t"),
     STATE("struct State*"),
+    /** The size of the state and of the tables that follow it. */
+    TABLE_BYTES("int64_t"),
     STATUS("Status*"),
     /** Window and staging both start with signals, {@code [2][SIGNAL_SLOTS][ranks]}, then mail, {@code [2][ranks]}. */
     SIGNAL_SLOTS("int32_t"),
@@ -41,6 +50,7 @@ public enum StepField implements Field {
     TOKEN_IDS_AT("int64_t"),
     ROW_EXPERTS_AT("int64_t"),
     WEIGHTS_AT("int64_t"),
+    GRADIENTS_AT("int64_t"),
     /** For each token with several experts on the rank, its rows and weights. */
     BUNDLES_AT("int64_t"),
     MAX_BUNDLES("int32_t"),
@@ -51,6 +61,8 @@ public enum StepField implements Field {
     RECORD_PLACES("int32_t*"),
     /** {@code [tiles + 1][buckets]}: how many of this rank's tokens precede each tile in each bucket. */
     TILE_BASES("int32_t*"),
+    /** Whether the dispatch that made these three was accepted. */
+    ROUTING_SOUND("int32_t*"),
     /** {@code [ranks][experts + ranks]}: how many tokens of lower ranks are in each bucket. */
     SOURCE_BASES("int32_t*"),
     TOTALS("int32_t*"),
@@ -125,7 +137,17 @@ public enum StepField implements Field {
     ROUTING_WEIGHTS("const float*"),
     WEIGHT_ROW_STRIDE("int64_t"),
     WEIGHT_STRIDE("int64_t"),
+    /** Whether the routing is a handle's, made by an earlier dispatch. */
+    REUSES_ROUTING("bool"),
     WEIGHTED("bool"),
+    BIAS("const char*"),
+    BIAS_PITCH("int64_t"),
+    CARRIES_GRADIENTS("bool"),
+    RESULT_GRADIENTS("float*"),
+    GRADIENT_ROW_STRIDE("int64_t"),
+    GRADIENT_STRIDE("int64_t"),
+    /** The size of a row, with any gradients, as it returns over the network. */
+    REPLY_BYTES("int64_t"),
     RESULT("char*"),
     RESULT_PITCH("int64_t"),
     CHUNK("int32_t"),

@@ -10,6 +10,7 @@ import io.ep4j.internal.protocol.Channels;
 import io.ep4j.internal.protocol.ExpertLane;
 import io.ep4j.internal.protocol.Fate;
 import io.ep4j.internal.protocol.Geometry;
+import io.ep4j.internal.protocol.GroupCollectives;
 import io.ep4j.internal.protocol.LaneMemory;
 import io.ep4j.internal.protocol.Tuning;
 import io.ep4j.spi.Backend;
@@ -80,7 +81,7 @@ final class GroupModule extends AbstractModule {
                 device,
                 admission.config(),
                 geometry.stagingBytes(),
-                spec.lanes() + 1,
+                geometry.channelsIndex() + (spec.channelBytes() > 0 ? 1 : 0),
                 (peer, cause, error) -> fate.end(
                         cause.startsWith("rank " + rank + ":") ? cause : "rank " + rank + ": " + cause, error));
         return Optional.of(resources.own(
@@ -105,13 +106,22 @@ final class GroupModule extends AbstractModule {
 
     @Provides
     @Singleton
-    Optional<Channels> channels(List<ExpertLane> lanes, Tuning tuning, Geometry geometry, Windows windows, Fate fate) {
-        if (spec.channelBytes() == 0) {
-            return Optional.empty();
-        }
-        LaneMemory memory = windows.forChannels();
-        return Optional.of(Together.make(
-                admission, "set up its channels", () -> new Channels(geometry, memory, tuning, fate, lanes.get(0))));
+    Experts experts(List<ExpertLane> lanes) {
+        return Together.make(admission, "place its experts", () -> new Experts(admission, lanes));
+    }
+
+    @Provides
+    @Singleton
+    Exchanges exchanges(List<ExpertLane> lanes, Tuning tuning, Geometry geometry, Windows windows, Fate fate) {
+        LaneMemory forCollectives = windows.forCollectives();
+        LaneMemory forChannels = spec.channelBytes() == 0 ? null : windows.forChannels();
+        ExpertLane lane = lanes.get(0);
+        return Together.make(
+                admission,
+                "set up its collectives and channels",
+                () -> new Exchanges(
+                        new GroupCollectives(geometry, forCollectives, forChannels, tuning, fate, lane),
+                        forChannels == null ? null : new Channels(geometry, forChannels, tuning, fate, lane)));
     }
 
     private <T extends Backend> T backend(Class<T> kind, String name) {

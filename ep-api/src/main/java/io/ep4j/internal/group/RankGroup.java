@@ -3,24 +3,30 @@ package io.ep4j.internal.group;
 import com.google.inject.Inject;
 import io.ep4j.BadCallException;
 import io.ep4j.Channel;
+import io.ep4j.Collectives;
 import io.ep4j.CombineOptions;
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Dispatched;
 import io.ep4j.ExpertGroup;
+import io.ep4j.ExpertPlacement;
 import io.ep4j.Footprint;
 import io.ep4j.GroupFailedException;
 import io.ep4j.GroupSpec;
 import io.ep4j.Lane;
+import io.ep4j.Load;
 import io.ep4j.Pending;
 import io.ep4j.Routing;
+import io.ep4j.RoutingHandle;
 import io.ep4j.Tensor;
+import io.ep4j.internal.placement.Blocks;
 import io.ep4j.internal.preflight.Admission;
 import io.ep4j.internal.protocol.Channels;
 import io.ep4j.internal.protocol.Endpoint;
 import io.ep4j.internal.protocol.ExpertLane;
 import io.ep4j.internal.protocol.Fate;
 import io.ep4j.internal.protocol.Geometry;
+import io.ep4j.internal.protocol.KeptRouting;
 import io.ep4j.internal.protocol.Tuning;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
@@ -39,6 +45,8 @@ final class RankGroup implements ExpertGroup {
     private final Geometry geometry;
     private final List<ExpertLane> lanes;
     private final ExpertLane first;
+    private final Experts experts;
+    private final Collectives collectives;
     private final @Nullable Channels channels;
     private final @Nullable Network network;
     private final List<Endpoint> endpoints;
@@ -52,7 +60,8 @@ final class RankGroup implements ExpertGroup {
             Admission admission,
             Geometry geometry,
             List<ExpertLane> lanes,
-            Optional<Channels> channels,
+            Experts experts,
+            Exchanges exchanges,
             Optional<Network> network,
             Tuning tuning,
             Fate fate,
@@ -60,14 +69,19 @@ final class RankGroup implements ExpertGroup {
         this.admission = admission;
         this.geometry = geometry;
         this.lanes = lanes;
-        this.channels = channels.orElse(null);
+        this.experts = experts;
+        collectives = exchanges.collectives();
+        channels = exchanges.channels();
         this.network = network.orElse(null);
         this.tuning = tuning;
         this.fate = fate;
         this.resources = resources;
         first = lanes.get(0);
         endpoints = new ArrayList<>(lanes);
-        channels.ifPresent(endpoints::add);
+        endpoints.add(exchanges.collectives());
+        if (channels != null) {
+            endpoints.add(channels);
+        }
     }
 
     @Override
@@ -97,12 +111,50 @@ final class RankGroup implements ExpertGroup {
 
     @Override
     public int firstExpert() {
-        return geometry.capacity().firstExpert(rank());
+        return new Blocks(spec().experts(), ranks()).first(rank());
     }
 
     @Override
     public int localExperts() {
         return geometry.capacity().localExperts(rank());
+    }
+
+    @Override
+    public ExpertPlacement placement() {
+        return experts.placement();
+    }
+
+    @Override
+    public synchronized void setPlacement(ExpertPlacement placement) {
+        requireOpen();
+        experts.swap(placement);
+    }
+
+    @Override
+    public synchronized Load load() {
+        requireOpen();
+        return experts.load();
+    }
+
+    @Override
+    public synchronized RoutingHandle newHandle() {
+        requireOpen();
+        first.requireUncaptured("newHandle()", false);
+        Memory memory = resources.own(device().allocate(geometry.routingBytes(), Memory.Sharing.THREADS));
+        return new KeptRouting(geometry, memory.address(), () -> free(memory));
+    }
+
+    private synchronized void free(Memory memory) {
+        if (!closed) {
+            lanes.forEach(ExpertLane::drain);
+            resources.disown(memory);
+            memory.close();
+        }
+    }
+
+    @Override
+    public Collectives collectives() {
+        return collectives;
     }
 
     @Override
@@ -121,9 +173,7 @@ final class RankGroup implements ExpertGroup {
 
     @Override
     public synchronized Tensor allocate(DataType type, long... shape) {
-        if (closed) {
-            throw new IllegalStateException("rank " + rank() + ": the group is closed");
-        }
+        requireOpen();
         if (shape.length == 0 || Arrays.stream(shape).anyMatch(size -> size < 0)) {
             throw new BadCallException("rank " + rank() + ": cannot allocate a tensor of shape "
                     + Arrays.toString(shape) + "; give at least one size, and none below 0");
@@ -157,6 +207,16 @@ final class RankGroup implements ExpertGroup {
     @Override
     public Pending<Dispatched> sendDispatch(Tensor tokens, Routing routing, DispatchOptions options) {
         return first.sendDispatch(tokens, routing, options);
+    }
+
+    @Override
+    public Dispatched dispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options) {
+        return first.dispatch(tokens, handle, options);
+    }
+
+    @Override
+    public Pending<Dispatched> sendDispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options) {
+        return first.sendDispatch(tokens, handle, options);
     }
 
     @Override
@@ -229,6 +289,12 @@ final class RankGroup implements ExpertGroup {
             }
         }
         return true;
+    }
+
+    private void requireOpen() {
+        if (closed) {
+            throw new IllegalStateException("rank " + rank() + ": the group is closed");
+        }
     }
 
     private Channels channels() {

@@ -13,6 +13,10 @@ final class Resources implements AutoCloseable {
         return resource;
     }
 
+    synchronized void disown(AutoCloseable resource) {
+        owned.remove(resource);
+    }
+
     /** Closes everything, adding any failures to the error that is on its way. */
     synchronized void closeAfter(Throwable error) {
         while (!owned.isEmpty()) {

@@ -4,6 +4,7 @@ import com.google.inject.Inject;
 import com.google.inject.Singleton;
 import io.ep4j.internal.preflight.Admission;
 import io.ep4j.internal.protocol.ChannelLayout;
+import io.ep4j.internal.protocol.CollectiveLayout;
 import io.ep4j.internal.protocol.Geometry;
 import io.ep4j.internal.protocol.LaneMemory;
 import io.ep4j.internal.protocol.Mailbox;
@@ -17,7 +18,7 @@ import java.util.Map;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
-/** Allocates the memory of lanes and channels, and maps their windows across the island. Every call is collective. */
+/** Allocates the memory of lanes, collectives and channels, and maps their windows across the island. Every call is collective. */
 @Singleton
 final class Windows {
     private final Admission admission;
@@ -41,9 +42,14 @@ final class Windows {
         return around(window(geometry.windowBytes()), 0, geometry.scratchBytes(), index);
     }
 
+    LaneMemory forCollectives() {
+        CollectiveLayout layout = geometry.collectives();
+        return around(window(layout.windowBytes()), 0, layout.scratchBytes(), geometry.collectivesIndex());
+    }
+
     LaneMemory forChannels() {
         ChannelLayout layout = geometry.channels();
-        int index = admission.spec().lanes();
+        int index = geometry.channelsIndex();
         return network == null
                 ? around(window(layout.windowBytes()), 0, layout.scratchBytes(), index)
                 : around(network.staging(), geometry.stagingOffset(index), layout.scratchBytes(), index);

@@ -1,5 +1,6 @@
 package io.ep4j.internal.protocol;
 
+import io.ep4j.CombineOptions;
 import io.ep4j.DataType;
 import io.ep4j.DeviceId;
 import io.ep4j.DispatchOptions;
@@ -45,7 +46,7 @@ final class ArgumentRules {
     }
 
     @Nullable
-    String dispatch(Tensor tokens, Routing routing, DispatchOptions options, boolean lowLatency) {
+    String tokens(Tensor tokens, DispatchOptions options, boolean lowLatency) {
         String complaint = options(options, lowLatency);
         complaint = complaint != null ? complaint : rows("dispatch", "tokens", tokens, TOKEN_TYPES, ANY);
         if (complaint != null) {
@@ -63,12 +64,28 @@ final class ArgumentRules {
             return "dispatch would deliver rows of type " + rowType + " but the group was opened for " + spec.rowTypes()
                     + "; convert the tokens, or add the type to the spec's rowTypes";
         }
-        complaint = matrix("dispatch", "ids", routing.ids(), ID_TYPES, count, spec.topK());
-        complaint = complaint != null
-                ? complaint
-                : matrix("dispatch", "weights", routing.weights(), WEIGHT_TYPES, count, spec.topK());
-        complaint = complaint != null ? complaint : scales(tokens, options);
+        complaint = scales(tokens, options);
         return complaint != null ? complaint : apart("dispatch", "tokens", tokens, windowStart, outputsStart);
+    }
+
+    @Nullable
+    String routing(Routing routing, long tokens) {
+        String complaint = matrix("dispatch", "ids", routing.ids(), ID_TYPES, tokens, spec.topK());
+        return complaint != null
+                ? complaint
+                : matrix("dispatch", "weights", routing.weights(), WEIGHT_TYPES, tokens, spec.topK());
+    }
+
+    @Nullable
+    String extras(CombineOptions options, int tokens) {
+        Tensor bias = options.bias();
+        Tensor gradients = options.weightGradients();
+        String complaint = bias == null ? null : rows("combine", "a bias", bias, outputTypes, tokens);
+        if (complaint != null || gradients == null) {
+            return complaint;
+        }
+        complaint = matrix("combine", "weight gradients", gradients, WEIGHT_TYPES, tokens, spec.topK());
+        return complaint != null ? complaint : apart("combine", "weight gradients", gradients, windowStart, windowEnd);
     }
 
     @Nullable
@@ -167,6 +184,10 @@ final class ArgumentRules {
             String wanted = types.size() == 1 ? types.iterator().next().toString() : "one of " + types;
             return call + " got " + name + " of type " + tensor.type() + "; pass " + wanted;
         }
+        return onDevice(call, name, tensor, device);
+    }
+
+    static @Nullable String onDevice(String call, String name, Tensor tensor, DeviceId device) {
         if (!tensor.device().equals(device)) {
             return call + " got " + name + " on device " + tensor.device() + " but the rank runs on " + device
                     + "; move the tensor there";

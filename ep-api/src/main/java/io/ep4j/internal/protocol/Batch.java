@@ -24,9 +24,13 @@ final class Batch implements Dispatched, Pending<Dispatched> {
     /** The dispatch's ticket, or 0 if it was captured. */
     final int ticket;
 
+    /** The handle that holds its routing, if one does. */
+    final @Nullable KeptRouting kept;
+
     volatile Stage stage = Stage.SENT;
 
-    Batch(ExpertLane lane, Schedule schedule, BatchShape shape, int tokens, int ticket) {
+    Batch(ExpertLane lane, Schedule schedule, BatchShape shape, int tokens, int ticket, @Nullable KeptRouting kept) {
+        this.kept = kept;
         this.lane = lane;
         this.schedule = schedule;
         this.shape = shape;
@@ -78,6 +82,11 @@ final class Batch implements Dispatched, Pending<Dispatched> {
     @Override
     public Tensor weights() {
         return lend(shape.weights, "weights");
+    }
+
+    @Override
+    public Tensor weightGradients() {
+        return lend(shape.weightGradients, "weightGradients");
     }
 
     @Override

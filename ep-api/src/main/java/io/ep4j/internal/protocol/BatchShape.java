@@ -21,6 +21,7 @@ final class BatchShape {
     final Tensor sourceTokens;
     final @Nullable Tensor expertIds;
     final Tensor weights;
+    final Tensor weightGradients;
     final Tensor expertCounts;
     final @Nullable Tensor expertEnds;
     final Tensor rowCount;
@@ -29,6 +30,8 @@ final class BatchShape {
     private final DeviceId device;
     private final boolean masked;
     private final int experts;
+    private final long mostRows;
+    private final long paddedRows;
     private final long slabRows;
     private final int scaleWords;
     private final long scaleRowStride;
@@ -43,7 +46,9 @@ final class BatchShape {
         Layout layout = format.layout();
         masked = layout == Layout.MASKED;
         experts = capacity.localExperts(memory.rank());
-        slabRows = masked ? capacity.maskedSlabRows() : capacity.paddedRows(layout, format.alignment());
+        mostRows = capacity.rows(layout);
+        paddedRows = capacity.paddedRows(layout, format.alignment());
+        slabRows = masked ? capacity.maskedSlabRows() : paddedRows;
 
         boolean packed = format.scaleFormat() == ScaleFormat.PACKED_UE8M0;
         scaleWords = (int) Arena.divideUp(capacity.scales(format.type()), packed ? Integer.BYTES : 1);
@@ -72,9 +77,9 @@ final class BatchShape {
             case EXPERT -> perRow(base + window.rowExpertsAt, DataType.INT32);
             case MASKED -> null;
         };
-        weights = layout == Layout.TOKEN
-                ? perRow(base + window.weightsAt, DataType.FP32, topK)
-                : perRow(base + window.weightsAt, DataType.FP32);
+        long[] slots = layout == Layout.TOKEN ? new long[] {topK} : new long[0];
+        weights = perRow(base + window.weightsAt, DataType.FP32, slots);
+        weightGradients = perRow(base + window.gradientsAt, DataType.FP32, slots);
 
         ScratchLayout scratch = geometry.scratch;
         expertCounts = Tensor.ofAddress(memory.scratch() + scratch.expertCountsAt, device, DataType.INT32, experts);
@@ -88,8 +93,8 @@ final class BatchShape {
         DataType type = format.type();
         step.set(StepField.LAYOUT, format.layout());
         step.set(StepField.ALIGNMENT, format.alignment());
-        step.set(StepField.CAPACITY, capacity.rows(format.layout()));
-        step.set(StepField.PADDED_CAPACITY, capacity.paddedRows(format.layout(), format.alignment()));
+        step.set(StepField.CAPACITY, mostRows);
+        step.set(StepField.PADDED_CAPACITY, paddedRows);
         step.set(StepField.ROW_BYTES, (long) capacity.spec().hidden() * type.bytes());
         step.set(StepField.ROW_PITCH, capacity.pitch(type));
         step.set(StepField.SCALE_WORDS, scaleWords);

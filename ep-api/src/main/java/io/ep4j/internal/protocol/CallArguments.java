@@ -1,5 +1,6 @@
 package io.ep4j.internal.protocol;
 
+import io.ep4j.CombineOptions;
 import io.ep4j.DataType;
 import io.ep4j.Routing;
 import io.ep4j.Tensor;
@@ -8,9 +9,14 @@ import io.ep4j.internal.abi.Struct;
 
 /** Writes a call's tensors, which have passed {@link ArgumentRules}, into an argument block. */
 final class CallArguments {
+    /** The bits of a combine's signature. */
+    static final int WEIGHTED = 1;
+
+    static final int GRADIENTS = 2;
+
     private CallArguments() {}
 
-    static void tokens(Struct<StepField> step, Tensor tokens, Routing routing) {
+    static void tokens(Struct<StepField> step, Tensor tokens) {
         step.set(StepField.INPUT, tokens.address());
         step.set(StepField.INPUT_TYPE, tokens.type());
         step.set(StepField.INPUT_PITCH, pitch(tokens, 0));
@@ -19,6 +25,9 @@ final class CallArguments {
         step.set(StepField.INPUT_SCALES_PACKED, scales != null && scales.type() == DataType.INT32);
         step.set(StepField.INPUT_SCALE_ROW_PITCH, scales == null ? 0 : pitch(scales, 0));
         step.set(StepField.INPUT_SCALE_WORD_PITCH, scales == null ? 0 : pitch(scales, 1));
+    }
+
+    static void routing(Struct<StepField> step, Routing routing) {
         step.set(StepField.IDS, routing.ids().address());
         step.set(StepField.IDS_WIDE, routing.ids().type() == DataType.INT64);
         step.set(StepField.ID_ROW_STRIDE, routing.ids().stride(0));
@@ -39,6 +48,19 @@ final class CallArguments {
     static void result(Struct<StepField> step, Tensor result) {
         step.set(StepField.RESULT, result.address());
         step.set(StepField.RESULT_PITCH, pitch(result, 0));
+    }
+
+    static void extras(Struct<StepField> step, CombineOptions options) {
+        Tensor bias = options.bias();
+        step.set(StepField.BIAS, bias == null ? 0 : bias.address());
+        step.set(StepField.BIAS_PITCH, bias == null ? 0 : pitch(bias, 0));
+        Tensor gradients = options.weightGradients();
+        step.set(StepField.CARRIES_GRADIENTS, gradients != null);
+        if (gradients != null) {
+            step.set(StepField.RESULT_GRADIENTS, gradients.address());
+            step.set(StepField.GRADIENT_ROW_STRIDE, gradients.stride(0));
+            step.set(StepField.GRADIENT_STRIDE, gradients.stride(1));
+        }
     }
 
     private static long pitch(Tensor tensor, int dimension) {

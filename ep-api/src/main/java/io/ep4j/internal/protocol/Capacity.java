@@ -4,6 +4,7 @@ import io.ep4j.DataType;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
 import io.ep4j.internal.abi.Sizes;
+import io.ep4j.internal.placement.Blocks;
 
 /**
  * How many experts and rows a rank has room for, and how large a row is. The same on every rank.
@@ -15,12 +16,13 @@ public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
     private static final int ROW_ALIGNMENT = 16;
     private static final int RECORD_ALIGNMENT = 128;
 
-    public int firstExpert(int rank) {
-        return rank * (spec.experts() / ranks) + Math.min(rank, spec.experts() % ranks);
+    /** Returns the slots for experts. */
+    public Blocks slots() {
+        return Blocks.ofSlots(spec, ranks);
     }
 
     public int localExperts(int rank) {
-        return firstExpert(rank + 1) - firstExpert(rank);
+        return slots().size(rank);
     }
 
     /** Returns the most rows that a rank may receive in a layout, padding aside; 0 if the group lacks the layout. */
@@ -36,7 +38,7 @@ public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
         if (spec.maxReceivedRows() > 0) {
             return Math.min(worst, spec.maxReceivedRows());
         }
-        boolean large = worst > WORST_CASE_LIMIT_BYTES / Math.max(widestPitch(), outputPitch());
+        boolean large = worst > WORST_CASE_LIMIT_BYTES / Math.max(1, Math.max(widestPitch(), outputPitch()));
         return large ? Math.min(worst, 2L * spec.maxTokens() * spec.topK()) : worst;
     }
 
@@ -80,6 +82,11 @@ public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
 
     long outputPitch() {
         return pitch(spec.outputType());
+    }
+
+    /** Returns the size of an output row as it returns over the network. */
+    long replyBytes(boolean withGradients) {
+        return outputPitch() + (withGradients ? Arena.roundUp((long) spec.topK() * Float.BYTES, ROW_ALIGNMENT) : 0);
     }
 
     /** Returns the scales to a row of this type. */

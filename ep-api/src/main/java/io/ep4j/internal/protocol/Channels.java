@@ -35,7 +35,7 @@ public final class Channels extends Endpoint {
         step.fields.set(StepField.CHANNEL_COUNTS, memory.scratch() + layout.countsAt());
         ByteBuffer tables = LaneSetup.image(layout.countsAt());
         Wiring.writePeers(tables, (int) layout.peersAt(), memory, new int[layout.ranks()]);
-        LaneSetup.upload(tables, memory, lane.stream(), tuning.hostTimeout());
+        LaneSetup.upload(tables, memory, 0, lane.stream(), tuning.hostTimeout());
         window = Tensor.ofAddress(
                 memory.window() + layout.dataAt(), memory.device().id(), DataType.UINT8, layout.dataBytes());
         channels = IntStream.range(0, layout.ranks())
@@ -119,7 +119,7 @@ public final class Channels extends Endpoint {
             gate.enter();
             try {
                 watch.throwIfFailed();
-                int ticket = lane.isCapturing() ? 0 : watch.nextTicket();
+                int ticket = ticket(lane.isCapturing());
                 step.fields.set(StepField.TICKET, ticket);
                 step.fields.set(StepField.CHANNEL_PEER, peer);
                 step.fields.set(StepField.CHANNEL_FROM, layout.dataAt() + localOffset);

@@ -11,7 +11,7 @@ import io.ep4j.internal.abi.Sizes;
 record Chunking(int maxTokens, int tileTokens, int chunkTokens, int chunks, long chunkBytes) {
     static Chunking of(int maxTokens, int wantedChunkTokens, int topK, long bytesPerToken) {
         int wanted = Math.max(1, Math.min(wantedChunkTokens, maxTokens));
-        int largest = Math.min(Sizes.MAX_TILE_TOKENS, Sizes.MAX_TILE_SLOTS / topK);
+        int largest = Math.min(Sizes.MAX_TILE_TOKENS, Sizes.MAX_TILE_SLOTS / Math.max(1, topK));
         int tile = Integer.highestOneBit(wanted == maxTokens ? largest : Math.min(wanted, largest));
         int chunk = (int) Arena.roundUp(wanted, tile);
         long chunkBytes = Arena.roundUp(Math.min(chunk, maxTokens) * bytesPerToken, 128);

@@ -1,14 +1,22 @@
 package io.ep4j.internal.protocol;
 
+import io.ep4j.BadCallException;
+import io.ep4j.spi.Device;
 import java.time.Duration;
 
-/** What lanes and channels have in common: kernels to watch, and a gate before their memory. */
+/** What lanes, channels and collectives have in common: kernels to watch, and a gate before their memory. */
 public abstract class Endpoint {
     final Gate gate;
     final Watch watch;
+    private final int rank;
+    private final Device device;
+    private final Tuning tuning;
 
     Endpoint(Geometry geometry, LaneMemory memory, Tuning tuning, Fate fate, String place) {
-        gate = new Gate(memory.rank());
+        this.tuning = tuning;
+        rank = memory.rank();
+        device = memory.device();
+        gate = new Gate(rank);
         watch = new Watch(geometry, memory, tuning, fate, place);
     }
 
@@ -32,5 +40,24 @@ public abstract class Endpoint {
         watch.awaitCalls();
         watch.throwIfFailed();
         watch.throwUnheard();
+    }
+
+    /** Returns a new call's ticket: 0 in a graph, where it would mean nothing. */
+    final int ticket(boolean capturing) {
+        return capturing ? 0 : watch.nextTicket();
+    }
+
+    /** Ends a call of all ranks by throwing what the host knows by now. */
+    final void end(int ticket, long stream) {
+        watch.launched(ticket);
+        if (!device.asynchronous() || tuning.lockstep() != null) {
+            device.synchronize(stream, tuning.hostTimeout());
+            watch.throwLatest();
+        }
+    }
+
+    /** Returns this rank's complaint, worded as the others will get it. */
+    final BadCallException refused(String complaint) {
+        return new BadCallException("rank " + rank + ": " + StepBlock.fitted(complaint));
     }
 }

@@ -4,18 +4,21 @@ import io.ep4j.BadCallException;
 import io.ep4j.CombineOptions;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Dispatched;
+import io.ep4j.ExpertPlacement;
 import io.ep4j.GroupSpec;
 import io.ep4j.Lane;
 import io.ep4j.Layout;
 import io.ep4j.Pending;
 import io.ep4j.Protocol;
 import io.ep4j.Routing;
+import io.ep4j.RoutingHandle;
 import io.ep4j.Tensor;
 import io.ep4j.internal.abi.StepField;
 import io.ep4j.internal.abi.Struct;
 import io.ep4j.spi.Device;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /** A lane: it keeps the order of calls, has their arguments judged, and hands them to a protocol's schedule. */
@@ -25,6 +28,7 @@ public final class ExpertLane extends Endpoint implements Lane {
     private final Device device;
     private final Tuning tuning;
     private final ArgumentRules rules;
+    private final LaneExperts experts;
     private final Schedule throughput;
     private final @Nullable Schedule lowLatency;
     private final List<BatchShape> shapes = new ArrayList<>();
@@ -48,6 +52,7 @@ public final class ExpertLane extends Endpoint implements Lane {
         ownStream = stream;
         device = memory.device();
         rules = new ArgumentRules(geometry, memory);
+        experts = new LaneExperts(geometry, memory);
         LaneSetup setup = new LaneSetup(geometry, memory);
         throughput = new ThroughputSchedule(setup.throughput(), geometry, memory, tuning);
         lowLatency = geometry.capacity.decodeTokens() == 0
@@ -66,37 +71,93 @@ public final class ExpertLane extends Endpoint implements Lane {
     }
 
     @Override
+    public Dispatched dispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options) {
+        return sendDispatch(tokens, handle, options).receive();
+    }
+
+    @Override
     public Pending<Dispatched> sendDispatch(Tensor tokens, Routing routing, DispatchOptions options) {
+        return send(tokens, routing, routing.handle(), options);
+    }
+
+    @Override
+    public Pending<Dispatched> sendDispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options) {
+        return send(tokens, null, Objects.requireNonNull(handle), options);
+    }
+
+    /** Starts a dispatch: with new routing, which the handle keeps if there is one, or else with the handle's. */
+    private Batch send(
+            Tensor tokens, @Nullable Routing routing, @Nullable RoutingHandle handle, DispatchOptions options) {
         gate.enter();
         try {
-            watch.throwIfFailed();
-            requireIdle();
-            if (batch != null && batch.stage != Batch.Stage.CLOSED) {
-                throw misuse(
-                        "the lane's last batch is still open; close it before the next dispatch, or use another lane");
-            }
+            requireNoBatch();
             Schedule schedule = scheduleFor(options);
-            String complaint = rules.dispatch(tokens, routing, options, schedule == lowLatency);
-            BatchShape shape = shape(
-                    complaint == null
-                            ? RowFormat.signature(options, ArgumentRules.rowType(tokens, options))
-                            : fallbackSignature);
-            Batch sent = new Batch(this, schedule, shape, complaint == null ? (int) tokens.size(0) : 0, ticket());
-            Struct<StepField> step = begin(schedule, sent.ticket, shape.signature, sent.tokens, complaint);
-            shape.writeTo(step);
-            if (complaint == null) {
-                CallArguments.tokens(step, tokens, routing);
+            boolean fast = schedule == lowLatency;
+            String complaint = handle == null ? null : KeptRouting.complaint(handle, geometry);
+            KeptRouting kept = complaint == null ? (KeptRouting) handle : null;
+            complaint = complaint != null ? complaint : rules.tokens(tokens, options, fast);
+            if (routing != null) {
+                complaint = complaint != null ? complaint : rules.routing(routing, tokens.size(0));
+            } else if (complaint == null && kept != null) {
+                complaint = kept.complaintOfReuse(tokens.size(0), options.layout(), fast);
             }
-            schedule.on(stream).sendDispatch(sent.tokens);
-            batch = sent;
             if (complaint != null) {
-                receiveDispatch(sent);
-                sent.close();
-                throw refused(complaint);
+                if (routing != null && kept != null) {
+                    kept.clear();
+                }
+                throw takePartWith(complaint, schedule);
             }
+
+            Batch sent = open(
+                    schedule,
+                    RowFormat.signature(options, ArgumentRules.rowType(tokens, options)),
+                    (int) tokens.size(0),
+                    kept,
+                    null);
+            Struct<StepField> step = schedule.step.fields;
+            CallArguments.tokens(step, tokens);
+            step.set(StepField.REUSES_ROUTING, routing == null);
+            if (routing != null) {
+                CallArguments.routing(step, routing);
+            }
+            if (routing != null && kept != null) {
+                kept.fill(sent.tokens, options.layout(), fast);
+            }
+            schedule.on(stream).sendDispatch(routing == null ? 0 : sent.tokens);
             return sent;
         } finally {
             gate.leave();
+        }
+    }
+
+    /** Makes a whole dispatch that carries a complaint in place of rows, and returns the error to throw. */
+    private BadCallException takePartWith(String complaint, Schedule schedule) {
+        Batch empty = open(schedule, fallbackSignature, 0, null, complaint);
+        schedule.step.fields.set(StepField.REUSES_ROUTING, false);
+        schedule.on(stream).sendDispatch(0);
+        receiveDispatch(empty);
+        empty.close();
+        return refused(complaint);
+    }
+
+    private Batch open(
+            Schedule schedule, int signature, int tokens, @Nullable KeptRouting kept, @Nullable String complaint) {
+        Batch opened = new Batch(this, schedule, shape(signature), tokens, ticket(isCapturing()), kept);
+        Struct<StepField> step = begin(schedule, opened.ticket, signature, tokens, complaint);
+        opened.shape.writeTo(step);
+        geometry.routing.writeTo(step, kept != null ? kept.address() : memory.scratch() + geometry.scratch.routingAt);
+        batch = opened;
+        return opened;
+    }
+
+    private void requireNoBatch() {
+        watch.throwIfFailed();
+        requireIdle();
+        if (geometry.capacity.spec().experts() == 0) {
+            throw misuse("the group was opened without experts; set the spec's experts, topK, hidden and maxTokens");
+        }
+        if (batch != null && batch.stage != Batch.Stage.CLOSED) {
+            throw misuse("the lane's last batch is still open; close it before the next dispatch, or use another lane");
         }
     }
 
@@ -109,7 +170,7 @@ public final class ExpertLane extends Endpoint implements Lane {
             // If it turns out refused, the caller never sees it to close it.
             sent.stage = Batch.Stage.CLOSED;
             sent.schedule.on(stream).receiveDispatch();
-            end(sent.ticket);
+            end(sent.ticket, stream);
             sent.stage = Batch.Stage.RECEIVED;
         } finally {
             gate.leave();
@@ -149,18 +210,26 @@ public final class ExpertLane extends Endpoint implements Lane {
             throw misuse(
                     "combine needs this lane's open batch, and a batch combines once; this one is closed, combined or another lane's");
         }
+        if (open.kept != null && open.kept.isClosed()) {
+            throw misuse("the batch's handle is closed; keep it open until the batch is combined");
+        }
         BatchShape shape = open.shape;
         Tensor outputs = options.outputs() != null ? options.outputs() : shape.outputs;
         String badResult = rules.result(result, open.tokens);
         String complaint = badResult != null ? badResult : rules.outputs(outputs, shape.outputs);
+        complaint = complaint != null ? complaint : rules.extras(options, open.tokens);
         boolean bundled = shape.format.layout() != Layout.TOKEN;
         boolean weighted = bundled && options.weighted();
-        int ticket = ticket();
+        boolean gradients = options.weightGradients() != null;
+        int signature = (weighted ? CallArguments.WEIGHTED : 0) | (gradients ? CallArguments.GRADIENTS : 0);
+        int ticket = ticket(isCapturing());
         Struct<StepField> step =
-                begin(open.schedule, ticket, weighted ? 1 : 0, badResult == null ? open.tokens : 0, complaint);
+                begin(open.schedule, ticket, signature, badResult == null ? open.tokens : 0, complaint);
         step.set(StepField.WEIGHTED, weighted);
+        step.set(StepField.REPLY_BYTES, geometry.capacity.replyBytes(gradients));
         CallArguments.result(step, result);
         CallArguments.outputs(step, complaint == null ? outputs : shape.outputs);
+        CallArguments.extras(step, complaint == null ? options : CombineOptions.defaults());
         open.stage = Batch.Stage.COMBINING;
         if (complaint == null && !ArgumentRules.isSameMemory(outputs, shape.outputs)) {
             open.schedule.on(stream).stageOutputs();
@@ -178,7 +247,7 @@ public final class ExpertLane extends Endpoint implements Lane {
             open.stage = Batch.Stage.COMBINED;
         }
         open.schedule.on(stream).receiveCombine();
-        end(ticket);
+        end(ticket, stream);
     }
 
     int rowCount(Batch open) {
@@ -227,7 +296,16 @@ public final class ExpertLane extends Endpoint implements Lane {
         }
     }
 
-    /** Waits until no kernel of this lane, or of its channels, can still be running. */
+    public LaneExperts experts() {
+        return experts;
+    }
+
+    /** Routes later dispatches by a sound placement. The lane must have been drained. */
+    public void install(ExpertPlacement placement) {
+        experts.install(placement, ownStream, tuning.hostTimeout());
+    }
+
+    /** Waits until no kernel on this lane's streams can still be running. */
     public void drain() {
         if (usedUnknownStreams) {
             device.synchronizeAll();
@@ -280,10 +358,6 @@ public final class ExpertLane extends Endpoint implements Lane {
         }
     }
 
-    private int ticket() {
-        return isCapturing() ? 0 : watch.nextTicket();
-    }
-
     private static Struct<StepField> begin(
             Schedule schedule, int ticket, int signature, int tokens, @Nullable String complaint) {
         Struct<StepField> step = schedule.step.fields;
@@ -292,19 +366,6 @@ public final class ExpertLane extends Endpoint implements Lane {
         step.set(StepField.TOKENS, tokens);
         schedule.step.refuse(complaint);
         return step;
-    }
-
-    /** Ends a call by throwing what the host knows by now. */
-    private void end(int ticket) {
-        watch.launched(ticket);
-        if (!device.asynchronous() || tuning.lockstep() != null) {
-            device.synchronize(stream, tuning.hostTimeout());
-            watch.throwLatest();
-        }
-    }
-
-    private BadCallException refused(String complaint) {
-        return new BadCallException("rank " + memory.rank() + ": " + StepBlock.fitted(complaint));
     }
 
     private final class PendingCombine implements Pending<Tensor> {

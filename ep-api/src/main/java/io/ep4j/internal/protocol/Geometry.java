@@ -20,13 +20,21 @@ public final class Geometry {
 
     private static final int MAX_CHUNKS = 64;
 
+    /** A collective's round, for the same two reasons. */
+    private static final long CPU_ROUND_BYTES = 256L << 10;
+
+    private static final long GPU_ROUND_BYTES = 8L << 20;
+    private static final long MAX_ROUND_BYTES = 1L << 30;
+
     final Capacity capacity;
     final Islands islands;
     final Chunking throughput;
     final Chunking decode;
     final WindowLayout window;
     final StagingLayout staging;
+    final RoutingLayout routing;
     final ScratchLayout scratch;
+    private final CollectiveLayout collectives;
     private final boolean decodeByDefault;
 
     private Geometry(GroupSpec spec, DataPath path, Islands islands, String deviceKind, Config config) {
@@ -44,13 +52,18 @@ public final class Geometry {
         }
         long bytesPerToken = islands.count() == 1
                 ? capacity.widestRecord()
-                : Math.max(capacity.widestRecord(), capacity.outputPitch());
+                : Math.max(capacity.widestRecord(), capacity.replyBytes(true));
         int chunkTokens = islands.count() == 1 ? spec.maxTokens() : chunkTokens(deviceKind, config);
         throughput = Chunking.of(spec.maxTokens(), chunkTokens, spec.topK(), bytesPerToken);
         decode = Chunking.of(decodeTokens, decodeTokens, spec.topK(), bytesPerToken);
         window = new WindowLayout(capacity, islands, throughput, decode);
         staging = new StagingLayout(islands, window, throughput, decode);
-        scratch = new ScratchLayout(capacity, islands, throughput, decode);
+        routing = new RoutingLayout(capacity, throughput, decode);
+        scratch = new ScratchLayout(capacity, islands, throughput, decode, routing);
+        long roundBytes = config.getBytes("collectives.round-size");
+        long usual = deviceKind.equals(DeviceId.CPU.kind()) ? CPU_ROUND_BYTES : GPU_ROUND_BYTES;
+        collectives =
+                new CollectiveLayout(islands.ranks(), roundBytes > 0 ? Math.min(roundBytes, MAX_ROUND_BYTES) : usual);
     }
 
     /**
@@ -91,7 +104,9 @@ public final class Geometry {
             String deviceKind,
             Config config,
             Predicate<Footprint> budget) {
-        return new TokenBudget(spec, budget, sized -> of(sized, path, islands, deviceKind, config)).largest();
+        return spec.experts() == 0
+                ? 0
+                : new TokenBudget(spec, budget, sized -> of(sized, path, islands, deviceKind, config)).largest();
     }
 
     public Capacity capacity() {
@@ -117,16 +132,36 @@ public final class Geometry {
         return scratch.bytes;
     }
 
-    /** Returns where a lane's part of the staging starts; the channels' part follows the last lane's. */
-    public long stagingOffset(int lane) {
-        return lane * staging.bytes;
+    /** Returns the size of a routing handle's device memory. */
+    public long routingBytes() {
+        return routing.bytes;
+    }
+
+    /** Returns the number that the collectives have among the endpoints, after the lanes'; the channels' is the next. */
+    public int collectivesIndex() {
+        return capacity.spec().lanes();
+    }
+
+    public int channelsIndex() {
+        return collectivesIndex() + 1;
+    }
+
+    /** Returns where an endpoint's part of the staging starts. */
+    public long stagingOffset(int index) {
+        return index < channelsIndex()
+                ? index * staging.bytes
+                : collectivesIndex() * staging.bytes + collectives.stagingBytes();
     }
 
     /** Returns the size of the whole staging, or 0 in one island. */
     public long stagingBytes() {
         return islands.count() == 1
                 ? 0
-                : stagingOffset(capacity.spec().lanes()) + channels().windowBytes();
+                : stagingOffset(channelsIndex()) + channels().windowBytes();
+    }
+
+    public CollectiveLayout collectives() {
+        return collectives;
     }
 
     public ChannelLayout channels() {
@@ -139,8 +174,9 @@ public final class Geometry {
         long outputs = window.bytes - window.outputsAt;
         long channels =
                 channels().scratchBytes() + (islands.count() == 1 ? channels().windowBytes() : 0);
-        long windows = lanes * (window.rowsAt + scratch.bytes) + channels;
-        return new Footprint(windows, lanes * rows, lanes * outputs, stagingBytes());
+        long exchange = collectives.windowBytes() + collectives.scratchBytes() + channels;
+        return new Footprint(
+                lanes * (window.rowsAt + scratch.bytes), lanes * rows, lanes * outputs, exchange, stagingBytes());
     }
 
     private int chunkTokens(String deviceKind, Config config) {
@@ -150,6 +186,6 @@ public final class Geometry {
         }
         long bytes = deviceKind.equals(DeviceId.CPU.kind()) ? CPU_CHUNK_BYTES : GPU_CHUNK_BYTES;
         long fewest = Arena.divideUp(capacity.spec().maxTokens(), MAX_CHUNKS);
-        return (int) Math.max(fewest, bytes / capacity.widestPitch());
+        return (int) Math.max(fewest, bytes / Math.max(1, capacity.widestPitch()));
     }
 }

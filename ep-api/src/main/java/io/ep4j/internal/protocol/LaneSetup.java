@@ -19,7 +19,7 @@ final class LaneSetup {
     LaneSetup(Geometry geometry, LaneMemory memory) {
         this.geometry = geometry;
         this.memory = memory;
-        tables = image(geometry.scratch.slotsAt);
+        tables = image(geometry.scratch.replicasAt);
         int offset = (int) geometry.scratch.rankOrderAt;
         for (boolean inside : new boolean[] {true, false}) {
             for (int peer : Wiring.ranksAfter(geometry.islands, memory.rank(), inside)) {
@@ -51,18 +51,19 @@ final class LaneSetup {
         WindowLayout window = geometry.window;
         memory.device()
                 .fill(memory.window() + window.tokenIdsAt, (byte) -1, window.weightsAt - window.tokenIdsAt, stream);
-        upload(tables, memory, stream, timeout);
+        upload(tables, memory, 0, stream, timeout);
     }
 
-    /** Returns a zeroed image of the start of a scratch memory. */
+    /** Returns a zeroed image of a part of a scratch memory. */
     static ByteBuffer image(long bytes) {
         return ByteBuffer.allocateDirect(Math.toIntExact(bytes)).order(ByteOrder.LITTLE_ENDIAN);
     }
 
-    static void upload(ByteBuffer image, LaneMemory memory, long stream, Duration timeout) {
+    /** Copies an image to this offset of a scratch memory. */
+    static void upload(ByteBuffer image, LaneMemory memory, long offset, long stream, Duration timeout) {
         Device device = memory.device();
         int bytes = image.capacity();
-        Tensor target = Tensor.ofAddress(memory.scratch(), device.id(), DataType.UINT8, bytes);
+        Tensor target = Tensor.ofAddress(memory.scratch() + offset, device.id(), DataType.UINT8, bytes);
         new TensorCopy(Tensor.ofBuffer(image, DataType.UINT8, bytes), target, memory.rank(), device)
                 .run(stream, timeout);
     }
@@ -72,15 +73,18 @@ final class LaneSetup {
         Struct<StepField> step = block.fields;
         GroupSpec spec = geometry.capacity.spec();
         int ranks = geometry.islands.ranks();
-        step.set(StepField.EXPERTS, spec.experts());
+        int slots = geometry.capacity.slots().total();
+        step.set(StepField.EXPERTS, slots);
+        step.set(StepField.MODEL_EXPERTS, spec.experts());
+        step.set(StepField.WAITS, memory.scratch() + geometry.scratch.countersAt + (long) slots * Long.BYTES);
         step.set(StepField.TOP_K, spec.topK());
         step.set(StepField.HIDDEN, spec.hidden());
-        step.set(StepField.EXPERTS_EACH, spec.experts() / ranks);
-        step.set(StepField.EXPERTS_EXTRA, spec.experts() % ranks);
+        step.set(StepField.EXPERTS_EACH, slots / ranks);
+        step.set(StepField.EXPERTS_EXTRA, slots % ranks);
         step.set(StepField.ISLAND_RANKS, geometry.islands.around(memory.rank()).size());
         step.set(StepField.PER_TOP_K, reciprocal(spec.topK()));
-        step.set(StepField.PER_EXPERTS_EACH, reciprocal(Math.max(1, spec.experts() / ranks)));
-        step.set(StepField.PER_EXPERTS_MORE, reciprocal(spec.experts() / ranks + 1));
+        step.set(StepField.PER_EXPERTS_EACH, reciprocal(slots / ranks));
+        step.set(StepField.PER_EXPERTS_MORE, reciprocal(slots / ranks + 1));
         step.set(StepField.MAX_BUNDLES, geometry.capacity.bundles());
         step.set(StepField.OUTPUT_TYPE, spec.outputType());
         step.set(StepField.OUTPUT_PITCH, geometry.capacity.outputPitch());
@@ -94,7 +98,7 @@ final class LaneSetup {
     }
 
     private static long reciprocal(int divisor) {
-        return Arena.divideUp(1L << Integer.SIZE, divisor);
+        return Arena.divideUp(1L << Integer.SIZE, Math.max(1, divisor));
     }
 
     private static void describeWindow(Struct<StepField> step, WindowLayout window) {
@@ -109,14 +113,15 @@ final class LaneSetup {
         step.set(StepField.TOKEN_IDS_AT, window.tokenIdsAt);
         step.set(StepField.ROW_EXPERTS_AT, window.rowExpertsAt);
         step.set(StepField.WEIGHTS_AT, window.weightsAt);
+        step.set(StepField.GRADIENTS_AT, window.gradientsAt);
         step.set(StepField.BUNDLES_AT, window.bundlesAt);
     }
 
     private static void describeScratch(Struct<StepField> step, ScratchLayout scratch, long base) {
         step.set(StepField.RANK_ORDER, base + scratch.rankOrderAt);
-        step.set(StepField.SLOTS, base + scratch.slotsAt);
-        step.set(StepField.RECORD_PLACES, base + scratch.recordPlacesAt);
-        step.set(StepField.TILE_BASES, base + scratch.tileBasesAt);
+        step.set(StepField.REPLICAS, base + scratch.replicasAt);
+        step.set(StepField.TABLE_BYTES, scratch.countersAt);
+        step.set(StepField.LOADS, base + scratch.countersAt);
         step.set(StepField.SOURCE_BASES, base + scratch.sourceBasesAt);
         step.set(StepField.TOTALS, base + scratch.totalsAt);
         step.set(StepField.EXPERT_STARTS, base + scratch.expertStartsAt);

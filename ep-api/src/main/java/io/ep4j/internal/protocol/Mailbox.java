@@ -12,9 +12,9 @@ import java.time.Duration;
 import java.util.List;
 import java.util.stream.IntStream;
 
-/** The host's end of a lane's {@link StatusField status}, which follows its two argument blocks in host memory. */
+/** The host's end of a lane's {@link StatusField status}, which follows its argument blocks in host memory. */
 public final class Mailbox {
-    static final int STATUS_AT = (int) Arena.roundUp(2L * StepBlock.BYTES, 256);
+    static final int STATUS_AT = (int) Arena.roundUp(Math.max(2L * StepBlock.BYTES, Rounds.BYTES), 256);
 
     private static final VarHandle LONGS = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
     private static final int FAILURE_AT = Struct.sizeOf(StatusField.class);

@@ -38,12 +38,16 @@ record Report(Cause cause, long rank, long call, long first, long second, long t
             case BAD_ID ->
                 "token " + first + ", slot " + second + " has expert id " + third + "; ids run from 0 to "
                         + (spec.experts() - 1) + ", and -1 skips a slot";
+            case SPOILED_HANDLE ->
+                "dispatch got a handle whose own dispatch was refused; fill it again, with Routing.keptIn";
             case OVER_CAPACITY ->
                 "the batch would bring it " + first + " rows but its capacity is " + second
                         + "; raise the spec's maxReceivedRows, or split the batch";
             case OPTIONS_DIFFER ->
-                "it asked for " + options(first) + " but rank 0 for " + options(second)
-                        + "; pass the same options and type on every rank";
+                third == Call.COLLECTIVE.ordinal()
+                        ? "its collective differs from rank 0's in kind, type, counts or place in the window; make the same call on every rank"
+                        : "it asked for " + options(first) + " but rank 0 for " + options(second)
+                                + "; pass the same options and type on every rank";
             case OUTPUTS_SHORT ->
                 "combine got outputs of " + Words.count(first, "row") + " but the batch has " + second
                         + "; pass one for each received row";
@@ -88,7 +92,8 @@ record Report(Cause cause, long rank, long call, long first, long second, long t
 
     private String options(long signature) {
         if (third == Call.THROUGHPUT_COMBINE.ordinal() || third == Call.LOW_LATENCY_COMBINE.ordinal()) {
-            return signature == 0 ? "a plain sum" : "a weighted sum";
+            return ((signature & CallArguments.WEIGHTED) == 0 ? "a plain sum" : "a weighted sum")
+                    + ((signature & CallArguments.GRADIENTS) == 0 ? "" : " with weight gradients");
         }
         return RowFormat.of((int) signature).toString();
     }

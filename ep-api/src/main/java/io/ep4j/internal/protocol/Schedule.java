@@ -23,6 +23,7 @@ abstract class Schedule {
         device = memory.device();
     }
 
+    /** Starts a dispatch, in which this many tokens need routing. */
     abstract void sendDispatch(int tokens);
 
     abstract void receiveDispatch();

@@ -14,9 +14,12 @@ final class ScratchLayout {
     final long throughputTablesAt;
 
     final long decodeTablesAt;
-    final long slotsAt;
-    final long recordPlacesAt;
-    final long tileBasesAt;
+    final long replicasAt;
+
+    /** The tokens for each slot, then the waits for each rank. The tables end here. */
+    final long countersAt;
+
+    final long routingAt;
     final long sourceBasesAt;
     final long totalsAt;
     final long expertStartsAt;
@@ -28,11 +31,11 @@ final class ScratchLayout {
     final long rowCountAt;
     final long bytes;
 
-    ScratchLayout(Capacity capacity, Islands islands, Chunking throughput, Chunking decode) {
+    ScratchLayout(Capacity capacity, Islands islands, Chunking throughput, Chunking decode, RoutingLayout routing) {
         GroupSpec spec = capacity.spec();
         int ranks = islands.ranks();
-        int sharedBuckets = spec.experts() + ranks;
-        int tiles = Math.max(throughput.tiles(throughput.maxTokens()), decode.tiles(decode.maxTokens()));
+        int slots = capacity.slots().total();
+        int sharedBuckets = slots + ranks;
         long keptTokens = Math.max(
                 (long) islands.mostSources() * throughput.maxTokens(),
                 (long) islands.mostOutsiders() * decode.maxTokens());
@@ -43,12 +46,12 @@ final class ScratchLayout {
         rankOrderAt = arena.take(ranks, Integer.BYTES);
         throughputTablesAt = arena.take(ranks, tableBytes);
         decodeTablesAt = arena.take(ranks, tableBytes);
-        slotsAt = arena.take(spec.maxTokens(), spec.topK(), Sizes.SLOT_BYTES);
-        recordPlacesAt = arena.take(spec.maxTokens(), spec.topK(), Integer.BYTES);
-        tileBasesAt = arena.take(tiles + 1L, sharedBuckets + ranks, Integer.BYTES);
+        replicasAt = arena.take(2L * spec.experts() + slots, Integer.BYTES);
+        countersAt = arena.take(slots + ranks, Long.BYTES);
+        routingAt = arena.take(routing.bytes);
         sourceBasesAt = arena.take(ranks, sharedBuckets, Integer.BYTES);
         totalsAt = arena.take(sharedBuckets, Integer.BYTES);
-        expertStartsAt = arena.take(spec.experts(), Integer.BYTES);
+        expertStartsAt = arena.take(slots, Integer.BYTES);
         rankRowsAt = arena.take(2, ranks, Long.BYTES);
         keptSlotsAt = arena.take(keptTokens, spec.topK(), Sizes.SLOT_BYTES);
         recordCountsAt = arena.take(throughput.chunks(), ranks, Integer.BYTES);

@@ -80,6 +80,11 @@ final class Watch {
         }
     }
 
+    /** Returns whether a call has been refused that {@link #throwLatest} has not thrown yet. */
+    boolean hasRefusal() {
+        return mailbox.read(StatusField.REFUSALS) > checked;
+    }
+
     /** Throws the oldest refusal that the caller has not been thrown yet, if there is one. */
     void throwUnheard() {
         long refusals = mailbox.read(StatusField.REFUSALS);

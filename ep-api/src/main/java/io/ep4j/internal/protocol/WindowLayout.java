@@ -22,6 +22,7 @@ final class WindowLayout {
     final long tokenIdsAt;
     final long rowExpertsAt;
     final long weightsAt;
+    final long gradientsAt;
     final long bundlesAt;
     final long rowsAt;
     final long scalesAt;
@@ -37,7 +38,8 @@ final class WindowLayout {
 
         signalSlots = Sizes.FIXED_SIGNALS + throughput.chunks();
         arena.take(2, signalSlots, ranks, Long.BYTES);
-        mailBytes = Arena.roundUp(ReportField.REPORT_BYTES + (long) (spec.experts() + ranks) * Integer.BYTES, 128);
+        mailBytes = Arena.roundUp(
+                ReportField.REPORT_BYTES + (long) (capacity.slots().total() + ranks) * Integer.BYTES, 128);
         mailAt = arena.take(2, ranks, mailBytes);
         postBytes = arena.size();
 
@@ -49,6 +51,7 @@ final class WindowLayout {
         tokenIdsAt = arena.take(tokenSlots, Integer.BYTES);
         rowExpertsAt = arena.take(capacity.mostRows(Layout.EXPERT), Integer.BYTES);
         weightsAt = arena.take(Math.max(rows, tokenSlots), Float.BYTES);
+        gradientsAt = arena.take(Math.max(rows, tokenSlots), Float.BYTES);
         bundlesAt = arena.take(capacity.bundles(), spec.topK(), Sizes.MEMBER_BYTES);
 
         rowsAt = arena.take(rows, capacity.widestPitch());

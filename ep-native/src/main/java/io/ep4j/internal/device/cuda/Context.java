@@ -27,7 +27,7 @@ final class Context {
     final long gpu;
     final long pageBytes;
 
-    /** For clearing new memory. */
+    /** For clearing new memory and reading counters. */
     final long serviceStream;
 
     private final List<PooledStream> streams = new ArrayList<>();
@@ -82,6 +82,10 @@ final class Context {
 
     synchronized void returnStream(long stream) {
         streams.stream().filter(pooled -> pooled.stream == stream).forEach(pooled -> pooled.taken = false);
+    }
+
+    void awaitService() {
+        awaitIdle(serviceStream, Duration.ofMinutes(5));
     }
 
     /** Polls, since the driver's own wait has no limit. */

@@ -7,11 +7,9 @@ import io.ep4j.internal.device.memory.Region;
 import io.ep4j.internal.device.memory.RegionMemory;
 import io.ep4j.internal.text.Words;
 import io.ep4j.spi.Memory;
-import java.time.Duration;
 
 /** Makes and maps memory for one GPU's kernels. */
 final class CudaAllocator {
-    private static final Duration CLEARING_TIMEOUT = Duration.ofMinutes(5);
 
     /** Host memory is pinned once, for every GPU. */
     private static final Object PINNED = new Object();
@@ -39,7 +37,7 @@ final class CudaAllocator {
         Memory memory = reach(map(allocation, bytes, exportable), bytes);
         try {
             Cuda.fill(gpu, memory.address(), 0, bytes, context.serviceStream);
-            context.awaitIdle(context.serviceStream, CLEARING_TIMEOUT);
+            context.awaitService();
         } catch (RuntimeException e) {
             memory.close();
             throw e;

@@ -77,6 +77,12 @@ final class CudaDevice implements Device {
     }
 
     @Override
+    public void readNow(long to, long from, long bytes) {
+        copy(to, bytes, from, bytes, bytes, 1, context.serviceStream);
+        context.awaitService();
+    }
+
+    @Override
     public void fill(long address, byte value, long bytes, long stream) {
         if (bytes > 0) {
             Cuda.fill(gpu, address, value, bytes, stream);

@@ -1,0 +1,46 @@
+package io.ep4j;
+
+/**
+ * Collectives over all ranks of a group, ordered on the group's stream and capturable in graphs. All ranks make the same
+ * calls in the same order, one thread at a time.
+ *
+ * <p>Tensors are contiguous, on the rank's device and of one type; their shapes do not matter, and counts are in
+ * elements. Sums take BF16, FP16, FP32, INT32 or INT64. Floats are summed in FP32 in a fixed order, and an island's
+ * partial sum crosses the network in the tensors' type; integers are exact, and wrap. Input and output may not overlap,
+ * except where a method says so.
+ *
+ * <p>A bad argument on any rank, or ranks that differ in collective, type or counts, give every rank the same {@link
+ * BadCallException}, from the call or from {@link ExpertGroup#check()}. An output that is apart from the input is then
+ * filled with ones, which is NaN or -1.
+ */
+public interface Collectives {
+    /**
+     * Gives every rank the same bits: the sum of all ranks' inputs. The output may be the input. In one island, an input
+     * inside {@link ExpertGroup#window()} is read where it is; all ranks then pass the same place, a multiple of 16 bytes.
+     */
+    void allReduce(Tensor input, Tensor output);
+
+    /** Gives every rank all ranks' inputs, which are of one length, in rank order. */
+    void allGather(Tensor input, Tensor output);
+
+    /** Does {@link #allGather(Tensor, Tensor)} where rank {@code r} brings {@code counts[r]} elements. */
+    void allGather(Tensor input, Tensor output, long[] counts);
+
+    /** Cuts the sum of all ranks' inputs into equal parts, and gives rank {@code r} part {@code r}. */
+    void reduceScatter(Tensor input, Tensor output);
+
+    /** Does {@link #reduceScatter(Tensor, Tensor)} where part {@code r} has {@code counts[r]} elements. */
+    void reduceScatter(Tensor input, Tensor output, long[] counts);
+
+    /** Cuts each input into equal parts, and gives rank {@code r} every rank's part {@code r}, in rank order. */
+    void allToAll(Tensor input, Tensor output);
+
+    /**
+     * Does {@link #allToAll(Tensor, Tensor)} where rank {@code s} has {@code counts[s][r]} elements for rank {@code r}.
+     * Every rank passes the whole matrix, so that all know the number of rounds and a disagreement is caught.
+     */
+    void allToAll(Tensor input, Tensor output, long[][] counts);
+
+    /** Holds the stream until every rank's has got here. */
+    void barrier();
+}

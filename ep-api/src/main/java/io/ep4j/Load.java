@@ -1,0 +1,30 @@
+package io.ep4j;
+
+import java.util.List;
+import java.util.stream.IntStream;
+
+/**
+ * A rank's running totals since its group opened, over all lanes.
+ *
+ * @param tokensPerExpert the tokens that all ranks have sent to each expert, replicas included; the same on every rank
+ *     that has finished the same dispatches. Refused batches do not count
+ * @param waitNanosPerRank how long this rank's calls have waited for each rank
+ */
+public record Load(List<Long> tokensPerExpert, List<Long> waitNanosPerRank) {
+    public Load {
+        tokensPerExpert = List.copyOf(tokensPerExpert);
+        waitNanosPerRank = List.copyOf(waitNanosPerRank);
+    }
+
+    /** Returns what has been added since an earlier reading of the same group. */
+    public Load since(Load earlier) {
+        return new Load(
+                minus(tokensPerExpert, earlier.tokensPerExpert), minus(waitNanosPerRank, earlier.waitNanosPerRank));
+    }
+
+    private static List<Long> minus(List<Long> now, List<Long> before) {
+        return IntStream.range(0, now.size())
+                .mapToObj(i -> now.get(i) - before.get(i))
+                .toList();
+    }
+}

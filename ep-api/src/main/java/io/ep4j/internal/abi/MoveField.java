@@ -1,0 +1,47 @@
+package io.ep4j.internal.abi;
+
+/** One copy or sum of a collective's round. */
+public enum MoveField implements Field {
+    SOURCE("From"),
+    FROM("int64_t"),
+    TARGET("Into"),
+    TO("char*"),
+    BYTES("int32_t");
+
+    private final String nativeType;
+
+    MoveField(String nativeType) {
+        this.nativeType = nativeType;
+    }
+
+    @Override
+    public String nativeType() {
+        return nativeType;
+    }
+
+    /** What {@link #FROM} means. */
+    public enum From {
+        /** An address of the caller's. */
+        CALLER,
+        /** An address in someone's first buffer; the move reads this round's. */
+        BUFFER,
+        /** An offset in the island's windows, whose buffers are summed. */
+        ISLAND_SUM,
+        /** An offset in the island's channel windows, which are summed. */
+        WINDOW_SUM,
+        /** An offset in the staging, from which one slot for each island is summed. */
+        GATEWAY_SUM
+    }
+
+    /** What {@link #TO} means. */
+    public enum Into {
+        /** An address of the caller's, which a refused call fills with ones. */
+        OUTPUT,
+        /** The same, where it is also the input and so is left alone. */
+        IN_PLACE,
+        /** An address in this rank's first buffer; the move writes this round's. */
+        THIS_BUFFER,
+        /** The same for the next round's, which every peer has finished with once it has announced this one. */
+        NEXT_BUFFER
+    }
+}

@@ -1,0 +1,50 @@
+package io.ep4j.internal.abi;
+
+/**
+ * The argument block of a collective's kernel: a {@link StepField step}, these, and then {@link #MAX_MOVES} {@link
+ * MoveField moves}. A round with more moves takes several launches.
+ */
+public enum RoundField implements Field {
+    /** From the first buffer to the second. A buffer has a slot for each rank. */
+    TURN("int64_t"),
+    SLOT_BYTES("int64_t"),
+    ISLANDS("int32_t"),
+    /** The island's channel windows, where an all-reduce may find its input. */
+    CALLER_WINDOWS("const Peer*"),
+    /** What one warp takes of a move at a time; a power of two. */
+    PIECE_BYTES("int32_t"),
+    STREAMS_OUTPUT("bool"),
+    /** Whether this is the call's first round, and whether it is the launch that notes its verdict. */
+    OPENS_CALL("bool"),
+    JUDGES("bool"),
+    /** Whether an earlier launch announced this round, whether this one does, and whether it waits for the others'. */
+    ANNOUNCED("bool"),
+    ANNOUNCES("bool"),
+    AWAITS("bool"),
+    /** A rank of another island gets data if its {@link PeerField#LINK} has one of these bits. */
+    PUT_ROLES("int32_t"),
+    /** Rank p's data starts at this offset plus p strides. */
+    PUT_FROM("int64_t"),
+    PUT_STRIDE("int64_t"),
+    PUT_TO("int64_t"),
+    PUT_BYTES("int64_t"),
+    /** How many of the moves come before the announcement. */
+    MOVES_BEFORE("int32_t"),
+    MOVE_COUNT("int32_t");
+
+    public static final int MAX_MOVES = 24;
+
+    /** The most terms of a sum: ranks in an island, or islands. */
+    public static final int MAX_TERMS = 1024;
+
+    private final String nativeType;
+
+    RoundField(String nativeType) {
+        this.nativeType = nativeType;
+    }
+
+    @Override
+    public String nativeType() {
+        return nativeType;
+    }
+}

@@ -1,0 +1,49 @@
+package io.ep4j.internal.placement;
+
+import io.ep4j.ExpertPlacement;
+import io.ep4j.GroupSpec;
+import io.ep4j.internal.text.Words;
+import java.util.BitSet;
+import java.util.List;
+import java.util.Optional;
+
+/** Judges whether a placement fits a group. */
+public final class PlacementRules {
+    private PlacementRules() {}
+
+    /** Returns what is wrong with a placement, with its fix, if anything is. */
+    public static Optional<String> complaint(ExpertPlacement placement, GroupSpec spec, int ranks) {
+        if (placement.expertsByRank().size() != ranks) {
+            return Optional.of("the placement is for "
+                    + Words.count(placement.expertsByRank().size(), "rank") + " but the group has " + ranks
+                    + "; give each rank a list, if only an empty one");
+        }
+        Blocks slots = Blocks.ofSlots(spec, ranks);
+        BitSet placed = new BitSet();
+        for (int rank = 0; rank < ranks; rank++) {
+            List<Integer> experts = placement.expertsOn(rank);
+            if (experts.size() > slots.size(rank)) {
+                return Optional.of("the placement puts " + experts.size() + " experts on rank " + rank + ", which has "
+                        + Words.count(slots.size(rank), "slot") + "; move some, or raise the spec's spareSlots");
+            }
+            BitSet here = new BitSet();
+            for (int expert : experts) {
+                String puts = "the placement puts expert " + expert + " on rank " + rank;
+                if (expert < 0 || expert >= spec.experts()) {
+                    return Optional.of(puts + "; ids run from 0 to " + (spec.experts() - 1));
+                }
+                if (here.get(expert)) {
+                    return Optional.of(puts + " twice; put its replicas on different ranks");
+                }
+                here.set(expert);
+            }
+            placed.or(here);
+        }
+        placed.flip(0, spec.experts());
+        return placed.isEmpty()
+                ? Optional.empty()
+                : Optional.of("the placement leaves out "
+                        + Words.numbered("expert", placed.stream().boxed().toList())
+                        + "; put every expert on some rank");
+    }
+}

@@ -1,0 +1,216 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.internal.abi.MoveField.From;
+import io.ep4j.internal.abi.MoveField.Into;
+import io.ep4j.spi.Network;
+import java.util.stream.IntStream;
+
+/**
+ * The collectives as rounds. Inside an island each rank reads its peers' buffers. Across islands a sum is made in each
+ * island first, and a gathered part crosses once for each island, both through the gateways that dispatch uses.
+ */
+final class CollectiveSchedule {
+    /** Up to this many bytes read by a rank, a second round would cost more than it saves. */
+    private static final long ONE_ROUND_READS = 1 << 20;
+
+    private static final long LARGEST_MOVE = 1 << 30;
+
+    private final Rounds rounds;
+    private final Islands islands;
+    private final CollectiveLayout layout;
+    private final int rank;
+    private final int ranks;
+    private final long slot;
+    private final boolean networked;
+    private final int[] served;
+    private final Parts chunk;
+
+    /** For each rank, the first buffer of the rank of this island that holds its gathered part: itself, or its gateway. */
+    private final long[] holders;
+
+    private final long outgoing;
+    private final long incoming;
+
+    CollectiveSchedule(Rounds rounds, Geometry geometry, LaneMemory memory) {
+        this.rounds = rounds;
+        islands = geometry.islands;
+        layout = geometry.collectives();
+        rank = memory.rank();
+        ranks = islands.ranks();
+        slot = layout.slotBytes;
+        served = IntStream.range(0, ranks)
+                .filter(peer -> islands.serves(rank, peer))
+                .toArray();
+        chunk = new Parts(ranks);
+        holders = IntStream.range(0, ranks)
+                .mapToLong(peer -> memory.windowOf(islands.gateway(peer, islands.islandOf(rank))) + layout.buffersAt)
+                .toArray();
+        Network network = memory.network();
+        networked = network != null;
+        long staging = network == null ? 0 : network.staging().address() + geometry.stagingOffset(memory.index());
+        outgoing = staging + layout.buffersAt;
+        incoming = staging + layout.incomingAt;
+    }
+
+    /** Returns whether every rank would sum all of an all-reduce for itself. */
+    boolean sumsInOneRound(long bytes) {
+        return !networked && (ranks <= 2 || bytes <= ONE_ROUND_READS / ranks);
+    }
+
+    /** Each rank sums everything. */
+    void allReduceWhole(long input, Into target, long output, long bytes) {
+        long done = 0;
+        do {
+            long length = Math.min(layout.turn, bytes - done);
+            rounds.publish(input + done, holders[rank], length);
+            rounds.collect(From.ISLAND_SUM, layout.buffersAt, target, output + done, length);
+            done += length;
+            rounds.end(done == bytes);
+        } while (done < bytes);
+    }
+
+    /** Each rank sums everything from the channel windows. A second round tells it when its own input is free again. */
+    void allReduceWholeInWindow(long offset, long output, long bytes) {
+        for (long done = 0; done < bytes; done += LARGEST_MOVE) {
+            rounds.collect(
+                    From.WINDOW_SUM, offset + done, Into.OUTPUT, output + done, Math.min(LARGEST_MOVE, bytes - done));
+        }
+        rounds.end(false);
+        rounds.end(true);
+    }
+
+    /**
+     * Each rank sums a part, and all gather the parts.
+     *
+     * @param windowOffset where the input is in every rank's channel window, or -1
+     */
+    void allReduceInParts(long input, long windowOffset, Into target, long output, long bytes) {
+        long done = 0;
+        do {
+            long length = Math.min(layout.turn, bytes - done);
+            chunk.cut(length, Arena.roundUp(Arena.divideUp(length, ranks), CollectiveLayout.GRAIN));
+            if (windowOffset < 0) {
+                reduce(input + done, chunk, 0, Into.NEXT_BUFFER, gatherSource());
+            } else {
+                long from = windowOffset + done + chunk.start(rank);
+                rounds.collect(From.WINDOW_SUM, from, Into.NEXT_BUFFER, gatherSource(), chunk.length(rank, 0, slot));
+            }
+            rounds.end(false);
+            gather(chunk, 0, slot, target, output + done);
+            done += length;
+            rounds.end(done == bytes);
+        } while (done < bytes);
+    }
+
+    void allGather(long input, Parts parts, long output) {
+        long most = networked ? slot : layout.turn;
+        long done = 0;
+        do {
+            rounds.publish(input + done, gatherSource(), parts.length(rank, done, most));
+            gather(parts, done, most, Into.OUTPUT, output);
+            done += most;
+            rounds.end(done >= parts.longest());
+        } while (done < parts.longest());
+    }
+
+    void reduceScatter(long input, Parts parts, long output) {
+        long done = 0;
+        do {
+            reduce(input, parts, done, Into.OUTPUT, output + done);
+            done += slot;
+            rounds.end(done >= parts.longest());
+        } while (done < parts.longest());
+    }
+
+    /**
+     * Exchanges parts.
+     *
+     * @param longest the longest part between any two ranks
+     */
+    void allToAll(long input, Parts sent, long output, Parts received, long longest) {
+        long done = 0;
+        do {
+            rounds.put(Rounds.EVERYONE, layout.buffersAt, slot, layout.incomingAt + rank * slot, putBytes(sent, done));
+            for (int peer = 0; peer < ranks; peer++) {
+                long buffer = islands.together(rank, peer) ? holders[rank] : outgoing;
+                rounds.publish(input + sent.start(peer) + done, buffer + peer * slot, sent.length(peer, done, slot));
+            }
+            for (int step = 0; step < ranks; step++) {
+                int peer = (rank + step) % ranks;
+                long from = islands.together(rank, peer) ? holders[peer] + rank * slot : incoming + peer * slot;
+                rounds.collect(
+                        From.BUFFER,
+                        from,
+                        Into.OUTPUT,
+                        output + received.start(peer) + done,
+                        received.length(peer, done, slot));
+            }
+            done += slot;
+            rounds.end(done >= longest);
+        } while (done < longest);
+    }
+
+    /** Sums a slot's worth of each part, from {@code done} on, at the part's rank. The caller ends the last round. */
+    private void reduce(long input, Parts parts, long done, Into target, long to) {
+        for (int peer = 0; peer < ranks; peer++) {
+            rounds.publish(
+                    input + parts.start(peer) + done, holders[rank] + peer * slot, parts.length(peer, done, slot));
+        }
+        long own = layout.buffersAt + rank * slot;
+        long length = parts.length(rank, done, slot);
+        if (!networked) {
+            rounds.collect(From.ISLAND_SUM, own, target, to, length);
+            return;
+        }
+        long homeSlot = islands.islandOf(rank) * slot;
+        rounds.collect(From.ISLAND_SUM, own, Into.NEXT_BUFFER, incoming + homeSlot, length);
+        for (int peer : served) {
+            rounds.collect(
+                    From.ISLAND_SUM,
+                    layout.buffersAt + peer * slot,
+                    Into.NEXT_BUFFER,
+                    outgoing + peer * slot,
+                    parts.length(peer, done, slot));
+        }
+        rounds.end(false);
+        rounds.put(Rounds.SERVED, layout.buffersAt, slot, layout.incomingAt + homeSlot, putBytes(parts, done));
+        rounds.collect(From.GATEWAY_SUM, layout.incomingAt, target, to, length);
+    }
+
+    /** Gathers what each rank has at its {@link #gatherSource}. The caller ends the last round. */
+    private void gather(Parts parts, long done, long most, Into target, long output) {
+        if (networked) {
+            long length = parts.length(rank, done, most);
+            rounds.put(Rounds.GATEWAYS, layout.buffersAt, 0, layout.incomingAt + rank * slot, length);
+            rounds.collect(From.BUFFER, outgoing, Into.NEXT_BUFFER, holders[rank] + rank * slot, length);
+            for (int peer : served) {
+                rounds.collect(
+                        From.BUFFER,
+                        incoming + peer * slot,
+                        Into.NEXT_BUFFER,
+                        holders[rank] + peer * slot,
+                        parts.length(peer, done, most));
+            }
+            rounds.end(false);
+        }
+        // Each rank starts with its own part, so that they do not all read the same peer at once.
+        for (int step = 0; step < ranks; step++) {
+            int peer = (rank + step) % ranks;
+            rounds.collect(
+                    From.BUFFER,
+                    holders[peer] + (networked ? peer * slot : 0),
+                    target,
+                    output + parts.start(peer) + done,
+                    parts.length(peer, done, most));
+        }
+    }
+
+    private long gatherSource() {
+        return networked ? outgoing : holders[rank];
+    }
+
+    /** A round's puts are all of one length: that of the longest part. */
+    private long putBytes(Parts parts, long done) {
+        return Math.max(0, Math.min(slot, parts.longest() - done));
+    }
+}

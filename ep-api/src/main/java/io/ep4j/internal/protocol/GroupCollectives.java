@@ -1,0 +1,213 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.Collectives;
+import io.ep4j.DataType;
+import io.ep4j.Tensor;
+import io.ep4j.internal.abi.MoveField.Into;
+import org.jspecify.annotations.Nullable;
+
+/** A rank's collectives: it has each call's arguments judged, and hands them to the {@link CollectiveSchedule}. */
+public final class GroupCollectives extends Endpoint implements Collectives {
+    private static final int SIGNATURE_BITS = 23;
+    private static final int VECTOR_BYTES = 16;
+
+    private enum Kind {
+        ALL_REDUCE("allReduce"),
+        ALL_GATHER("allGather"),
+        REDUCE_SCATTER("reduceScatter"),
+        ALL_TO_ALL("allToAll"),
+        BARRIER("barrier");
+
+        final String call;
+
+        Kind(String call) {
+            this.call = call;
+        }
+    }
+
+    private final ExpertLane lane;
+    private final CollectiveRules rules;
+    private final Rounds rounds;
+    private final CollectiveSchedule schedule;
+    private final int rank;
+    private final int ranks;
+    private final Parts parts;
+    private final Parts received;
+
+    /** The channel window, where an all-reduce can read in place; empty if there is none, or it is not on the device. */
+    private final long windowStart;
+
+    private final long windowEnd;
+
+    /** Sets up collectives on memory that is still zero. They follow the lane's stream. */
+    public GroupCollectives(
+            Geometry geometry,
+            LaneMemory memory,
+            @Nullable LaneMemory channels,
+            Tuning tuning,
+            Fate fate,
+            ExpertLane lane) {
+        super(geometry, memory, tuning, fate, "the collectives");
+        this.lane = lane;
+        rank = memory.rank();
+        ranks = geometry.islands.ranks();
+        rules = new CollectiveRules(geometry, memory.device().id());
+        rounds = new Rounds(geometry, memory, channels, tuning, watch, lane.stream());
+        schedule = new CollectiveSchedule(rounds, geometry, memory);
+        parts = new Parts(ranks);
+        received = new Parts(ranks);
+        windowStart = channels == null || memory.network() != null ? 0 : channels.window();
+        windowEnd = windowStart == 0 ? 0 : windowStart + geometry.channels().windowBytes();
+    }
+
+    @Override
+    public void allReduce(Tensor input, Tensor output) {
+        call(Kind.ALL_REDUCE, input, output, null, null);
+    }
+
+    @Override
+    public void allGather(Tensor input, Tensor output) {
+        call(Kind.ALL_GATHER, input, output, null, null);
+    }
+
+    @Override
+    public void allGather(Tensor input, Tensor output, long[] counts) {
+        call(Kind.ALL_GATHER, input, output, counts, null);
+    }
+
+    @Override
+    public void reduceScatter(Tensor input, Tensor output) {
+        call(Kind.REDUCE_SCATTER, input, output, null, null);
+    }
+
+    @Override
+    public void reduceScatter(Tensor input, Tensor output, long[] counts) {
+        call(Kind.REDUCE_SCATTER, input, output, counts, null);
+    }
+
+    @Override
+    public void allToAll(Tensor input, Tensor output) {
+        call(Kind.ALL_TO_ALL, input, output, null, null);
+    }
+
+    @Override
+    public void allToAll(Tensor input, Tensor output, long[][] counts) {
+        call(Kind.ALL_TO_ALL, input, output, null, counts);
+    }
+
+    @Override
+    public void barrier() {
+        gate.enter();
+        try {
+            int ticket = begin(Kind.BARRIER, 0, DataType.UINT8, 0, null);
+            rounds.end(true);
+            end(ticket, lane.stream());
+        } finally {
+            gate.leave();
+        }
+    }
+
+    private void call(Kind kind, Tensor input, Tensor output, long @Nullable [] counts, long @Nullable [][] matrix) {
+        gate.enter();
+        try {
+            String complaint = matrix != null
+                    ? rules.counts(kind.call, matrix)
+                    : counts != null ? rules.counts(kind.call, counts) : null;
+            complaint = complaint != null ? complaint : cutAndJudge(kind, input, output, counts, matrix);
+            if (complaint != null) {
+                int ticket = begin(kind, 0, input.type(), 0, complaint);
+                rounds.end(true);
+                end(ticket, lane.stream());
+                throw refused(complaint);
+            }
+            end(
+                    kind == Kind.ALL_REDUCE ? reduceAll(input, output) : exchange(kind, input, output, matrix),
+                    lane.stream());
+        } finally {
+            gate.leave();
+        }
+    }
+
+    /** Fills in the parts that the arguments imply, and returns what is wrong with the tensors, or null. */
+    private @Nullable String cutAndJudge(
+            Kind kind, Tensor input, Tensor output, long @Nullable [] counts, long @Nullable [][] matrix) {
+        boolean cutsInput = kind == Kind.REDUCE_SCATTER || kind == Kind.ALL_TO_ALL;
+        long even = cutsInput ? input.elements() / ranks : input.elements();
+        int width = input.type().bytes();
+        for (int peer = 0; peer < ranks; peer++) {
+            parts.set(peer, width * (matrix != null ? matrix[rank][peer] : counts != null ? counts[peer] : even));
+            received.set(peer, width * (matrix != null ? matrix[peer][rank] : even));
+        }
+        long all = parts.start(ranks) / width;
+        long own = parts.length(rank, 0, Long.MAX_VALUE) / width;
+        long outputElements = switch (kind) {
+            case ALL_GATHER -> all;
+            case ALL_TO_ALL -> received.start(ranks) / width;
+            default -> own;
+        };
+        String complaint = cutsInput && counts == null && matrix == null ? rules.divisible(kind.call, input) : null;
+        complaint = complaint != null
+                ? complaint
+                : rules.tensors(kind.call, input, cutsInput ? all : own, output, outputElements);
+        if (complaint == null && (kind == Kind.ALL_REDUCE || kind == Kind.REDUCE_SCATTER)) {
+            complaint = rules.summable(kind.call, input.type());
+        }
+        boolean inPlace = kind == Kind.ALL_REDUCE && input.address() == output.address();
+        return complaint != null || inPlace ? complaint : CollectiveRules.apart(kind.call, input, output);
+    }
+
+    private int reduceAll(Tensor input, Tensor output) {
+        long bytes = CollectiveRules.bytes(input);
+        long address = input.address();
+        boolean inWindow =
+                bytes > 0 && address >= windowStart && address + bytes <= windowEnd && address % VECTOR_BYTES == 0;
+        long offset = inWindow ? address - windowStart : -1;
+        boolean inPlace = address == output.address();
+        // Peers read the window while this rank writes its output, unless a round comes between.
+        boolean whole = schedule.sumsInOneRound(bytes) && !(inWindow && inPlace);
+        int ticket = begin(Kind.ALL_REDUCE, mix(mix(bytes, offset), whole ? 1 : 0), input.type(), bytes, null);
+        Into target = inPlace ? Into.IN_PLACE : Into.OUTPUT;
+        if (!whole) {
+            schedule.allReduceInParts(address, offset, target, output.address(), bytes);
+        } else if (inWindow) {
+            schedule.allReduceWholeInWindow(offset, output.address(), bytes);
+        } else {
+            schedule.allReduceWhole(address, target, output.address(), bytes);
+        }
+        return ticket;
+    }
+
+    private int exchange(Kind kind, Tensor input, Tensor output, long @Nullable [][] matrix) {
+        long digest = 0;
+        long longest = 0;
+        for (int from = 0; from < (kind == Kind.ALL_TO_ALL && matrix != null ? ranks : 1); from++) {
+            for (int to = 0; to < ranks; to++) {
+                long bytes =
+                        matrix != null ? matrix[from][to] * input.type().bytes() : parts.length(to, 0, Long.MAX_VALUE);
+                digest = mix(digest, bytes);
+                longest = Math.max(longest, bytes);
+            }
+        }
+        int ticket = begin(kind, digest, input.type(), CollectiveRules.bytes(output), null);
+        switch (kind) {
+            case ALL_GATHER -> schedule.allGather(input.address(), parts, output.address());
+            case REDUCE_SCATTER -> schedule.reduceScatter(input.address(), parts, output.address());
+            default -> schedule.allToAll(input.address(), parts, output.address(), received, longest);
+        }
+        return ticket;
+    }
+
+    /** Starts a call whose counts have this digest, and returns its ticket. */
+    private int begin(Kind kind, long digest, DataType type, long outputBytes, @Nullable String complaint) {
+        watch.throwIfFailed();
+        int ticket = ticket(lane.isCapturing());
+        int signature = (int) (mix(mix(digest, kind.ordinal()), type.ordinal()) >>> (Long.SIZE - SIGNATURE_BITS));
+        rounds.begin(lane.stream(), ticket, signature, type, outputBytes, complaint);
+        return ticket;
+    }
+
+    private static long mix(long digest, long value) {
+        long mixed = (Long.rotateLeft(digest, 29) + value + 1) * 0x9e3779b97f4a7c15L;
+        return mixed ^ mixed >>> 32;
+    }
+}

@@ -1,0 +1,77 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.Layout;
+import io.ep4j.RoutingHandle;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.jspecify.annotations.Nullable;
+
+/** A {@link RoutingHandle}: memory that ROUTE writes in place of the lane's own, and what the host knows of it. */
+public final class KeptRouting implements RoutingHandle {
+    private final Geometry geometry;
+    private final long address;
+    private final Runnable free;
+    private final AtomicBoolean closed = new AtomicBoolean();
+    private @Nullable Layout layout;
+    private boolean lowLatency;
+    private int tokens;
+
+    /** Takes over {@link Geometry#routingBytes} of device memory. */
+    public KeptRouting(Geometry geometry, long address, Runnable free) {
+        this.geometry = geometry;
+        this.address = address;
+        this.free = free;
+    }
+
+    /** Returns what is wrong with using a handle on a rank with this geometry, or null. */
+    @SuppressWarnings("ReferenceEquality") // Each rank has a geometry of its own.
+    static @Nullable String complaint(RoutingHandle handle, Geometry geometry) {
+        if (!(handle instanceof KeptRouting kept) || kept.geometry != geometry) {
+            return "dispatch got a handle of another rank or group; use one from this rank's newHandle()";
+        }
+        return kept.closed.get() ? "dispatch got a closed handle; keep it open until its last use" : null;
+    }
+
+    /** Returns what is wrong with dispatching so with this routing, or null. */
+    @Nullable
+    String complaintOfReuse(long wantedTokens, Layout wantedLayout, boolean wantedLowLatency) {
+        if (layout == null) {
+            return "dispatch got a handle that holds no routing; fill it first, by a dispatch with Routing.keptIn that is not refused";
+        }
+        if (tokens == wantedTokens && layout == wantedLayout && lowLatency == wantedLowLatency) {
+            return null;
+        }
+        return "dispatch got " + describe(wantedTokens, wantedLayout, wantedLowLatency) + " but its handle holds "
+                + describe(tokens, layout, lowLatency) + "; pass the same as the dispatch that filled it";
+    }
+
+    long address() {
+        return address;
+    }
+
+    /** Notes a dispatch that writes its routing here. */
+    void fill(int batchTokens, Layout batchLayout, boolean batchLowLatency) {
+        tokens = batchTokens;
+        layout = batchLayout;
+        lowLatency = batchLowLatency;
+    }
+
+    /** Notes that a dispatch that was to fill this was refused, so that an older routing cannot pass for its own. */
+    void clear() {
+        layout = null;
+    }
+
+    boolean isClosed() {
+        return closed.get();
+    }
+
+    @Override
+    public void close() {
+        if (!closed.getAndSet(true)) {
+            free.run();
+        }
+    }
+
+    private static String describe(long tokens, Layout layout, boolean lowLatency) {
+        return tokens + " tokens for layout " + layout + " and protocol " + (lowLatency ? "LOW_LATENCY" : "THROUGHPUT");
+    }
+}

@@ -1,0 +1,76 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.DataType;
+import io.ep4j.ExpertPlacement;
+import io.ep4j.Tensor;
+import io.ep4j.internal.placement.Blocks;
+import java.nio.ByteBuffer;
+import java.nio.LongBuffer;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.stream.IntStream;
+
+/** A lane's placement table and load counters, in its scratch memory. */
+public final class LaneExperts {
+    private final Geometry geometry;
+    private final LaneMemory memory;
+    private final Blocks slots;
+    private final ByteBuffer counters;
+    private final long countersAddress;
+
+    public LaneExperts(Geometry geometry, LaneMemory memory) {
+        this.geometry = geometry;
+        this.memory = memory;
+        slots = geometry.capacity.slots();
+        counters = LaneSetup.image((long) (slots.total() + slots.ranks()) * Long.BYTES);
+        countersAddress =
+                Tensor.ofBuffer(counters, DataType.UINT8, counters.capacity()).address();
+    }
+
+    /**
+     * Uploads this rank's view of a sound placement: for each expert, how many slots it chooses from, and then that slot,
+     * or where in the table they are listed.
+     */
+    public void install(ExpertPlacement placement, long stream, Duration timeout) {
+        int experts = geometry.capacity.spec().experts();
+        List<List<Integer>> near = lists(experts);
+        List<List<Integer>> far = lists(experts);
+        for (int rank = 0; rank < slots.ranks(); rank++) {
+            int slot = slots.first(rank);
+            for (int expert : placement.expertsOn(rank)) {
+                (geometry.islands.together(memory.rank(), rank) ? near : far)
+                        .get(expert)
+                        .add(slot++);
+            }
+        }
+        ByteBuffer table = LaneSetup.image((2L * experts + slots.total()) * Integer.BYTES);
+        int listed = 2 * experts;
+        for (int expert = 0; expert < experts; expert++) {
+            List<Integer> choices = (near.get(expert).isEmpty() ? far : near).get(expert);
+            table.putInt(2 * expert * Integer.BYTES, choices.size());
+            table.putInt((2 * expert + 1) * Integer.BYTES, choices.size() == 1 ? choices.get(0) : listed);
+            for (int slot : choices) {
+                table.putInt(listed++ * Integer.BYTES, slot);
+            }
+        }
+        LaneSetup.upload(table, memory, geometry.scratch.replicasAt, stream, timeout);
+    }
+
+    /** Adds the tokens sent to each slot, and the nanoseconds waited for each rank, as they stand. */
+    public void addCounts(long[] tokensPerSlot, long[] waitNanos) {
+        memory.device().readNow(countersAddress, memory.scratch() + geometry.scratch.countersAt, counters.capacity());
+        LongBuffer values = counters.asLongBuffer();
+        for (long[] sums : List.of(tokensPerSlot, waitNanos)) {
+            for (int i = 0; i < sums.length; i++) {
+                sums[i] += values.get();
+            }
+        }
+    }
+
+    private static List<List<Integer>> lists(int count) {
+        return IntStream.range(0, count)
+                .<List<Integer>>mapToObj(i -> new ArrayList<>())
+                .toList();
+    }
+}

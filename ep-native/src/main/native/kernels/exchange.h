@@ -1,0 +1,134 @@
+// EXCHANGE: one round of a collective. A rank copies into its buffer, announces the round, waits for every rank to have
+// done so, and then copies or sums out of their buffers. Rounds use two buffers in turn, as calls use two inboxes.
+//
+// This is the one step that waits after it signals, which saves a small collective a launch. Its blocks must all be
+// resident, and in lockstep the host launches the two halves apart.
+#pragma once
+
+#include "signal.h"
+
+namespace ep::EP_TARGET {
+
+EP_FN int64_t turn_of(const Round& r, uint64_t call) { return static_cast<int64_t>(call & 1) * r.turn; }
+
+EP_FN char* target_of(const Round& r, const Move& move, uint64_t call) {
+  if (move.target == Into::kThisBuffer) return move.to + turn_of(r, call);
+  return move.target == Into::kNextBuffer ? move.to + turn_of(r, call + 1) : move.to;
+}
+
+// Block: lists the terms of a move's sum, in an order that is the same on every rank.
+EP_FN int list_terms(const Round& r, const Move& move, uint64_t call, Term* terms) {
+  const Step& s = r.step;
+  const int count = move.source == From::kGatewaySum ? r.islands : s.island_ranks;
+  sync_block();
+  for (int i = thread(); i < count; i += threads()) {
+    const char* base = move.source == From::kGatewaySum  ? s.staging + turn_of(r, call) + i * r.slot_bytes
+                       : move.source == From::kIslandSum ? s.peers[s.rank_order[i]].window + turn_of(r, call)
+                                                         : r.caller_windows[s.rank_order[i]].window;
+    terms[i] = {base + move.from, 1.0f};
+  }
+  sync_block();
+  return count;
+}
+
+// Warp: sums integers, which wrap.
+template <class T>
+EP_FN void sum_integers(const Term* terms, int count, char* to, Span span) {
+  constexpr int kEach = kWarpSize == 1 ? 16 : 2;
+  for (int first = span.begin + lane() * kEach; first < span.end; first += kWarpSize * kEach) {
+    T sums[kEach] = {};
+    for (int t = 0; t < count; ++t) {
+      EP_UNROLL
+      for (int i = 0; i < kEach; ++i)
+        sums[i] += first + i < span.end ? reinterpret_cast<const T*>(terms[t].row)[first + i] : 0;
+    }
+    EP_UNROLL
+    for (int i = 0; i < kEach; ++i) {
+      if (first + i < span.end) reinterpret_cast<T*>(to)[first + i] = sums[i];
+    }
+  }
+}
+
+// Warp: sums the bytes from `begin` up to `end`.
+EP_FN void sum_bytes(DataType type, const Term* terms, int count, char* to, Reuse reuse, int begin, int end) {
+  if (type == DataType::kInt64) {
+    sum_integers<uint64_t>(terms, count, to, {begin / 8, end / 8});
+  } else if (type == DataType::kInt32) {
+    sum_integers<uint32_t>(terms, count, to, {begin / 4, end / 4});
+  } else {
+    const int shift = size_of(type) / 2;
+    sum_rows(type, terms, count, to, reuse, {begin >> shift, end >> shift});
+  }
+}
+
+// Grid: makes the moves from `first` up to `last`, dealing their pieces out over the warps. If the call is not sound,
+// it fills the caller's output with ones instead.
+EP_FN void make_moves(const Round& r, uint64_t call, int first, int last, bool sound, Term* terms) {
+  const int stride = blocks() * warps() * r.piece_bytes;
+  int begin = (warp() * blocks() + block()) * r.piece_bytes;
+  for (int index = first; index < last; ++index) {
+    const Move& move = r.moves[index];
+    if (!sound && move.target != Into::kOutput) continue;
+    const bool sums = sound && move.source != From::kCaller && move.source != From::kBuffer;
+    const int count = sums ? list_terms(r, move, call, terms) : 0;
+    const Target target{target_of(r, move, call), nullptr};
+    const bool late = r.streams_output && (move.target == Into::kOutput || move.target == Into::kInPlace);
+    for (; begin < move.bytes; begin += stride) {
+      const int end = lesser(begin + r.piece_bytes, move.bytes);
+      if (sums) {
+        sum_bytes(r.step.output_type, terms, count, target.row, late ? Reuse::kLate : Reuse::kSoon, begin, end);
+      } else if (sound) {
+        const int64_t from = move.from + (move.source == From::kBuffer ? turn_of(r, call) : 0);
+        copy_row(reinterpret_cast<const char*>(from), {&target, 1, late, 0}, begin, end);
+      } else {
+        for (int i = begin + lane(); i < end; i += kWarpSize) target.row[i] = static_cast<char>(0xff);
+      }
+    }
+    begin -= (move.bytes + r.piece_bytes - 1) & -r.piece_bytes;
+  }
+}
+
+// Block: announces the round. To some ranks of other islands, the announcement's put also carries data.
+EP_FN void announce_round(const Round& r, uint64_t call) {
+  const Step& s = r.step;
+  const bool refuses = s.refusal.cause != Cause::kNone;
+  announce(s, Call::kCollective, refuses ? &s.refusal : nullptr, nullptr, 0, [&](Put& put) {
+    if (refuses || (s.peers[put.peer].link & r.put_roles) == 0) return;
+    put.source = r.put_from + turn_of(r, call) + put.peer * r.put_stride;
+    put.destination = r.put_to + turn_of(r, call);
+    put.bytes = r.put_bytes;
+  });
+}
+
+// Block: waits for the round's announcements. True if the call is sound.
+EP_FN bool await_round(const Round& r, uint64_t call) {
+  const Step& s = r.step;
+  const Verdict verdict = await_verdict(s, call, Call::kCollective);
+  if (verdict.failed) return false;
+  const bool refused = is_refused(s, verdict);
+  if (r.judges && block() == 0) {
+    if (thread() == 0) s.state->batch_refused = refused;
+    if (refused) report_verdict(s, call, Call::kCollective, verdict);
+  }
+  return !refused;
+}
+
+EP_FN void exchange(const Round& r) {
+  const Step& s = r.step;
+  EP_SHARED Term terms[kMaxTerms];
+  const uint64_t call = s.state->call + !r.announced;
+  // A refused call has one round: the rank that refused it may not know how many more there would be.
+  const bool skipped = !r.opens_call && s.state->batch_refused;
+  bool sound = !has_failed(s) && !skipped;
+  // One call of make_moves() for both halves keeps the kernel small.
+  for (int half = 0; half < 2; ++half) {
+    if (half == 1) {
+      if (sound && r.announces && is_last_block(s)) announce_round(r, call);
+      if (sound && r.awaits) sound = await_round(r, call);
+      if (s.last) report_finished(s);
+    }
+    make_moves(r, call, half == 0 ? 0 : r.moves_before, half == 0 ? r.moves_before : r.move_count, sound, terms);
+  }
+}
+
+}  // namespace ep::EP_TARGET
