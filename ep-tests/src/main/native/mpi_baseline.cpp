@@ -5,18 +5,11 @@
 // soon are written with non-temporal stores; and sums are in FP32, vectorized.
 //
 // Usage: mpi_baseline TOKENS HIDDEN EXPERTS TOP_K STEPS WARM_UP
-#include <mpi.h>
-#include <sys/mman.h>
-
-#include <algorithm>
-#include <chrono>
 #include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
 #include <numeric>
 #include <random>
-#include <vector>
+
+#include "mpi_bench.h"
 
 #ifdef __AVX2__
 #include <immintrin.h>
@@ -25,25 +18,6 @@
 namespace {
 
 using Bf16 = uint16_t;
-
-[[noreturn]] void die(const char* message) {
-  std::fprintf(stderr, "mpi_baseline: %s\n", message);
-  MPI_Abort(MPI_COMM_WORLD, 1);
-  std::abort();
-}
-
-// Lives until the process ends.
-template <typename T>
-T* allocate(size_t count) {
-  constexpr size_t kHugePage = 2 << 20;
-  const size_t bytes = (count * sizeof(T) / kHugePage + 1) * kHugePage;
-  void* memory = std::aligned_alloc(kHugePage, bytes);
-  if (memory == nullptr) {
-    die("out of memory; use fewer tokens");
-  }
-  madvise(memory, bytes, MADV_HUGEPAGE);
-  return static_cast<T*>(std::memset(memory, 0, bytes));
-}
 
 float as_float(uint32_t bits) {
   float value;
@@ -222,45 +196,21 @@ class Layer {
   std::vector<const Bf16*> terms_;
 };
 
-double now_micros() {
-  return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
-// Returns the time from the first rank's start to the last rank's end. The ranks share one host's clock.
-double time_micros(Layer& layer, void (Layer::*phase)()) {
-  MPI_Barrier(MPI_COMM_WORLD);
-  double marks[2] = {-now_micros()};
-  (layer.*phase)();
-  marks[1] = now_micros();
-  MPI_Allreduce(MPI_IN_PLACE, marks, 2, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
-  return marks[1] + marks[0];
-}
-
-double median_after(std::vector<double> times, int warm_up) {
-  std::sort(times.begin() + warm_up, times.end());
-  return times[(warm_up + times.size()) / 2];
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
   MPI_Init(&argc, &argv);
-  int numbers[6];
-  for (int i = 0; i < 6; i++) {
-    if (argc != 7 || (numbers[i] = std::atoi(argv[i + 1])) < 1) {
-      die("give TOKENS HIDDEN EXPERTS TOP_K STEPS WARM_UP, each 1 or more");
-    }
-  }
-  const auto [tokens, hidden, experts, top_k, steps, warm_up] = numbers;
+  const auto [tokens, hidden, experts, top_k, steps, warm_up] =
+      numbers<6>(argc, argv, "give TOKENS HIDDEN EXPERTS TOP_K STEPS WARM_UP, each 1 or more");
   if (hidden % 16 != 0 || top_k > experts) {
     die("HIDDEN must be a multiple of 16, and TOP_K at most EXPERTS");
   }
   Layer layer(tokens, hidden, experts, top_k);
   std::vector<double> dispatches, combines;
   for (int step = 0; step < warm_up + steps; step++) {
-    dispatches.push_back(time_micros(layer, &Layer::dispatch));
+    dispatches.push_back(time_micros([&] { layer.dispatch(); }));
     layer.run_experts();
-    combines.push_back(time_micros(layer, &Layer::combine));
+    combines.push_back(time_micros([&] { layer.combine(); }));
   }
   layer.check();
   int rank;

@@ -5,6 +5,7 @@ import io.ep4j.DispatchOptions;
 import io.ep4j.internal.cli.BadInputException;
 import io.ep4j.internal.cli.CommonOptions;
 import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.bench.CollectiveOptions.Workload;
 import io.ep4j.internal.cli.job.JobOptions;
 import io.ep4j.internal.cli.job.Launch;
 import io.ep4j.internal.cli.job.PlanSummary;
@@ -15,6 +16,7 @@ import io.ep4j.internal.cli.tensor.HostTensor;
 import java.io.PrintWriter;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Optional;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
@@ -22,7 +24,7 @@ import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
 /** {@code ep bench}. */
-@Command(name = "bench", description = "Times dispatch and combine beside a plain copy, and checks the results.")
+@Command(name = "bench", description = "Times dispatch and combine, or a collective, and checks the results.")
 public final class BenchCommand implements Callable<Integer> {
     private static final int DEFAULT_RANKS = 2;
     private static final int MAX_STEPS = 1_000_000;
@@ -68,6 +70,9 @@ public final class BenchCommand implements Callable<Integer> {
     private @Nullable Integer graph;
 
     @Mixin
+    private final CollectiveOptions collective = new CollectiveOptions();
+
+    @Mixin
     private final JobOptions job = new JobOptions();
 
     @Mixin
@@ -75,18 +80,20 @@ public final class BenchCommand implements Callable<Integer> {
 
     @Override
     public Integer call() {
+        Optional<Workload> workload = collective.workload();
         checkOptions();
         Launch launch = new Launch(common, job, sms == null ? Map.of() : Map.of("sms", sms.toString()));
         DispatchOptions options = job.dispatchOptions();
         int ranks = launch.ranksOr(DEFAULT_RANKS);
+        if (workload.isPresent()) {
+            return launch.run(workload.get().spec(), ranks, team -> run(team, workload.get(), byEvents(launch, team)));
+        }
         RandomInputs inputs = new RandomInputs(new Placement(experts, ranks), topK, hidden, tokens, skew, seed);
         Traffic traffic = Traffic.of(inputs, options);
-        // In lockstep a call waits for the other ranks' threads, on a GPU too.
-        boolean lockstep = launch.config().getBoolean("debug.lockstep");
         return launch.run(
                 job.spec(inputs, tokens).maxReceivedRows(traffic.mostRows()),
                 ranks,
-                team -> run(team, inputs, traffic, team.first().device().asynchronous() && !lockstep));
+                team -> run(team, inputs, traffic, byEvents(launch, team)));
     }
 
     private void checkOptions() {
@@ -105,11 +112,29 @@ public final class BenchCommand implements Callable<Integer> {
         }
     }
 
-    private int run(Team team, RandomInputs inputs, Traffic traffic, boolean byEvents) {
+    /** Returns whether the team's calls do not block, which graphs need. */
+    private boolean byEvents(Launch launch, Team team) {
+        // In lockstep a call waits for the other ranks' threads, on a GPU too.
+        boolean byEvents =
+                team.first().device().asynchronous() && !launch.config().getBoolean("debug.lockstep");
         if (graph != null && !byEvents) {
             throw new BadInputException("--graph needs calls that do not block, and these ranks run on "
                     + team.first().device().id() + "; use --device cuda without debug.lockstep, or leave it out");
         }
+        return byEvents;
+    }
+
+    private int run(Team team, Workload workload, boolean byEvents) {
+        CollectiveBenchmark benchmark = new CollectiveBenchmark(team, workload, warmUp, steps, seed);
+        if (graph != null) {
+            benchmark.report(benchmark.timeGraphs(graph), common);
+        } else {
+            benchmark.report(byEvents ? benchmark.timeCalls() : benchmark.timeBatches(), common);
+        }
+        return Main.DONE;
+    }
+
+    private int run(Team team, RandomInputs inputs, Traffic traffic, boolean byEvents) {
         try (CopyProbe probe = new CopyProbe(team)) {
             Stopwatch stopwatch = byEvents ? new EventStopwatch(team, probe::delay) : new HostStopwatch(team);
             Benchmark benchmark = new Benchmark(team, stopwatch, inputs, job.dispatchOptions(), warmUp, steps);
@@ -159,7 +184,7 @@ public final class BenchCommand implements Callable<Integer> {
     }
 
     /** Keeps five significant digits. */
-    private static double rounded(double value) {
+    static double rounded(double value) {
         return Double.parseDouble(String.format(Locale.ROOT, "%.5g", value));
     }
 }

@@ -108,7 +108,9 @@ public final class Launch {
         try (Team team = job.isPresent()
                 ? new ProcessTeam(
                         ExpertGroup.open(
-                                spec.channelBytes(ProcessTeam.WINDOW_BYTES).build(), groupOptions),
+                                spec.channelBytes(Math.max(spec.build().channelBytes(), ProcessTeam.WINDOW_BYTES))
+                                        .build(),
+                                groupOptions),
                         options.spawned)
                 : new ThreadTeam(ExpertGroup.openLocal(spec.build(), ranks, groupOptions))) {
             return work.applyAsInt(team);

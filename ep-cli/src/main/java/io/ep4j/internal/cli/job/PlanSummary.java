@@ -31,7 +31,9 @@ public record PlanSummary(GroupSpec spec, DispatchOptions options, Plan plan, St
         fields.put("ranks", plan.ranks());
         fields.put("device", device);
         fields.put("device_model", model);
-        fields.put("layout", layout());
+        if (spec.experts() > 0) {
+            fields.put("layout", layout());
+        }
         fields.put("path", plan.path().toString());
         fields.put("islands", plan.islands());
         fields.put("network", plan.network());
@@ -40,12 +42,14 @@ public record PlanSummary(GroupSpec spec, DispatchOptions options, Plan plan, St
     }
 
     public void print(PrintWriter out) {
-        line(
-                out,
-                "layer",
-                "top-" + spec.topK() + " of " + spec.experts() + " experts, hidden " + spec.hidden() + ", up to "
-                        + spec.maxTokens() + " tokens a rank, layout " + layout() + ", "
-                        + (options.castToFp8() ? "FP8" : spec.outputType()) + " rows");
+        if (spec.experts() > 0) {
+            line(
+                    out,
+                    "layer",
+                    "top-" + spec.topK() + " of " + spec.experts() + " experts, hidden " + spec.hidden() + ", up to "
+                            + spec.maxTokens() + " tokens a rank, layout " + layout() + ", "
+                            + (options.castToFp8() ? "FP8" : spec.outputType()) + " rows");
+        }
         line(out, "ranks", plan.ranks() + " on " + device + " (" + model + ")");
         line(out, "path", plan.path().toString());
         plan.reasons().forEach(reason -> line(out, "", "- " + reason));

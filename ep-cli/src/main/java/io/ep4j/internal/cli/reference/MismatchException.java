@@ -8,7 +8,7 @@ public final class MismatchException extends EpException {
         super(message);
     }
 
-    MismatchException(int rank, String what, Object actual, Object expected) {
+    public MismatchException(int rank, String what, Object actual, Object expected) {
         super("rank " + rank + ": " + what + " is " + actual + ", but the reference has " + expected);
     }
 }

@@ -1,0 +1,74 @@
+package io.ep4j.internal.cli.bench;
+
+import io.ep4j.GroupSpec;
+import io.ep4j.internal.cli.BadInputException;
+import io.ep4j.internal.cli.job.JobOptions;
+import io.ep4j.internal.cli.reference.Collective;
+import java.util.List;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+import picocli.CommandLine.Model.CommandSpec;
+import picocli.CommandLine.Option;
+import picocli.CommandLine.Spec;
+
+/** The options that make {@code ep bench} time a collective. */
+final class CollectiveOptions {
+    private static final int DEFAULT_BYTES = 1 << 20;
+    private static final int MAX_BYTES = 1 << 30;
+    private static final List<String> FOR_COLLECTIVES = List.of("--bytes", "--in-window");
+    private static final List<String> FOR_LAYERS =
+            List.of("--experts", "--top-k", "--hidden", "--tokens", "--skew", "--layout", "--align", "--fp8");
+
+    @Option(
+            names = "--op",
+            paramLabel = "NAME",
+            description = "Times a collective instead: all-reduce, all-gather, reduce-scatter or all-to-all.")
+    private @Nullable Collective op;
+
+    @Option(names = "--bytes", paramLabel = "N", description = "Each rank's FP32 input to --op. Default: 1048576.")
+    private int bytes = DEFAULT_BYTES;
+
+    @Option(names = "--in-window", description = "Puts the input to --op in the group's window.")
+    private boolean inWindow;
+
+    @Spec(Spec.Target.MIXEE)
+    private @Nullable CommandSpec command;
+
+    /** A collective on so many FP32 elements from each rank. */
+    record Workload(Collective op, int elements, boolean inWindow) {
+        long bytes() {
+            return (long) elements * Float.BYTES;
+        }
+
+        GroupSpec.Builder spec() {
+            return GroupSpec.builder().channelBytes(inWindow ? bytes() : 0);
+        }
+
+        /**
+         * Returns what each rank sends to each. Where the ranks do not divide the input, the first get one element more.
+         */
+        long[] parts(int ranks) {
+            long[] parts = new long[ranks];
+            for (int rank = 0; rank < ranks; rank++) {
+                parts[rank] = op.splits() ? elements / ranks + (rank < elements % ranks ? 1 : 0) : elements;
+            }
+            return parts;
+        }
+    }
+
+    /** Returns what to time, or nothing if it is a layer. Throws {@link BadInputException} for a mix of the two. */
+    Optional<Workload> workload() {
+        for (String option : op == null ? FOR_COLLECTIVES : FOR_LAYERS) {
+            if (command != null && command.commandLine().getParseResult().hasMatchedOption(option)) {
+                throw new BadInputException(option
+                        + (op == null
+                                ? " describes a collective; name one with --op"
+                                : " describes a layer, and --op times a collective; leave one of them out"));
+            }
+        }
+        if (JobOptions.inRange("--bytes", bytes, 0, MAX_BYTES) % Float.BYTES != 0) {
+            throw new BadInputException("--bytes is " + bytes + ", but the input is FP32; give a multiple of 4");
+        }
+        return Optional.ofNullable(op).map(chosen -> new Workload(chosen, bytes / Float.BYTES, inWindow));
+    }
+}

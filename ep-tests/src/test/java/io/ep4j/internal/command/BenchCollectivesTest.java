@@ -1,0 +1,81 @@
+package io.ep4j.internal.command;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import io.ep4j.internal.cli.Main;
+import java.io.IOException;
+import java.util.List;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.Arguments;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.MethodSource;
+
+/** {@code ep bench --op} runs everywhere. It succeeds only if every element of what it timed is right. */
+@Timeout(120)
+class BenchCollectivesTest {
+    private static final String BRIEF = "bench --steps 2 --warm-up 1";
+
+    static Stream<Arguments> ways() {
+        List<String> ways = List.of(
+                "all-reduce 4100 --ranks 3",
+                "all-reduce 0 --ranks 1 --in-window",
+                "all-reduce 5000000 --ranks 2 --in-window --spawn processes",
+                "all-gather 4100 --nodes 2,1 --in-window",
+                "reduce-scatter 4104 --ranks 3",
+                "reduce-scatter 8 --nodes 2,1",
+                "all-to-all 4096 --nodes 1,1",
+                "all-to-all 4100 --ranks 3");
+        return Ep.devices().stream()
+                .flatMap(device -> ways.stream()
+                        .map(way -> way.split(" ", 3))
+                        .map(words -> Arguments.of(device, words[0], Long.parseLong(words[1]), words[2])));
+    }
+
+    @ParameterizedTest
+    @MethodSource("ways")
+    void saysWhatItTimed(String device, String op, long bytes, String way) throws IOException {
+        JsonNode json = Ep.run(BRIEF + " --json" + Ep.on(device) + " " + way, "--op", op, "--bytes", bytes)
+                .json();
+        assertThat(json.get("op").asText()).isEqualTo(op);
+        assertThat(json.get("bytes").asLong()).isEqualTo(bytes);
+        assertThat(json.get("in_window").asBoolean()).isEqualTo(way.contains("--in-window"));
+        assertThat(json.get("time_us").asDouble()).isPositive();
+        assertThat(json.has("layout")).isFalse();
+    }
+
+    @Test
+    void printsTheTimeAndNoLayer() {
+        assertThat(Ep.run(BRIEF + " --device cpu --op all-gather").succeeded().out())
+                .contains("all-gather of 1048576 bytes", "us a call", "matches the reference")
+                .doesNotContain("layer");
+    }
+
+    @Test
+    void graphsGiveTheTimeOfOneCall() throws IOException {
+        assumeTrue(Ep.devices().contains("cuda"), "no GPU target is chosen");
+        JsonNode json = Ep.run(BRIEF + " --json --ranks 4 --op all-reduce --bytes 65536 --graph 3" + Ep.on("cuda"))
+                .json();
+        assertThat(json.get("calls_per_step").asInt()).isEqualTo(3);
+        assertThat(json.get("time_us").asDouble()).isPositive();
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "--op broadcast, all-reduce",
+        "--op all-reduce --bytes 6, multiple of 4",
+        "--op all-reduce --bytes -4, --bytes",
+        "--op all-reduce --tokens 8, --tokens",
+        "--op all-reduce --fp8, --fp8",
+        "--op all-reduce --graph 3, cuda",
+        "--bytes 4096, --op",
+        "--in-window, --op"
+    })
+    void refusesOptionsThatMakeNoSense(String options, String word) {
+        Ep.run(BRIEF + " --device cpu " + options).failed(Main.BAD_USAGE, word);
+    }
+}
