@@ -7,16 +7,14 @@ import static org.assertj.core.api.Assertions.assertThatIllegalStateException;
 import io.ep4j.BadCallException;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Layout;
-import io.ep4j.Tensor;
-import io.ep4j.internal.cli.reference.BatchViews;
-import io.ep4j.internal.cli.reference.Experts;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.contract.harness.OnTargets;
 import io.ep4j.internal.contract.harness.Recipe;
+import io.ep4j.internal.contract.harness.Recording;
+import io.ep4j.internal.contract.harness.Recordings;
 import io.ep4j.internal.contract.harness.Rig;
 import io.ep4j.internal.contract.harness.Step;
 import io.ep4j.internal.contract.harness.Target;
-import io.ep4j.spi.Device;
 import io.ep4j.topology.DataPath;
 import java.util.ArrayList;
 import java.util.List;
@@ -128,73 +126,5 @@ class ReplayTest {
     private static DispatchOptions optionsOf(Target target) {
         return DispatchOptions.defaults()
                 .withLayout(target.path() == DataPath.LOW_LATENCY ? Layout.MASKED : Layout.EXPERT);
-    }
-
-    /** Makes recordings, and owns their graphs. */
-    private record Recordings(Rig rig, List<Recording> all) implements AutoCloseable {
-        Recordings(Rig rig) {
-            this(rig, new ArrayList<>());
-        }
-
-        List<Recording> of(Inputs.Stored inputs, DispatchOptions options) {
-            List<Recording> ranks =
-                    rig.prepare(inputs, options).stream().map(Recording::new).toList();
-            all.addAll(ranks);
-            return ranks;
-        }
-
-        @Override
-        public void close() {
-            all.stream().filter(recording -> recording.graph != null).forEach(recording -> recording.graph.close());
-        }
-    }
-
-    /** One rank's dispatch, experts that return their input, and combine. */
-    private static final class Recording {
-        final Step step;
-        final Device.Graph graph;
-        BatchViews views;
-
-        Recording(Step step) {
-            this.step = step;
-            step.experts = Experts.identity();
-            Device device = step.group.device();
-            graph = device.asynchronous() ? device.capture(step.lane.stream(), this::call) : null;
-        }
-
-        private void call() {
-            step.dispatch();
-            views = new BatchViews(step.batch);
-            Tensor rows = views.rows();
-            Tensor outputs = views.outputs();
-            int last = rows.dimensions() - 1;
-            long bytes = rows.type().bytes();
-            step.group
-                    .device()
-                    .copy(
-                            outputs.address(),
-                            outputs.stride(last - 1) * bytes,
-                            rows.address(),
-                            rows.stride(last - 1) * bytes,
-                            rows.size(last) * bytes,
-                            rows.elements() / rows.size(last),
-                            step.lane.stream());
-            step.combine();
-        }
-
-        void replay(Inputs.Stored inputs) {
-            step.load(inputs);
-            if (graph == null) {
-                call();
-            } else {
-                graph.launch(step.lane.stream());
-            }
-        }
-
-        void replayAndCheck(Inputs.Stored inputs) {
-            replay(inputs);
-            step.checkDispatch(views);
-            step.checkCombine();
-        }
     }
 }

@@ -11,6 +11,7 @@ import io.ep4j.ExpertGroup;
 import io.ep4j.Lane;
 import io.ep4j.Layout;
 import io.ep4j.Routing;
+import io.ep4j.RoutingHandle;
 import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.BatchViews;
 import io.ep4j.internal.cli.reference.ExpectedBatch;
@@ -44,6 +45,12 @@ public final class Step {
         return output;
     };
 
+    /** Where dispatch keeps its routing, or null. */
+    public RoutingHandle keepIn;
+
+    /** What dispatch takes in place of {@link #ids} and {@link #weights}, or null. */
+    public RoutingHandle routeBy;
+
     public Dispatched batch;
     public Received received;
 
@@ -70,7 +77,7 @@ public final class Step {
     }
 
     public Routing routing() {
-        return new Routing(ids, weights);
+        return new Routing(ids, weights, keepIn);
     }
 
     /** Copies other inputs of the same shapes into the same tensors, without allocating. */
@@ -82,7 +89,7 @@ public final class Step {
     }
 
     public void dispatch() {
-        batch = lane.dispatch(tokens, routing(), options);
+        batch = routeBy == null ? lane.dispatch(tokens, routing(), options) : lane.dispatch(tokens, routeBy, options);
     }
 
     /** Checks the latest batch that these views show. */
@@ -96,8 +103,8 @@ public final class Step {
         int rowCount = batch.rowCount();
         checkDispatch(new BatchViews(batch));
         assertThat(rowCount).isEqualTo(received.routes().rowCount());
-        HostTensor outputs =
-                received.runExperts(experts, group.firstExpert(), group.spec().outputType());
+        HostTensor outputs = received.runExperts(
+                experts, inputs.placement().first(rank()), group.spec().outputType());
         Tensor destination = combineOptions.outputs() == null ? batch.outputs() : combineOptions.outputs();
         lane.copy(outputs.view(), destination.slice(0, outputs.size(0)));
         spoilResult();

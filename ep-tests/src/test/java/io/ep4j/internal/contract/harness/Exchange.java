@@ -1,0 +1,274 @@
+package io.ep4j.internal.contract.harness;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.ep4j.Collectives;
+import io.ep4j.DataType;
+import io.ep4j.ExpertGroup;
+import io.ep4j.Tensor;
+import io.ep4j.internal.cli.reference.Collective;
+import io.ep4j.internal.cli.reference.ExpectedSum;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.SplittableRandom;
+import java.util.function.IntBinaryOperator;
+import java.util.stream.IntStream;
+
+/**
+ * One collective on all ranks: its tensors, seeded inputs and reference. Make it while no call is in flight; then each
+ * rank loads, calls and fetches its {@link End}, and one thread checks them all.
+ */
+public final class Exchange {
+    /** The bytes on either side of a tensor that no call may touch. */
+    private static final int GUARD = 64;
+
+    private static final byte UNWRITTEN = 0x71;
+
+    private final Collective op;
+    private final DataType type;
+    private final long[][] counts;
+    private final List<End> ends;
+    private String variant = "";
+
+    private Exchange(Rig rig, Collective op, DataType type, IntBinaryOperator count, boolean even) {
+        this.op = op;
+        this.type = type;
+        int ranks = rig.ranks().size();
+        counts = new long[ranks][ranks];
+        for (int i = 0; i < ranks * ranks; i++) {
+            counts[i / ranks][i % ranks] = count.applyAsInt(i / ranks, i % ranks);
+        }
+        ends = rig.ranks().stream().map(rank -> new End(rank, even)).toList();
+    }
+
+    /** Returns a call without counts, in which each rank has {@code part} elements for each. */
+    public static Exchange even(Rig rig, Collective op, DataType type, int part) {
+        return new Exchange(rig, op, type, (source, target) -> part, true);
+    }
+
+    /** Returns a call with counts, taken from {@code parts} in turn. */
+    public static Exchange uneven(Rig rig, Collective op, DataType type, int... parts) {
+        IntBinaryOperator turn = switch (op) {
+            case ALL_GATHER -> (source, target) -> source;
+            case REDUCE_SCATTER -> (source, target) -> target;
+            case ALL_TO_ALL -> (source, target) -> 2 * source + target;
+            case ALL_REDUCE -> throw new IllegalArgumentException("all-reduce takes no counts");
+        };
+        return new Exchange(rig, op, type, (s, t) -> parts[turn.applyAsInt(s, t) % parts.length], false);
+    }
+
+    /** Runs exchanges one after another, with no meeting of the ranks in between, and checks them. */
+    public static void checkAll(Rig rig, List<Exchange> exchanges) {
+        rig.run(rank -> {
+            for (int i = 0; i < exchanges.size(); i++) {
+                exchanges.get(i).on(rank).run(i);
+            }
+            rank.check();
+        });
+        exchanges.forEach(Exchange::check);
+    }
+
+    /** Starts each tensor a few elements off its alignment, by another number on each rank. */
+    public Exchange unaligned() {
+        variant += ", unaligned";
+        for (End end : ends) {
+            end.input = viewAt(end.input, (long) type.bytes() * ((end.rank + 1) % 4));
+            end.output = viewAt(end.output, (long) type.bytes() * ((end.rank + 3) % 5));
+        }
+        return this;
+    }
+
+    public Exchange inPlace() {
+        variant += ", in place";
+        ends.forEach(end -> end.input = end.output);
+        return this;
+    }
+
+    /** Puts every input so many bytes into the window. */
+    public Exchange inWindow(long offset) {
+        variant += ", in the window";
+        ends.forEach(end -> end.input = viewAt(end.input, end.group.window().address() + offset - end.input.address()));
+        return this;
+    }
+
+    /** Does {@link #inWindow}, at an offset with room for guards, with the output on the input. */
+    public Exchange inPlaceInWindow(long offset) {
+        inWindow(offset).ends.forEach(end -> end.output = end.input);
+        return inPlace();
+    }
+
+    public End on(ExpertGroup rank) {
+        return ends.get(rank.rank());
+    }
+
+    /** Checks what the ranks fetched. */
+    public void check() {
+        try {
+            for (End end : ends) {
+                end.checkSurroundings();
+                if (op == Collective.ALL_REDUCE && end.rank > 0) {
+                    assertSameBytes(
+                            end.got().bytes(), ends.get(0).got().bytes(), "the sum, beside rank 0's,", end.rank);
+                } else {
+                    checkOutput(end);
+                }
+            }
+        } catch (RuntimeException | AssertionError e) {
+            throw new AssertionError(e.getMessage() + "\n  in " + this, e);
+        }
+    }
+
+    private void checkOutput(End end) {
+        List<HostTensor> parts = new ArrayList<>();
+        for (End source : ends) {
+            long[] sent = counts[source.rank];
+            int start = op.splits() ? (int) Arrays.stream(sent, 0, end.rank).sum() : 0;
+            parts.add(source.sent.slice(start, start + (int) sent[end.rank]));
+        }
+        HostTensor got = end.got();
+        if (op.sums() && type.isWideFloat()) {
+            ExpectedSum sum = new ExpectedSum(got.elements());
+            parts.forEach(part -> sum.add(1, part.floats()));
+            sum.check(end.rank, 0, got);
+            return;
+        }
+        HostTensor expected = HostTensor.zeros(type, got.elements());
+        ByteBuffer joined = expected.bytes();
+        for (HostTensor part : parts) {
+            if (op.sums()) {
+                IntStream.range(0, part.elements())
+                        .forEach(i -> expected.setLong(i, expected.getLong(i) + part.getLong(i)));
+            } else {
+                joined.put(part.bytes());
+            }
+        }
+        assertSameBytes(got.bytes(), expected.bytes(), "the output", end.rank);
+    }
+
+    private static void assertSameBytes(ByteBuffer actual, ByteBuffer expected, String what, int rank) {
+        assertThat(actual.mismatch(expected))
+                .as("the first wrong byte in %s of rank %d", what, rank)
+                .isEqualTo(-1);
+    }
+
+    private static Tensor viewAt(Tensor tensor, long bytesOn) {
+        return Tensor.ofAddress(tensor.address() + bytesOn, tensor.device(), tensor.type(), tensor.shape());
+    }
+
+    @Override
+    public String toString() {
+        return op + " of " + type + variant + ", counts " + Arrays.deepToString(counts);
+    }
+
+    /** One rank's side. A test may replace any argument before the call. */
+    public final class End {
+        public final ExpertGroup group;
+        public final int rank;
+        public Collective op = Exchange.this.op;
+        public Tensor input;
+        public Tensor output;
+
+        /** What each rank has for each, or null for a call without counts. */
+        public long[][] counts;
+
+        /** The input that was loaded. */
+        public HostTensor sent;
+
+        private HostTensor guarded;
+        private HostTensor inputAfter;
+
+        private End(ExpertGroup group, boolean even) {
+            this.group = group;
+            rank = group.rank();
+            long[][] all = Exchange.this.counts;
+            counts = even ? null : Arrays.stream(all).map(long[]::clone).toArray(long[][]::new);
+            input = allocate(op.splits() ? Arrays.stream(all[rank]).sum() : all[rank][0]);
+            output = allocate(
+                    op.sums()
+                            ? all[0][rank]
+                            : Arrays.stream(all).mapToLong(row -> row[rank]).sum());
+        }
+
+        private Tensor allocate(long elements) {
+            Tensor memory = group.allocate(DataType.UINT8, elements * type.bytes() + 3 * GUARD);
+            return Tensor.ofAddress(memory.address() + GUARD, memory.device(), type, elements);
+        }
+
+        /** Loads, calls and fetches. */
+        public void run(long seed) {
+            load(seed);
+            call();
+            fetch();
+        }
+
+        /** Draws an input, which is any bits unless it is summed as floats, and spoils the output. */
+        public void load(long seed) {
+            SplittableRandom random = new SplittableRandom((Targets.seed() * 1_000_003 + seed) * 1024 + rank);
+            HostTensor values = HostTensor.zeros(type, input.elements());
+            if (op.sums() && type.isWideFloat()) {
+                IntStream.range(0, values.elements()).forEach(i -> values.setFloat(i, random.nextFloat(-4, 4)));
+            } else {
+                byte[] bits = new byte[values.elements() * type.bytes()];
+                random.nextBytes(bits);
+                values.bytes().put(bits);
+            }
+            load(values);
+        }
+
+        public void load(HostTensor values) {
+            sent = values;
+            HostTensor filler = HostTensor.zeros(DataType.UINT8, surroundings().shape());
+            filler.fill(UNWRITTEN);
+            group.copy(filler.view(), surroundings());
+            group.copy(sent.view(), input);
+        }
+
+        public void call() {
+            Collectives collectives = group.collectives();
+            if (counts == null) {
+                op.call(collectives, input, output);
+            } else if (op == Collective.ALL_GATHER) {
+                collectives.allGather(
+                        input,
+                        output,
+                        Arrays.stream(counts).mapToLong(row -> row[0]).toArray());
+            } else if (op == Collective.REDUCE_SCATTER) {
+                collectives.reduceScatter(input, output, counts[0]);
+            } else {
+                collectives.allToAll(input, output, counts);
+            }
+        }
+
+        /** Waits for the call, and copies what it gave to the host. */
+        public void fetch() {
+            guarded = HostTensor.download(group, surroundings());
+            inputAfter = input.address() == output.address() ? sent : HostTensor.download(group, input);
+        }
+
+        /** Returns the fetched output. */
+        public HostTensor got() {
+            HostTensor values = HostTensor.zeros(type, output.elements());
+            values.bytes().put(guarded.slice(GUARD, guarded.elements() - GUARD).bytes());
+            return values;
+        }
+
+        /** Checks that the call changed neither its input nor the bytes around its output. */
+        public void checkSurroundings() {
+            assertSameBytes(inputAfter.bytes(), sent.bytes(), "the input", rank);
+            int length = guarded.elements();
+            for (HostTensor guard : List.of(guarded.slice(0, GUARD), guarded.slice(length - GUARD, length))) {
+                assertThat(guard.longs())
+                        .as("the bytes around rank %d's output", rank)
+                        .containsOnly(UNWRITTEN);
+            }
+        }
+
+        private Tensor surroundings() {
+            long bytes = output.elements() * type.bytes() + 2 * GUARD;
+            return Tensor.ofAddress(output.address() - GUARD, output.device(), DataType.UINT8, bytes);
+        }
+    }
+}
