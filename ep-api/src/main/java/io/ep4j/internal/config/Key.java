@@ -150,7 +150,10 @@ record Key(String name, ConfigValue fallback, Config rules) {
     }
 
     private boolean looksLike(Pattern pattern) {
-        return pattern.matcher(String.valueOf(fallback.unwrapped())).matches();
+        return fallback.unwrapped() instanceof String text
+                && !text.isEmpty()
+                && Character.isDigit(text.charAt(0))
+                && pattern.matcher(text).matches();
     }
 
     private BadConfigException refuse(String value, String source, String fix) {

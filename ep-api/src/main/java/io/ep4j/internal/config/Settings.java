@@ -10,11 +10,11 @@ import io.ep4j.BadConfigException;
 import io.ep4j.GroupOptions;
 import io.ep4j.internal.text.Words;
 import java.nio.file.Path;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 import java.util.regex.Pattern;
+import java.util.stream.Collectors;
 
 /** Builds a group's config from its layers. Later ones win: defaults, profile, file, environment, code. */
 public final class Settings {
@@ -32,6 +32,8 @@ public final class Settings {
             + "|(.*_)?(SERVICE_HOST|SERVICE_PORT.*|PORT_\\d+_(TCP|UDP).*))");
 
     private static final Map<String, Key> KEYS = readKeys();
+    private static final Map<String, Key> VARIABLES =
+            KEYS.values().stream().collect(Collectors.toMap(Key::variable, key -> key, (first, second) -> first));
 
     private Config config = defaults();
 
@@ -135,21 +137,23 @@ public final class Settings {
     }
 
     private void addEnvironment(Map<String, String> environment) {
-        Map<String, Key> byVariable = new HashMap<>();
-        KEYS.values().forEach(key -> byVariable.put(key.variable(), key));
-        new TreeMap<>(environment).forEach((variable, text) -> {
-            String source = "environment variable " + variable;
-            Key key = byVariable.get(variable);
-            if (!variable.startsWith("EP4J_") || text.isBlank() || text.startsWith("tcp://")) {
-                return;
-            }
-            if (key != null) {
-                set(key, key.parse(text, source), source);
-            } else if (!NOT_A_KEY.matcher(variable).matches()) {
-                throw new BadConfigException(source + " names no key; the nearest valid one is "
-                        + Words.nearest(variable, byVariable.keySet()));
-            }
-        });
+        environment.keySet().stream()
+                .filter(name -> name.startsWith("EP4J_"))
+                .sorted()
+                .forEach(variable -> {
+                    String text = environment.getOrDefault(variable, "");
+                    String source = "environment variable " + variable;
+                    Key key = VARIABLES.get(variable);
+                    if (text.isBlank() || text.startsWith("tcp://")) {
+                        return;
+                    }
+                    if (key != null) {
+                        set(key, key.parse(text, source), source);
+                    } else if (!NOT_A_KEY.matcher(variable).matches()) {
+                        throw new BadConfigException(source + " names no key; the nearest valid one is "
+                                + Words.nearest(variable, VARIABLES.keySet()));
+                    }
+                });
     }
 
     private void add(Config layer, String name) {

@@ -39,6 +39,7 @@ public final class Reach {
     private final Topology topology;
     private final Config config;
     private final boolean pcie;
+    private final boolean full;
     private final boolean fabric;
     private final List<List<Integer>> hosts = new ArrayList<>();
     private final int[] hostOf;
@@ -47,8 +48,8 @@ public final class Reach {
         this.topology = topology;
         this.config = config;
         List<Integer> sizes = config.getIntList("simulate.hosts");
+        full = config.getString("path").equals("full");
         pcie = config.getBoolean("planner.pcie-islands")
-                || config.getString("path").equals("full")
                 || !config.getList("planner.islands").isEmpty();
         fabric = config.getBoolean("planner.fabric-islands") && sizes.isEmpty();
         long sum = sizes.stream().mapToLong(size -> size).sum();
@@ -148,7 +149,8 @@ public final class Reach {
     private Availability byLink(GpuLink link) {
         return switch (link) {
             case NVLINK -> YES;
-            case PCIE, UNKNOWN -> pcie ? YES : PCIE_OFF;
+            case PCIE -> pcie || full ? YES : PCIE_OFF;
+            case UNKNOWN -> pcie ? YES : PCIE_OFF;
             case NVLINK_REFUSED -> REFUSED;
             case NONE -> NO_LINK;
         };

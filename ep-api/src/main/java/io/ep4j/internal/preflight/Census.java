@@ -24,11 +24,13 @@ import java.util.function.IntFunction;
 
 /** Every rank's facts, once it is known that none failed and that all agree. */
 record Census(List<Facts> facts, List<View> views) {
+    private static final List<RecordComponent> SPEC_FIELDS = List.of(GroupSpec.class.getRecordComponents());
+
     /** Returns a rank's spec, and the config that all ranks must share. */
     static Terms terms(GroupSpec spec, Config config) {
         List<Term> terms = new ArrayList<>();
         try {
-            for (RecordComponent field : GroupSpec.class.getRecordComponents()) {
+            for (RecordComponent field : SPEC_FIELDS) {
                 terms.add(new Term(
                         "the spec's " + field.getName(),
                         String.valueOf(field.getAccessor().invoke(spec))));

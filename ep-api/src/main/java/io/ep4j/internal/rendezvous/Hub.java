@@ -44,6 +44,7 @@ final class Hub {
     /** The ranks that have been, or are about to be, given an answer that is not yet written. */
     private final AtomicInteger owed = new AtomicInteger();
 
+    private final Semaphore stopped = new Semaphore(0);
     private int users;
 
     private Hub(ServerSocket listener, String secret, String purpose) {
@@ -92,7 +93,19 @@ final class Hub {
                 synchronized (this) {
                     notifyAll();
                 }
+                awaitStop();
             }
+        }
+    }
+
+    /** The port is free for the next group only once the thread in {@code accept} has let go of it. */
+    private void awaitStop() {
+        try {
+            if (!stopped.tryAcquire(LINGER.toSeconds(), TimeUnit.SECONDS)) {
+                LOG.debug("the rendezvous on port {} is slow to stop", port());
+            }
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
         }
     }
 
@@ -115,6 +128,7 @@ final class Hub {
                 }
             }
         }
+        stopped.release();
     }
 
     private void serve(Socket socket) {

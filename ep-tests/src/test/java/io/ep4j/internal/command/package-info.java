@@ -1,4 +1,4 @@
-/** Tests of {@code ep run} and {@code ep bench} as a user meets them: command lines, files and exit statuses. */
+/** Tests of the {@code ep} command as a user meets them: command lines, files and exit statuses. */
 @NullMarked
 package io.ep4j.internal.command;
 

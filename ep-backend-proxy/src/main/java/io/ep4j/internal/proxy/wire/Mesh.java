@@ -7,6 +7,7 @@ import io.ep4j.spi.NetworkBackend.FaultListener;
 import io.ep4j.topology.Plan;
 import java.io.DataInputStream;
 import java.io.IOException;
+import java.net.BindException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.NetworkInterface;
@@ -16,6 +17,7 @@ import java.nio.channels.ServerSocketChannel;
 import java.nio.channels.SocketChannel;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -57,20 +59,32 @@ public final class Mesh implements AutoCloseable {
         this.peers = peers;
         this.plan = plan;
         secret = config.getString("secret");
-        listener = listen(plan.sites().get(rank).address());
+        listener = listen(plan.sites().get(rank).address(), config.getIntList("network.ports"));
     }
 
-    private static ServerSocketChannel listen(String address) {
+    private static ServerSocketChannel listen(String address, List<Integer> ports) {
         ServerSocketChannel listener = null;
         try {
             InetAddress advertised = InetAddress.getByName(address);
             // Behind NAT the advertised address is no interface's.
             boolean own = advertised.isLoopbackAddress() || NetworkInterface.getByInetAddress(advertised) != null;
-            listener = ServerSocketChannel.open();
-            return listener.bind(new InetSocketAddress(own ? advertised : null, 0), BACKLOG);
+            int last = ports.isEmpty() ? 0 : Collections.max(ports);
+            for (int port = ports.isEmpty() ? 0 : Collections.min(ports); ; port++) {
+                listener = ServerSocketChannel.open();
+                try {
+                    return listener.bind(new InetSocketAddress(own ? advertised : null, port), BACKLOG);
+                } catch (BindException taken) {
+                    listener.close();
+                    if (port == last) {
+                        throw taken;
+                    }
+                }
+            }
         } catch (IOException e) {
             Sockets.closeQuietly(listener);
-            throw new SetupException("cannot listen at " + address + ": " + e + "; check network.address", e);
+            throw new SetupException(
+                    "cannot listen at " + address + ": " + e.getMessage() + "; check network.address and network.ports",
+                    e);
         }
     }
 

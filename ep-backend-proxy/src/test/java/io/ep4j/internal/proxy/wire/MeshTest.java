@@ -35,7 +35,11 @@ class MeshTest {
     private final List<String> faults = new CopyOnWriteArrayList<>();
 
     private static Mesh mesh(int rank, String secret) {
-        return new Mesh(rank, List.of(1 - rank), PLAN, ConfigFactory.parseMap(Map.of("secret", secret)));
+        return new Mesh(
+                rank,
+                List.of(1 - rank),
+                PLAN,
+                ConfigFactory.parseMap(Map.of("secret", secret, "network.ports", List.of())));
     }
 
     private static int port(Mesh mesh) {

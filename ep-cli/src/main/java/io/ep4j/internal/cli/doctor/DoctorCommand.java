@@ -83,16 +83,18 @@ public final class DoctorCommand implements Callable<Integer> {
             print(seen, json(seen, true, unsupported), result);
         }
         // A launcher may kill rank 0 as soon as another rank fails, so only rank 0 gives the verdict.
-        return job != null && job.rank() > 0
-                ? Main.DONE
-                : status(result == null ? seen.findings : result.findings(), true);
+        if (job != null && job.rank() > 0) {
+            return Main.DONE;
+        }
+        return status(result == null ? seen.findings : result.findings(), true);
     }
 
     private int status(Collection<Finding> findings, boolean live) {
-        boolean failed = findings.stream()
-                .anyMatch(finding -> strict
-                        ? finding.severity() != Finding.Severity.INFO
-                        : (live && finding.severity() == Finding.Severity.ERROR));
+        boolean failed = findings.stream().anyMatch(finding -> switch (finding.severity()) {
+            case INFO -> false;
+            case WARNING -> strict;
+            case ERROR -> strict || live;
+        });
         return failed ? Main.FAILED : Main.DONE;
     }
 
@@ -101,7 +103,7 @@ public final class DoctorCommand implements Callable<Integer> {
         List<NicJson> nics = new ArrayList<>();
         for (RdmaPort port : seen.host.ports()) {
             boolean fit = seen.ports.verdict(nics.size()).available();
-            Boolean usable = fit && port.state() == RdmaPort.State.UNKNOWN ? null : Boolean.valueOf(fit);
+            Boolean usable = (fit && port.state() == RdmaPort.State.UNKNOWN) ? null : Boolean.valueOf(fit);
             nics.add(new NicJson(
                     port.name(),
                     usable,
@@ -112,7 +114,7 @@ public final class DoctorCommand implements Callable<Integer> {
         json.put("islands", linksKnown ? seen.islands : null);
         json.put(
                 "nic_for_gpu",
-                linksKnown && seen.nics.stream().anyMatch(Optional::isPresent)
+                (linksKnown && seen.nics.stream().anyMatch(Optional::isPresent))
                         ? seen.nics.stream()
                                 .map(nic -> nic.map(RdmaPort::name).orElse(null))
                                 .toList()

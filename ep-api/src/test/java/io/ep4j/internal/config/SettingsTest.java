@@ -1,0 +1,121 @@
+package io.ep4j.internal.config;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import com.typesafe.config.Config;
+import io.ep4j.BadConfigException;
+import io.ep4j.GroupOptions;
+import java.io.IOException;
+import java.nio.charset.Charset;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.Random;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+
+class SettingsTest {
+    private static final String TEXT =
+            "# caf\u00e9\nep4j {\n  path = proxy\n  network.nics = [mlx5_0, \"mlx5_1:2\"]\n  timeout = 7s\n}\n";
+
+    @TempDir
+    Path folder;
+
+    private GroupOptions file(String text) throws IOException {
+        return GroupOptions.defaults().withConfigFile(Files.writeString(folder.resolve("ep.conf"), text));
+    }
+
+    @Test
+    void laterLayersWin() throws IOException {
+        GroupOptions options =
+                file("timeout = 1s\nsms = 1\npath = full").withProfile("cpu").with("sms", "3");
+        Config config = Settings.load(options, Map.of("EP4J_SMS", "2", "EP4J_PATH", "proxy", "EP4J_BUILD_CACHE", "x"));
+        assertThat(config.getInt("throughput.chunk-lead")).isEqualTo(2);
+        assertThat(config.getString("device")).isEqualTo("cpu");
+        assertThat(config.getDuration("timeout")).isEqualTo(Duration.ofSeconds(1));
+        assertThat(config.getString("path")).isEqualTo("proxy");
+        assertThat(config.getInt("sms")).isEqualTo(3);
+    }
+
+    @Test
+    void everyProfileChangesSomething() {
+        for (String profile : Settings.PROFILES) {
+            assertThat(Settings.load(GroupOptions.defaults().withProfile(profile), Map.of()))
+                    .isNotEqualTo(Settings.defaults());
+        }
+        assertThatThrownBy(() -> Settings.load(GroupOptions.defaults().withProfile("efa"), Map.of()))
+                .hasMessageContaining("aws-efa");
+    }
+
+    @Test
+    void anUnknownKeyNamesItsSourceAndTheNearest() throws IOException {
+        GroupOptions options = file("sms = 1\ngid-index = 3");
+        assertThatThrownBy(() -> Settings.load(options, Map.of()))
+                .hasMessageContainingAll("ep.conf line 2", "'network.gid-index'");
+        assertThatThrownBy(() -> Settings.load(GroupOptions.defaults(), Map.of("EP4J_TIMOUT", "1s")))
+                .hasMessageContainingAll("EP4J_TIMOUT", "EP4J_TIMEOUT");
+    }
+
+    @ParameterizedTest
+    @CsvSource({
+        "path,fast,low-latency",
+        "timeout,30,unit",
+        "timeout,0s,positive",
+        "sms,1.5,whole",
+        "sms,-1,at least 0",
+        "sms,99999999999,whole",
+        "simulate.hosts,'2,0',at least 1",
+        "debug.lockstep,2,true or false",
+        "planner.islands,[1],lists",
+        "network.gid-for-nic,3,mlx5_0=3"
+    })
+    void aBadValueSaysWhatIsWanted(String key, String value, String wanted) {
+        assertThatThrownBy(() -> Settings.load(GroupOptions.defaults().with(key, value), Map.of()))
+                .isInstanceOf(BadConfigException.class)
+                .hasMessageContainingAll("set in code", key, wanted);
+    }
+
+    @ParameterizedTest
+    @CsvSource({"UTF-8,false", "UTF-8,true", "UTF-16LE,true", "UTF-16BE,true", "windows-1252,false"})
+    void aFileReadsTheSameHoweverItWasSaved(String charset, boolean mark) throws IOException {
+        for (String end : List.of("\r\n", "\r", " \t\n")) {
+            Path saved = Files.write(
+                    folder.resolve("saved"),
+                    ((mark ? "\ufeff" : "") + TEXT.replace("\n", end)).getBytes(Charset.forName(charset)));
+            Config config = Settings.load(GroupOptions.defaults().withConfigFile(saved), Map.of());
+            assertThat(config.getString("path")).isEqualTo("proxy");
+            assertThat(config.getStringList("network.nics")).containsExactly("mlx5_0", "mlx5_1:2");
+        }
+    }
+
+    @Test
+    void filesIncludeOthersAndReadVariables() throws IOException {
+        Files.writeString(folder.resolve("site.conf"), "secret = ${TOKEN}");
+        assertThat(Settings.load(file("include \"site.conf\""), Map.of("TOKEN", "t"))
+                        .getString("secret"))
+                .isEqualTo("t");
+        GroupOptions missing = file("include \"nowhere.conf\"");
+        assertThatThrownBy(() -> Settings.load(missing, Map.of())).hasMessageContaining("nowhere.conf does not exist");
+    }
+
+    @Test
+    void aDamagedFileLoadsOrIsNamed() throws IOException {
+        Random random = new Random(1);
+        String noise = "{}[]\"=.,:$ \n#-0a";
+        for (int i = 0; i < 1000; i++) {
+            StringBuilder text = new StringBuilder(TEXT);
+            text.setCharAt(random.nextInt(text.length()), noise.charAt(random.nextInt(noise.length())));
+            try {
+                assertThat(Settings.load(file(text.toString()), Map.of()).getString("path"))
+                        .isIn("proxy", "auto");
+            } catch (BadConfigException e) {
+                assertThat(e).hasMessageContaining("ep.conf");
+            }
+        }
+    }
+}
