@@ -36,8 +36,7 @@ void copy_range(char* to, const char* from, int64_t bytes) {
     return;
   }
   for (int64_t done = 0; done < bytes; done += kLarge) {
-    const Target target{to + done, nullptr};
-    copy_row(from + done, {&target, 1, 1, 0}, 0, static_cast<int>(lesser(kLarge, bytes - done)));
+    copy_piece(from + done, to + done, Reuse::kLate, 0, static_cast<int>(lesser(kLarge, bytes - done)));
   }
   fence_streamed_stores();
 }

@@ -39,6 +39,16 @@ inline void copy_row(const char* from, const Targets& to, int begin, int end) {
   if (offset < end) spread(from + offset, to, offset, end - offset);
 }
 
+// Copies a piece of a long range. Into the cache, the C library's copy is the fastest.
+inline void copy_piece(const char* from, char* to, Reuse reuse, int begin, int end) {
+  if (reuse == Reuse::kSoon) {
+    __builtin_memcpy(to + begin, from + begin, end - begin);
+  } else {
+    const Target target{to, nullptr};
+    copy_row(from, {&target, 1, 1, 0}, begin, end);
+  }
+}
+
 // Casts one block of channels, and gives its scale.
 template <class Type>
 inline float cast_block(const char* from, char* to, ScaleFormat format) {
@@ -119,11 +129,11 @@ inline void sum_span(const Term* terms, int count, char* to, Reuse reuse, Span s
   const int end = span.end * Type::kWidth;
   int offset = span.begin * Type::kWidth;
   for (; offset + kBytes <= end; offset += kBytes) {
-    sum_pairs<Type, kPairs>(terms, count, sums, [&](int t) {
+    sum_pairs<Type, kPairs>(terms, count, reuse == Reuse::kLate ? sums : to + offset, [&](int t) {
       prefetch(terms[t].row + offset, kBytes);
       return terms[t].row + offset;
     });
-    store_bytes(to + offset, sums, kBytes, reuse);
+    if (reuse == Reuse::kLate) stream_bytes(to + offset, sums, kBytes);
   }
   if (offset == end) return;
   char padded[kBytes] = {};

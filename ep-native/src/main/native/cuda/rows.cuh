@@ -101,6 +101,12 @@ EP_FN void copy_row(const char* from, const Targets& to, int begin, int end) {
   }
 }
 
+// Warp: copies a piece of a long range.
+EP_FN void copy_piece(const char* from, char* to, Reuse reuse, int begin, int end) {
+  const Target target{to, nullptr};
+  copy_row(from, {&target, 1, reuse == Reuse::kLate, 0}, begin, end);
+}
+
 // In a cast, eight lanes share a block, and so a warp takes a unit. A lane loads a run of eight channels from each half
 // of its block, which makes every load cover whole cache lines; it then swaps a run with its neighbour to store 16 in
 // one.

@@ -25,7 +25,7 @@ EP_FN int list_terms(const Round& r, const Move& move, uint64_t call, Term* term
     const char* base = move.source == From::kGatewaySum  ? s.staging + turn_of(r, call) + i * r.slot_bytes
                        : move.source == From::kIslandSum ? s.peers[s.rank_order[i]].window + turn_of(r, call)
                                                          : r.caller_windows[s.rank_order[i]].window;
-    terms[i] = {base + move.from, 1.0f};
+    terms[i] = {move.own_term != nullptr && s.rank_order[i] == s.rank ? move.own_term : base + move.from, 1.0f};
   }
   sync_block();
   return count;
@@ -71,17 +71,18 @@ EP_FN void make_moves(const Round& r, uint64_t call, int first, int last, bool s
     if (!sound && move.target != Into::kOutput) continue;
     const bool sums = sound && move.source != From::kCaller && move.source != From::kBuffer;
     const int count = sums ? list_terms(r, move, call, terms) : 0;
-    const Target target{target_of(r, move, call), nullptr};
+    char* to = target_of(r, move, call);
     const bool late = r.streams_output && (move.target == Into::kOutput || move.target == Into::kInPlace);
+    const Reuse reuse = late ? Reuse::kLate : Reuse::kSoon;
     for (; begin < move.bytes; begin += stride) {
       const int end = lesser(begin + r.piece_bytes, move.bytes);
       if (sums) {
-        sum_bytes(r.step.output_type, terms, count, target.row, late ? Reuse::kLate : Reuse::kSoon, begin, end);
+        sum_bytes(r.step.output_type, terms, count, to, reuse, begin, end);
       } else if (sound) {
         const int64_t from = move.from + (move.source == From::kBuffer ? turn_of(r, call) : 0);
-        copy_row(reinterpret_cast<const char*>(from), {&target, 1, late, 0}, begin, end);
+        copy_piece(reinterpret_cast<const char*>(from), to, reuse, begin, end);
       } else {
-        for (int i = begin + lane(); i < end; i += kWarpSize) target.row[i] = static_cast<char>(0xff);
+        for (int i = begin + lane(); i < end; i += kWarpSize) to[i] = static_cast<char>(0xff);
       }
     }
     begin -= (move.bytes + r.piece_bytes - 1) & -r.piece_bytes;

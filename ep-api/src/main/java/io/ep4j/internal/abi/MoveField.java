@@ -2,10 +2,12 @@ package io.ep4j.internal.abi;
 
 /** One copy or sum of a collective's round. */
 public enum MoveField implements Field {
-    SOURCE("From"),
     FROM("int64_t"),
-    TARGET("Into"),
     TO("char*"),
+    /** Where an {@link From#ISLAND_SUM} reads this rank's term in place of its buffer, or null. */
+    OWN_TERM("const char*"),
+    SOURCE("From"),
+    TARGET("Into"),
     BYTES("int32_t");
 
     private final String nativeType;

@@ -63,7 +63,7 @@ final class CollectiveSchedule {
         do {
             long length = Math.min(layout.turn, bytes - done);
             rounds.publish(input + done, holders[rank], length);
-            rounds.collect(From.ISLAND_SUM, layout.buffersAt, target, output + done, length);
+            rounds.sumIsland(layout.buffersAt, input + done, target, output + done, length);
             done += length;
             rounds.end(done == bytes);
         } while (done < bytes);
@@ -153,17 +153,20 @@ final class CollectiveSchedule {
     /** Sums a slot's worth of each part, from {@code done} on, at the part's rank. The caller ends the last round. */
     private void reduce(long input, Parts parts, long done, Into target, long to) {
         for (int peer = 0; peer < ranks; peer++) {
-            rounds.publish(
-                    input + parts.start(peer) + done, holders[rank] + peer * slot, parts.length(peer, done, slot));
+            if (peer != rank || !rounds.sumsOwnInput()) {
+                rounds.publish(
+                        input + parts.start(peer) + done, holders[rank] + peer * slot, parts.length(peer, done, slot));
+            }
         }
         long own = layout.buffersAt + rank * slot;
+        long ownInput = input + parts.start(rank) + done;
         long length = parts.length(rank, done, slot);
         if (!networked) {
-            rounds.collect(From.ISLAND_SUM, own, target, to, length);
+            rounds.sumIsland(own, ownInput, target, to, length);
             return;
         }
         long homeSlot = islands.islandOf(rank) * slot;
-        rounds.collect(From.ISLAND_SUM, own, Into.NEXT_BUFFER, incoming + homeSlot, length);
+        rounds.sumIsland(own, ownInput, Into.NEXT_BUFFER, incoming + homeSlot, length);
         for (int peer : served) {
             rounds.collect(
                     From.ISLAND_SUM,

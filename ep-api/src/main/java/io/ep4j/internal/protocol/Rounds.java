@@ -150,6 +150,22 @@ final class Rounds {
         collectedBytes += bytes;
     }
 
+    /**
+     * Returns whether {@link #sumIsland} takes this rank's term from its input. Two cores that read one freshly written
+     * line at once hold each other up; a GPU's buffer is aligned, which its input need not be.
+     */
+    boolean sumsOwnInput() {
+        return !device.asynchronous();
+    }
+
+    /** Collects the sum at an offset in the island's buffers, of which this rank's term is also at {@code input}. */
+    void sumIsland(long offset, long input, MoveField.Into target, long to, long bytes) {
+        collect(MoveField.From.ISLAND_SUM, offset, target, to, bytes);
+        if (bytes > 0 && sumsOwnInput()) {
+            moves.get(count - 1).set(MoveField.OWN_TERM, input);
+        }
+    }
+
     /** Ends a round, and starts the next unless it was the call's last. */
     void end(boolean last) {
         if (!announced && tuning.lockstep() != null) {
@@ -174,6 +190,7 @@ final class Rounds {
             Struct<MoveField> move = moves.get(count++);
             move.set(MoveField.SOURCE, source);
             move.set(MoveField.FROM, from);
+            move.set(MoveField.OWN_TERM, 0);
             move.set(MoveField.TARGET, target);
             move.set(MoveField.TO, to);
             move.set(MoveField.BYTES, bytes);
