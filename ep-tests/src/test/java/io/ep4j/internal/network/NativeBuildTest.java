@@ -1,0 +1,42 @@
+package io.ep4j.internal.network;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
+
+/** Builds ep-native for machines other than this one. */
+class NativeBuildTest {
+    @TempDir
+    Path folder;
+
+    @Test
+    void theLibrariesBuildForAarch64AndWithoutNvcc() throws Exception {
+        Programs.require(
+                folder,
+                "the sources, and a cross compiler (Debian: g++-aarch64-linux-gnu)",
+                "test -f ep-native/src/main/native/build.sh && command -v aarch64-linux-gnu-g++");
+        Programs.Outcome outcome = Programs.run(
+                folder,
+                Duration.ofMinutes(5),
+                List.of(
+                        "env",
+                        "CXX=aarch64-linux-gnu-g++",
+                        "NVCC=none",
+                        "JAVA_HOME=" + System.getProperty("java.home"),
+                        "bash",
+                        "ep-native/src/main/native/build.sh",
+                        folder.toString(),
+                        Programs.CLASS_PATH));
+
+        assertThat(outcome.status()).as(outcome.output()).isZero();
+        assertThat(outcome.output()).contains("building without the GPU's kernels");
+        Path device = folder.resolve("classes/io/ep4j/internal/device");
+        assertThat(device.resolve("jni/linux-arm64/libjniHost.so")).isNotEmptyFile();
+        assertThat(device.resolve("jni/linux-arm64/libjniCuda.so")).isNotEmptyFile();
+        assertThat(device.resolve("cuda/kernels.fatbin")).doesNotExist();
+    }
+}

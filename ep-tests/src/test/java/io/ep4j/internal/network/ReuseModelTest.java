@@ -1,0 +1,46 @@
+package io.ep4j.internal.network;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import java.io.InputStream;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.time.Duration;
+import java.util.List;
+import org.junit.jupiter.api.io.TempDir;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** Has Spin explore model/lane.pml, which states how both protocols reuse windows, inboxes and staging. */
+class ReuseModelTest {
+    @TempDir
+    Path folder;
+
+    @ParameterizedTest(name = "{0} islands")
+    @ValueSource(ints = {1, 2})
+    void noInterleavingReadsAnotherCallsData(int islands) throws Exception {
+        // Four calls bring each inbox and each set of signals round again, after any three others.
+        String report = explore("-DISLANDS=" + islands + " -DCALLS=4");
+        assertThat(report)
+                .contains("Full statespace search", "errors: 0")
+                .doesNotContain("Search not completed", "max search depth too small");
+    }
+
+    @ParameterizedTest(name = "{0}, {1} islands")
+    @CsvSource({"ONE_INBOX,1", "ONE_INBOX,2", "NO_OPENING_BARRIER,1", "NO_OPENING_BARRIER,2"})
+    void theCheckFailsWithoutASafeguard(String removal, int islands) throws Exception {
+        assertThat(explore("-DISLANDS=" + islands + " -DCALLS=2 -D" + removal)).contains("assertion violated", "errors: 1");
+    }
+
+    private String explore(String defines) throws Exception {
+        Programs.require(folder, "Spin (Debian: spin) and gcc", "command -v spin && command -v gcc");
+        try (InputStream model = getClass().getResourceAsStream("/model/lane.pml")) {
+            Files.copy(model, folder.resolve("lane.pml"));
+        }
+        String script = "cd \"$0\" && spin " + defines + " -a lane.pml && gcc -O1 -w -DSAFETY -o pan pan.c && ./pan -n";
+        Programs.Outcome outcome = Programs.run(folder, Duration.ofMinutes(5), List.of("bash", "-c", script, folder.toString()));
+        assertThat(outcome.status()).as(outcome.output()).isZero();
+        return outcome.output();
+    }
+}
