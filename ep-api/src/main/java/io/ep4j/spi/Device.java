@@ -77,8 +77,8 @@ public interface Device extends AutoCloseable {
      */
     void synchronize(long stream, Duration timeout);
 
-    /** Waits for all of this process's work on the device, on streams that are not known too. */
-    default void synchronizeAll() {}
+    /** Does {@link #synchronize} for all of this process's streams, also those that are not known. */
+    default void synchronizeAll(Duration timeout) {}
 
     Event createEvent();
 

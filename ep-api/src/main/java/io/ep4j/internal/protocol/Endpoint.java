@@ -3,6 +3,7 @@ package io.ep4j.internal.protocol;
 import io.ep4j.BadCallException;
 import io.ep4j.spi.Device;
 import java.time.Duration;
+import org.jspecify.annotations.Nullable;
 
 /** What lanes, channels and collectives have in common: kernels to watch, and a gate before their memory. */
 public abstract class Endpoint {
@@ -11,6 +12,7 @@ public abstract class Endpoint {
     private final int rank;
     private final Device device;
     private final Tuning tuning;
+private final @Nullable Object[] held = new Object[2];
 
     Endpoint(Geometry geometry, LaneMemory memory, Tuning tuning, Fate fate, String place) {
         this.tuning = tuning;
@@ -40,6 +42,12 @@ public abstract class Endpoint {
         watch.awaitCalls();
         watch.throwIfFailed();
         watch.throwUnheard();
+    }
+
+    /** Keeps a call's arguments reachable until the next, so that a wrapped buffer is not collected under a kernel. */
+    final void hold(Object first, @Nullable Object second) {
+        held[0] = first;
+        held[1] = second;
     }
 
     /** Returns a new call's ticket: 0 in a graph, where it would mean nothing. */

@@ -115,7 +115,8 @@ public final class ExpertLane extends Endpoint implements Lane {
                     kept,
                     null);
             Struct<StepField> step = schedule.step.fields;
-            CallArguments.tokens(step, tokens);
+            hold(tokens, routing);
+CallArguments.tokens(step, tokens);
             step.set(StepField.REUSES_ROUTING, routing == null);
             if (routing != null) {
                 CallArguments.routing(step, routing);
@@ -227,7 +228,8 @@ public final class ExpertLane extends Endpoint implements Lane {
                 begin(open.schedule, ticket, signature, badResult == null ? open.tokens : 0, complaint);
         step.set(StepField.WEIGHTED, weighted);
         step.set(StepField.REPLY_BYTES, geometry.capacity.replyBytes(gradients));
-        CallArguments.result(step, result);
+        hold(result, options);
+CallArguments.result(step, result);
         CallArguments.outputs(step, complaint == null ? outputs : shape.outputs);
         CallArguments.extras(step, complaint == null ? options : CombineOptions.defaults());
         open.stage = Batch.Stage.COMBINING;
@@ -308,7 +310,7 @@ public final class ExpertLane extends Endpoint implements Lane {
     /** Waits until no kernel on this lane's streams can still be running. */
     public void drain() {
         if (usedUnknownStreams) {
-            device.synchronizeAll();
+            device.synchronizeAll(tuning.hostTimeout());
         } else {
             device.synchronize(ownStream, tuning.hostTimeout());
         }

@@ -120,8 +120,8 @@ public final class GroupCollectives extends Endpoint implements Collectives {
                 end(ticket, lane.stream());
                 throw refused(complaint);
             }
-            end(
-                    kind == Kind.ALL_REDUCE ? reduceAll(input, output) : exchange(kind, input, output, matrix),
+            hold(input, output);
+end(kind == Kind.ALL_REDUCE ? reduceAll(input, output) : exchange(kind, input, output, matrix),
                     lane.stream());
         } finally {
             gate.leave();

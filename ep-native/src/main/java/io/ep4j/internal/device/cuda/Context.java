@@ -12,6 +12,9 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.concurrent.TimeUnit;
 
 /** One GPU's primary context, kernels and streams, which all ranks in this process share for as long as it runs. */
 final class Context {
@@ -93,12 +96,29 @@ final class Context {
         long deadline = System.nanoTime() + timeout.toNanos();
         for (int attempt = 0; !Cuda.isIdle(gpu, stream); attempt++) {
             if (System.nanoTime() - deadline > 0) {
-                throw new GroupFailedException(
-                        "a stream of GPU " + ordinal + " is still busy after " + timeout.toSeconds()
-                                + " s; look for a kernel of the caller's that does not end, or raise timeout");
+                throw stillBusy(timeout);
             }
             Backoff.pause(attempt);
         }
+    }
+
+    /** A whole context cannot be polled, so a thread of its own waits in the driver. */
+    void awaitAll(Duration timeout) {
+        CompletableFuture<Void> idle = CompletableFuture.runAsync(() -> Cuda.awaitDevice(gpu), task -> {
+            Thread thread = new Thread(task, "ep4j-gpu-wait");
+            thread.setDaemon(true);
+            thread.start();
+        });
+        try {
+            idle.orTimeout(timeout.toNanos(), TimeUnit.NANOSECONDS).join();
+        } catch (CompletionException e) {
+            throw e.getCause() instanceof RuntimeException failure ? failure : stillBusy(timeout);
+        }
+    }
+
+    private GroupFailedException stillBusy(Duration timeout) {
+        return new GroupFailedException("a stream of GPU " + ordinal + " is still busy after " + timeout.toSeconds()
+                + " s; look for a kernel of the caller's that does not end, or raise timeout");
     }
 
     private static final class PooledStream {

@@ -110,8 +110,8 @@ final class CudaDevice implements Device {
     }
 
     @Override
-    public void synchronizeAll() {
-        Cuda.awaitDevice(gpu);
+    public void synchronizeAll(Duration timeout) {
+context.awaitAll(timeout);
     }
 
     @Override
