@@ -32,7 +32,7 @@ final class Experts {
         earlier = new long[admission.spec().experts()];
         slotsAtSwap = new long[slots.total()];
         placement = ExpertPlacement.contiguous(earlier.length, slots.ranks());
-        lanes.forEach(lane -> lane.install(placement));
+        lanes.forEach(lane -> lane.experts().install(placement));
     }
 
     ExpertPlacement placement() {
@@ -40,13 +40,13 @@ final class Experts {
     }
 
     void swap(ExpertPlacement next) {
-        lanes.forEach(lane -> lane.requireUncaptured("setPlacement()", false));
+        lanes.forEach(lane -> lane.streams().requireUncaptured("setPlacement()"));
         agreeOn(next);
-        lanes.forEach(ExpertLane::drain);
+        lanes.forEach(lane -> lane.streams().drain());
         long[] bySlot = new long[slots.total()];
         earlier = read(bySlot, new long[slots.ranks()]);
         slotsAtSwap = bySlot;
-        lanes.forEach(lane -> lane.install(next));
+        lanes.forEach(lane -> lane.experts().install(next));
         placement = next;
         // A rank that went on now would start kernels that its neighbours on the same GPU could be draining behind.
         admission.rendezvous().allGather(new byte[0]);

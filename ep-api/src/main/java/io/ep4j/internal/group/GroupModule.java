@@ -12,6 +12,7 @@ import io.ep4j.internal.protocol.Fate;
 import io.ep4j.internal.protocol.Geometry;
 import io.ep4j.internal.protocol.GroupCollectives;
 import io.ep4j.internal.protocol.LaneMemory;
+import io.ep4j.internal.protocol.LaneStream;
 import io.ep4j.internal.protocol.Tuning;
 import io.ep4j.spi.Backend;
 import io.ep4j.spi.Device;
@@ -98,7 +99,12 @@ final class GroupModule extends AbstractModule {
                 // Streams that wait for each other must not also wait for the default stream.
                 long stream = device.createStream(admission.ranksOnDevice() * spec.lanes() == 1);
                 resources.own(() -> device.destroyStream(stream));
-                return new ExpertLane(geometry, memory, tuning, fate, stream);
+                return new ExpertLane(
+                        geometry,
+                        memory,
+                        tuning,
+                        fate,
+                        new LaneStream(memory.rank(), device, stream, tuning.hostTimeout()));
             }));
         }
         return lanes;
@@ -115,13 +121,13 @@ final class GroupModule extends AbstractModule {
     Exchanges exchanges(List<ExpertLane> lanes, Tuning tuning, Geometry geometry, Windows windows, Fate fate) {
         LaneMemory forCollectives = windows.forCollectives();
         LaneMemory forChannels = spec.channelBytes() == 0 ? null : windows.forChannels();
-        ExpertLane lane = lanes.get(0);
+        LaneStream stream = lanes.get(0).streams();
         return Together.make(
                 admission,
                 "set up its collectives and channels",
                 () -> new Exchanges(
-                        new GroupCollectives(geometry, forCollectives, forChannels, tuning, fate, lane),
-                        forChannels == null ? null : new Channels(geometry, forChannels, tuning, fate, lane)));
+                        new GroupCollectives(geometry, forCollectives, forChannels, tuning, fate, stream),
+                        forChannels == null ? null : new Channels(geometry, forChannels, tuning, fate, stream)));
     }
 
     private <T extends Backend> T backend(Class<T> kind, String name) {

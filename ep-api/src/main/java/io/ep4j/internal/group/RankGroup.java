@@ -139,14 +139,14 @@ final class RankGroup implements ExpertGroup {
     @Override
     public synchronized RoutingHandle newHandle() {
         requireOpen();
-        first.requireUncaptured("newHandle()", false);
+        first.streams().requireUncaptured("newHandle()");
         Memory memory = resources.own(device().allocate(geometry.routingBytes(), Memory.Sharing.THREADS));
         return new KeptRouting(geometry, memory.address(), () -> free(memory));
     }
 
     private synchronized void free(Memory memory) {
         if (!closed) {
-            lanes.forEach(ExpertLane::drain);
+            lanes.forEach(lane -> lane.streams().drain());
             resources.disown(memory);
             memory.close();
         }
@@ -178,7 +178,7 @@ final class RankGroup implements ExpertGroup {
             throw new BadCallException("rank " + rank() + ": cannot allocate a tensor of shape "
                     + Arrays.toString(shape) + "; give at least one size, and none below 0");
         }
-        first.requireUncaptured("allocate()", false);
+        first.streams().requireUncaptured("allocate()");
         long bytes = Arrays.stream(shape).reduce(type.bytes(), Math::multiplyExact);
         Memory memory = resources.own(device().allocate(bytes, Memory.Sharing.THREADS));
         return Tensor.ofAddress(memory.address(), device().id(), type, shape);
@@ -263,7 +263,7 @@ final class RankGroup implements ExpertGroup {
         boolean interrupted = shutEndpoints();
         boolean told = fate.wasTold();
         // If the device does not drain, its kernels may still use the memory, which is then better leaked than freed.
-        lanes.forEach(ExpertLane::drain);
+        lanes.forEach(lane -> lane.streams().drain());
         try (resources) {
             try {
                 if (!told && !interrupted) {

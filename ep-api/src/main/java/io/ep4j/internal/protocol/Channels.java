@@ -17,17 +17,15 @@ public final class Channels extends Endpoint {
 
     private final ChannelLayout layout;
     private final LaneMemory memory;
-    private final ExpertLane lane;
     private final int blocks;
     private final StepBlock step;
     private final Tensor window;
     private final List<Channel> channels;
 
-    /** Sets up channels on memory that is still zero. They follow the lane's stream. */
-    public Channels(Geometry geometry, LaneMemory memory, Tuning tuning, Fate fate, ExpertLane lane) {
-        super(geometry, memory, tuning, fate, "the channels");
+    /** Sets up channels on memory that is still zero. They follow lane 0's stream. */
+    public Channels(Geometry geometry, LaneMemory memory, Tuning tuning, Fate fate, LaneStream stream) {
+        super(geometry, memory, tuning, fate, stream, "the channels");
         this.memory = memory;
-        this.lane = lane;
         layout = geometry.channels();
         blocks = tuning.throughputBlocks();
         step = new StepBlock(0, geometry, memory);
@@ -35,7 +33,7 @@ public final class Channels extends Endpoint {
         step.fields.set(StepField.CHANNEL_COUNTS, memory.scratch() + layout.countsAt());
         ByteBuffer tables = LaneSetup.image(layout.countsAt());
         Wiring.writePeers(tables, (int) layout.peersAt(), memory, new int[layout.ranks()]);
-        LaneSetup.upload(tables, memory, 0, lane.stream(), tuning.hostTimeout());
+        LaneSetup.upload(tables, memory, 0, stream.current(), tuning.hostTimeout());
         window = Tensor.ofAddress(
                 memory.window() + layout.dataAt(), memory.device().id(), DataType.UINT8, layout.dataBytes());
         channels = IntStream.range(0, layout.ranks())
@@ -119,14 +117,14 @@ public final class Channels extends Endpoint {
             gate.enter();
             try {
                 watch.throwIfFailed();
-                int ticket = ticket(lane.isCapturing());
+                int ticket = ticket();
                 step.fields.set(StepField.TICKET, ticket);
                 step.fields.set(StepField.CHANNEL_PEER, peer);
                 step.fields.set(StepField.CHANNEL_FROM, layout.dataAt() + localOffset);
                 step.fields.set(StepField.CHANNEL_TO, layout.dataAt() + peerOffset);
                 step.fields.set(StepField.CHANNEL_BYTES, bytes);
                 step.fields.set(StepField.CHANNEL_SIGNAL, signal);
-                step.launch(kernel, mapped ? (int) Math.min(blocks, 1 + bytes / BYTES_PER_BLOCK) : 1, lane.stream());
+                step.launch(kernel, mapped ? (int) Math.min(blocks, 1 + bytes / BYTES_PER_BLOCK) : 1, stream.current());
                 watch.launched(ticket);
                 watch.throwIfFailed();
             } finally {

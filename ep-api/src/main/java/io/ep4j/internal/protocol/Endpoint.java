@@ -9,13 +9,15 @@ import org.jspecify.annotations.Nullable;
 public abstract class Endpoint {
     final Gate gate;
     final Watch watch;
+    final LaneStream stream;
     private final int rank;
     private final Device device;
     private final Tuning tuning;
-private final @Nullable Object[] held = new Object[2];
+    private final @Nullable Object[] held = new Object[2];
 
-    Endpoint(Geometry geometry, LaneMemory memory, Tuning tuning, Fate fate, String place) {
+    Endpoint(Geometry geometry, LaneMemory memory, Tuning tuning, Fate fate, LaneStream stream, String place) {
         this.tuning = tuning;
+        this.stream = stream;
         rank = memory.rank();
         device = memory.device();
         gate = new Gate(rank);
@@ -24,12 +26,7 @@ private final @Nullable Object[] held = new Object[2];
 
     /** Waits for the calls so far, and throws the first error that has not been thrown. */
     public final void check() {
-        gate.enter();
-        try {
-            checkOnceShut();
-        } finally {
-            gate.leave();
-        }
+        gate.during(this::checkOnceShut);
     }
 
     /** Refuses further calls, and returns whether a call in progress on another thread ended in time. */
@@ -51,15 +48,15 @@ private final @Nullable Object[] held = new Object[2];
     }
 
     /** Returns a new call's ticket: 0 in a graph, where it would mean nothing. */
-    final int ticket(boolean capturing) {
-        return capturing ? 0 : watch.nextTicket();
+    final int ticket() {
+        return stream.isCapturing() ? 0 : watch.nextTicket();
     }
 
     /** Ends a call of all ranks by throwing what the host knows by now. */
-    final void end(int ticket, long stream) {
+    final void end(int ticket) {
         watch.launched(ticket);
         if (!device.asynchronous() || tuning.lockstep() != null) {
-            device.synchronize(stream, tuning.hostTimeout());
+            device.synchronize(stream.current(), tuning.hostTimeout());
             watch.throwLatest();
         }
     }

@@ -4,7 +4,6 @@ import io.ep4j.BadCallException;
 import io.ep4j.CombineOptions;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Dispatched;
-import io.ep4j.ExpertPlacement;
 import io.ep4j.GroupSpec;
 import io.ep4j.Lane;
 import io.ep4j.Layout;
@@ -15,7 +14,6 @@ import io.ep4j.RoutingHandle;
 import io.ep4j.Tensor;
 import io.ep4j.internal.abi.StepField;
 import io.ep4j.internal.abi.Struct;
-import io.ep4j.spi.Device;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
@@ -25,40 +23,31 @@ import org.jspecify.annotations.Nullable;
 public final class ExpertLane extends Endpoint implements Lane {
     private final Geometry geometry;
     private final LaneMemory memory;
-    private final Device device;
-    private final Tuning tuning;
     private final ArgumentRules rules;
     private final LaneExperts experts;
     private final Schedule throughput;
     private final @Nullable Schedule lowLatency;
     private final List<BatchShape> shapes = new ArrayList<>();
-    private final long ownStream;
 
     /** A sound format for a refused call to take part with. */
     private final int fallbackSignature;
 
-    private volatile long stream;
-    private volatile boolean usedUnknownStreams;
     private @Nullable Batch batch;
     private @Nullable PendingCombine combining;
 
-    /** Sets up a lane on memory that is still zero. It borrows the stream. */
-    public ExpertLane(Geometry geometry, LaneMemory memory, Tuning tuning, Fate fate, long stream) {
-        super(geometry, memory, tuning, fate, "lane " + memory.index());
+    /** Sets up a lane on memory that is still zero. */
+    public ExpertLane(Geometry geometry, LaneMemory memory, Tuning tuning, Fate fate, LaneStream stream) {
+        super(geometry, memory, tuning, fate, stream, "lane " + memory.index());
         this.geometry = geometry;
         this.memory = memory;
-        this.tuning = tuning;
-        this.stream = stream;
-        ownStream = stream;
-        device = memory.device();
         rules = new ArgumentRules(geometry, memory);
-        experts = new LaneExperts(geometry, memory);
+        experts = new LaneExperts(geometry, memory, stream.own(), tuning.hostTimeout());
         LaneSetup setup = new LaneSetup(geometry, memory);
-        throughput = new ThroughputSchedule(setup.throughput(), geometry, memory, tuning);
+        throughput = new ThroughputSchedule(setup.throughput(), geometry, memory, tuning, stream);
         lowLatency = geometry.capacity.decodeTokens() == 0
                 ? null
-                : new LowLatencySchedule(setup.lowLatency(), geometry, memory, tuning);
-        setup.finish(stream, tuning.hostTimeout());
+                : new LowLatencySchedule(setup.lowLatency(), geometry, memory, tuning, stream);
+        setup.finish(stream.own(), tuning.hostTimeout());
         GroupSpec spec = geometry.capacity.spec();
         fallbackSignature = RowFormat.signature(
                 DispatchOptions.defaults().withLayout(spec.layouts().iterator().next()),
@@ -116,7 +105,7 @@ public final class ExpertLane extends Endpoint implements Lane {
                     null);
             Struct<StepField> step = schedule.step.fields;
             hold(tokens, routing);
-CallArguments.tokens(step, tokens);
+            CallArguments.tokens(step, tokens);
             step.set(StepField.REUSES_ROUTING, routing == null);
             if (routing != null) {
                 CallArguments.routing(step, routing);
@@ -124,7 +113,7 @@ CallArguments.tokens(step, tokens);
             if (routing != null && kept != null) {
                 kept.fill(sent.tokens, options.layout(), fast);
             }
-            schedule.on(stream).sendDispatch(routing == null ? 0 : sent.tokens);
+            schedule.sendDispatch(routing == null ? 0 : sent.tokens);
             return sent;
         } finally {
             gate.leave();
@@ -135,7 +124,7 @@ CallArguments.tokens(step, tokens);
     private BadCallException takePartWith(String complaint, Schedule schedule) {
         Batch empty = open(schedule, fallbackSignature, 0, null, complaint);
         schedule.step.fields.set(StepField.REUSES_ROUTING, false);
-        schedule.on(stream).sendDispatch(0);
+        schedule.sendDispatch(0);
         receiveDispatch(empty);
         empty.close();
         return refused(complaint);
@@ -143,7 +132,7 @@ CallArguments.tokens(step, tokens);
 
     private Batch open(
             Schedule schedule, int signature, int tokens, @Nullable KeptRouting kept, @Nullable String complaint) {
-        Batch opened = new Batch(this, schedule, shape(signature), tokens, ticket(isCapturing()), kept);
+        Batch opened = new Batch(this, schedule, shape(signature), tokens, ticket(), kept);
         Struct<StepField> step = begin(schedule, opened.ticket, signature, tokens, complaint);
         opened.shape.writeTo(step);
         geometry.routing.writeTo(step, kept != null ? kept.address() : memory.scratch() + geometry.scratch.routingAt);
@@ -170,8 +159,8 @@ CallArguments.tokens(step, tokens);
             }
             // If it turns out refused, the caller never sees it to close it.
             sent.stage = Batch.Stage.CLOSED;
-            sent.schedule.on(stream).receiveDispatch();
-            end(sent.ticket, stream);
+            sent.schedule.receiveDispatch();
+            end(sent.ticket);
             sent.stage = Batch.Stage.RECEIVED;
         } finally {
             gate.leave();
@@ -223,20 +212,20 @@ CallArguments.tokens(step, tokens);
         boolean weighted = bundled && options.weighted();
         boolean gradients = options.weightGradients() != null;
         int signature = (weighted ? CallArguments.WEIGHTED : 0) | (gradients ? CallArguments.GRADIENTS : 0);
-        int ticket = ticket(isCapturing());
+        int ticket = ticket();
         Struct<StepField> step =
                 begin(open.schedule, ticket, signature, badResult == null ? open.tokens : 0, complaint);
         step.set(StepField.WEIGHTED, weighted);
         step.set(StepField.REPLY_BYTES, geometry.capacity.replyBytes(gradients));
         hold(result, options);
-CallArguments.result(step, result);
+        CallArguments.result(step, result);
         CallArguments.outputs(step, complaint == null ? outputs : shape.outputs);
         CallArguments.extras(step, complaint == null ? options : CombineOptions.defaults());
         open.stage = Batch.Stage.COMBINING;
         if (complaint == null && !ArgumentRules.isSameMemory(outputs, shape.outputs)) {
-            open.schedule.on(stream).stageOutputs();
+            open.schedule.stageOutputs();
         }
-        open.schedule.on(stream).sendCombine(bundled);
+        open.schedule.sendCombine(bundled);
         if (complaint != null) {
             finishCombine(open, ticket);
             throw refused(complaint);
@@ -248,14 +237,16 @@ CallArguments.result(step, result);
         if (open.stage == Batch.Stage.COMBINING) {
             open.stage = Batch.Stage.COMBINED;
         }
-        open.schedule.on(stream).receiveCombine();
-        end(ticket, stream);
+        open.schedule.receiveCombine();
+        end(ticket);
     }
 
     int rowCount(Batch open) {
         gate.enter();
         try {
-            requireUncaptured("rowCount()", open.ticket == 0);
+            if (open.ticket == 0 || stream.isCapturing()) {
+                throw stream.cannotCapture("rowCount()");
+            }
             return watch.awaitRowCount(open.ticket);
         } finally {
             gate.leave();
@@ -264,71 +255,30 @@ CallArguments.result(step, result);
 
     @Override
     public long stream() {
-        return stream;
+        return stream.current();
     }
 
     @Override
     public void useStream(long value) {
-        usedUnknownStreams |= value != ownStream;
-        stream = value;
+        stream.use(value);
     }
 
     @Override
     public void synchronize() {
-        gate.enter();
-        try {
-            requireUncaptured("synchronize()", false);
-            device.synchronize(stream, tuning.hostTimeout());
-        } finally {
-            gate.leave();
-        }
+        gate.during(stream::synchronize);
     }
 
     @Override
     public void copy(Tensor from, Tensor to) {
-        gate.enter();
-        try {
-            requireUncaptured("copy()", false);
-            TensorCopy copy = new TensorCopy(from, to, memory.rank(), device);
-            // First, so that the copy does not hold a copy engine while a kernel ahead of it waits for a peer.
-            device.synchronize(stream, tuning.hostTimeout());
-            copy.run(stream, tuning.hostTimeout());
-        } finally {
-            gate.leave();
-        }
+        gate.during(() -> stream.copy(from, to));
+    }
+
+    public LaneStream streams() {
+        return stream;
     }
 
     public LaneExperts experts() {
         return experts;
-    }
-
-    /** Routes later dispatches by a sound placement. The lane must have been drained. */
-    public void install(ExpertPlacement placement) {
-        experts.install(placement, ownStream, tuning.hostTimeout());
-    }
-
-    /** Waits until no kernel on this lane's streams can still be running. */
-    public void drain() {
-        if (usedUnknownStreams) {
-            device.synchronizeAll(tuning.hostTimeout());
-        } else {
-            device.synchronize(ownStream, tuning.hostTimeout());
-        }
-    }
-
-    /** Returns whether calls are being recorded into a graph, which may then be launched on any stream. */
-    boolean isCapturing() {
-        boolean capturing = device.isCapturing(stream);
-        usedUnknownStreams |= capturing;
-        return capturing;
-    }
-
-    /** Throws, for a call that waits on the host, if the stream is being captured or its batch was. */
-    public void requireUncaptured(String call, boolean captured) {
-        if (captured || isCapturing()) {
-            throw misuse(call + " waits on the host, so it cannot be captured in a graph; call it outside the capture,"
-                    + " and inside read the counts from device memory");
-        }
     }
 
     IllegalStateException misuse(String text) {

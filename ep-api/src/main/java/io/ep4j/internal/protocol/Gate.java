@@ -28,6 +28,16 @@ final class Gate {
         lock.unlock();
     }
 
+    /** Runs an action inside. It is for calls off the hot path, where a lambda may be allocated. */
+    void during(Runnable action) {
+        enter();
+        try {
+            action.run();
+        } finally {
+            leave();
+        }
+    }
+
     void requireOpen() {
         if (closed) {
             throw new IllegalStateException("rank " + rank + ": the group is closed");

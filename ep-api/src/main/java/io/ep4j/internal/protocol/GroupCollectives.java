@@ -25,7 +25,6 @@ public final class GroupCollectives extends Endpoint implements Collectives {
         }
     }
 
-    private final ExpertLane lane;
     private final CollectiveRules rules;
     private final Rounds rounds;
     private final CollectiveSchedule schedule;
@@ -39,20 +38,19 @@ public final class GroupCollectives extends Endpoint implements Collectives {
 
     private final long windowEnd;
 
-    /** Sets up collectives on memory that is still zero. They follow the lane's stream. */
+    /** Sets up collectives on memory that is still zero. They follow lane 0's stream. */
     public GroupCollectives(
             Geometry geometry,
             LaneMemory memory,
             @Nullable LaneMemory channels,
             Tuning tuning,
             Fate fate,
-            ExpertLane lane) {
-        super(geometry, memory, tuning, fate, "the collectives");
-        this.lane = lane;
+            LaneStream stream) {
+        super(geometry, memory, tuning, fate, stream, "the collectives");
         rank = memory.rank();
         ranks = geometry.islands.ranks();
         rules = new CollectiveRules(geometry, memory.device().id());
-        rounds = new Rounds(geometry, memory, channels, tuning, watch, lane.stream());
+        rounds = new Rounds(geometry, memory, channels, tuning, watch, stream.current());
         schedule = new CollectiveSchedule(rounds, geometry, memory);
         parts = new Parts(ranks);
         received = new Parts(ranks);
@@ -101,7 +99,7 @@ public final class GroupCollectives extends Endpoint implements Collectives {
         try {
             int ticket = begin(Kind.BARRIER, 0, DataType.UINT8, 0, null);
             rounds.end(true);
-            end(ticket, lane.stream());
+            end(ticket);
         } finally {
             gate.leave();
         }
@@ -117,12 +115,11 @@ public final class GroupCollectives extends Endpoint implements Collectives {
             if (complaint != null) {
                 int ticket = begin(kind, 0, input.type(), 0, complaint);
                 rounds.end(true);
-                end(ticket, lane.stream());
+                end(ticket);
                 throw refused(complaint);
             }
             hold(input, output);
-end(kind == Kind.ALL_REDUCE ? reduceAll(input, output) : exchange(kind, input, output, matrix),
-                    lane.stream());
+            end(kind == Kind.ALL_REDUCE ? reduceAll(input, output) : exchange(kind, input, output, matrix));
         } finally {
             gate.leave();
         }
@@ -200,9 +197,9 @@ end(kind == Kind.ALL_REDUCE ? reduceAll(input, output) : exchange(kind, input, o
     /** Starts a call whose counts have this digest, and returns its ticket. */
     private int begin(Kind kind, long digest, DataType type, long outputBytes, @Nullable String complaint) {
         watch.throwIfFailed();
-        int ticket = ticket(lane.isCapturing());
+        int ticket = ticket();
         int signature = (int) (mix(mix(digest, kind.ordinal()), type.ordinal()) >>> (Long.SIZE - SIGNATURE_BITS));
-        rounds.begin(lane.stream(), ticket, signature, type, outputBytes, complaint);
+        rounds.begin(stream.current(), ticket, signature, type, outputBytes, complaint);
         return ticket;
     }
 

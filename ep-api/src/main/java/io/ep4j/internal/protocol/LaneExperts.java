@@ -15,11 +15,15 @@ import java.util.stream.IntStream;
 public final class LaneExperts {
     private final Geometry geometry;
     private final LaneMemory memory;
+    private final long stream;
+    private final Duration timeout;
     private final Blocks slots;
     private final ByteBuffer counters;
     private final long countersAddress;
 
-    public LaneExperts(Geometry geometry, LaneMemory memory) {
+    LaneExperts(Geometry geometry, LaneMemory memory, long stream, Duration timeout) {
+        this.stream = stream;
+        this.timeout = timeout;
         this.geometry = geometry;
         this.memory = memory;
         slots = geometry.capacity.slots();
@@ -30,9 +34,9 @@ public final class LaneExperts {
 
     /**
      * Uploads this rank's view of a sound placement: for each expert, how many slots it chooses from, and then that slot,
-     * or where in the table they are listed.
+     * or where in the table they are listed. The lane must have been drained.
      */
-    public void install(ExpertPlacement placement, long stream, Duration timeout) {
+    public void install(ExpertPlacement placement) {
         int experts = geometry.capacity.spec().experts();
         List<List<Integer>> near = lists(experts);
         List<List<Integer>> far = lists(experts);

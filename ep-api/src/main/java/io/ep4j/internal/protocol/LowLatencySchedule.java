@@ -9,8 +9,8 @@ import io.ep4j.spi.Kernel;
  * again.
  */
 final class LowLatencySchedule extends Schedule {
-    LowLatencySchedule(StepBlock step, Geometry geometry, LaneMemory memory, Tuning tuning) {
-        super(step, geometry.decode, tuning.decodeBlocks(), memory, tuning);
+    LowLatencySchedule(StepBlock step, Geometry geometry, LaneMemory memory, Tuning tuning, LaneStream stream) {
+        super(step, geometry.decode, tuning.decodeBlocks(), memory, tuning, stream);
     }
 
     @Override

@@ -1,7 +1,6 @@
 package io.ep4j.internal.protocol;
 
 import io.ep4j.internal.abi.StepField;
-import io.ep4j.spi.Device;
 import io.ep4j.spi.Kernel;
 
 /** A protocol: the kernels of each half of a call, in order. The caller fills in the step's arguments first. */
@@ -10,17 +9,16 @@ abstract class Schedule {
     final Chunking chunking;
     final boolean networked;
     private final int blocks;
-    private final Device device;
     private final Tuning tuning;
-    private long stream;
+    private final LaneStream stream;
 
-    Schedule(StepBlock step, Chunking chunking, int blocks, LaneMemory memory, Tuning tuning) {
+    Schedule(StepBlock step, Chunking chunking, int blocks, LaneMemory memory, Tuning tuning, LaneStream stream) {
+        this.stream = stream;
         this.step = step;
         this.chunking = chunking;
         this.blocks = blocks;
         this.tuning = tuning;
         networked = memory.network() != null;
-        device = memory.device();
     }
 
     /** Starts a dispatch, in which this many tokens need routing. */
@@ -36,11 +34,6 @@ abstract class Schedule {
     abstract void sendCombine(boolean bundled);
 
     abstract void receiveCombine();
-
-    final Schedule on(long value) {
-        stream = value;
-        return this;
-    }
 
     final void stageOutputs() {
         run(Kernel.STAGE, blocks, 0, false);
@@ -73,14 +66,14 @@ abstract class Schedule {
     private void run(Kernel kernel, int grid, int chunk, boolean last) {
         step.fields.set(StepField.CHUNK, chunk);
         step.fields.set(StepField.LAST, last);
-        step.launch(kernel, grid, stream);
+        step.launch(kernel, grid, stream.current());
     }
 
     /** In lockstep no kernel starts until all that it waits for have ended, so a tool may run them one at a time. */
     private void letPeersCatchUp() {
         Runnable barrier = tuning.lockstep();
         if (barrier != null) {
-            device.synchronize(stream, tuning.hostTimeout());
+            stream.synchronize();
             barrier.run();
         }
     }

@@ -10,8 +10,8 @@ import io.ep4j.spi.Kernel;
 final class ThroughputSchedule extends Schedule {
     private final int lead;
 
-    ThroughputSchedule(StepBlock step, Geometry geometry, LaneMemory memory, Tuning tuning) {
-        super(step, geometry.throughput, tuning.throughputBlocks(), memory, tuning);
+    ThroughputSchedule(StepBlock step, Geometry geometry, LaneMemory memory, Tuning tuning, LaneStream stream) {
+        super(step, geometry.throughput, tuning.throughputBlocks(), memory, tuning, stream);
         lead = Math.min(tuning.chunkLead(), chunking.chunks());
     }
 

@@ -30,7 +30,8 @@ class ReuseModelTest {
     @ParameterizedTest(name = "{0}, {1} islands")
     @CsvSource({"ONE_INBOX,1", "ONE_INBOX,2", "NO_OPENING_BARRIER,1", "NO_OPENING_BARRIER,2"})
     void theCheckFailsWithoutASafeguard(String removal, int islands) throws Exception {
-        assertThat(explore("-DISLANDS=" + islands + " -DCALLS=2 -D" + removal)).contains("assertion violated", "errors: 1");
+        assertThat(explore("-DISLANDS=" + islands + " -DCALLS=2 -D" + removal))
+                .contains("assertion violated", "errors: 1");
     }
 
     private String explore(String defines) throws Exception {
@@ -39,7 +40,8 @@ class ReuseModelTest {
             Files.copy(model, folder.resolve("lane.pml"));
         }
         String script = "cd \"$0\" && spin " + defines + " -a lane.pml && gcc -O1 -w -DSAFETY -o pan pan.c && ./pan -n";
-        Programs.Outcome outcome = Programs.run(folder, Duration.ofMinutes(5), List.of("bash", "-c", script, folder.toString()));
+        Programs.Outcome outcome =
+                Programs.run(folder, Duration.ofMinutes(5), List.of("bash", "-c", script, folder.toString()));
         assertThat(outcome.status()).as(outcome.output()).isZero();
         return outcome.output();
     }

@@ -111,7 +111,7 @@ final class CudaDevice implements Device {
 
     @Override
     public void synchronizeAll(Duration timeout) {
-context.awaitAll(timeout);
+        context.awaitAll(timeout);
     }
 
     @Override

@@ -1,0 +1,84 @@
+package io.ep4j.internal.protocol;
+
+import io.ep4j.Tensor;
+import io.ep4j.spi.Device;
+import java.time.Duration;
+
+/** The stream that a lane's calls are ordered on, which is its own or the caller's, and the host's waits for it. */
+public final class LaneStream {
+    private final int rank;
+    private final Device device;
+    private final Duration timeout;
+    private final long own;
+    private volatile long current;
+
+    /** Whether kernels may be on other streams than the own: the caller's, or wherever a graph was launched. */
+    private volatile boolean strayed;
+
+    /** Borrows the lane's own stream. */
+    public LaneStream(int rank, Device device, long own, Duration timeout) {
+        this.rank = rank;
+        this.device = device;
+        this.own = own;
+        this.timeout = timeout;
+        current = own;
+    }
+
+    /** Waits until no kernel that went through this can still be running. */
+    public void drain() {
+        if (strayed) {
+            device.synchronizeAll(timeout);
+        } else {
+            device.synchronize(own, timeout);
+        }
+    }
+
+    /** Throws, for a call that waits on the host, if the stream is being captured. */
+    public void requireUncaptured(String call) {
+        if (isCapturing()) {
+            throw cannotCapture(call);
+        }
+    }
+
+    IllegalStateException cannotCapture(String call) {
+        return new IllegalStateException(
+                "rank " + rank + ": " + call + " waits on the host, so it cannot be captured in a graph;"
+                        + " call it outside the capture, and inside read the counts from device memory");
+    }
+
+    long current() {
+        return current;
+    }
+
+    long own() {
+        return own;
+    }
+
+    void use(long stream) {
+        if (stream != own) {
+            strayed = true;
+        }
+        current = stream;
+    }
+
+    boolean isCapturing() {
+        boolean capturing = device.isCapturing(current);
+        if (capturing) {
+            strayed = true;
+        }
+        return capturing;
+    }
+
+    void synchronize() {
+        requireUncaptured("synchronize()");
+        device.synchronize(current, timeout);
+    }
+
+    void copy(Tensor from, Tensor to) {
+        requireUncaptured("copy()");
+        TensorCopy copy = new TensorCopy(from, to, rank, device);
+        // First, so that the copy does not hold a copy engine while a kernel ahead of it waits for a peer.
+        device.synchronize(current, timeout);
+        copy.run(current, timeout);
+    }
+}
