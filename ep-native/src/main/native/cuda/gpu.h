@@ -29,6 +29,9 @@ int64_t page_bytes(int64_t gpu);
 int64_t create_allocation(int64_t gpu, int64_t bytes, bool exportable);
 int64_t import_allocation(int64_t gpu, int fd);
 int export_allocation(int64_t gpu, int64_t allocation);
+// The same between hosts, with a handle of 64 bytes. The export is false if the allocation has none.
+bool export_to_fabric(int64_t gpu, int64_t allocation, signed char* fabric_handle);
+int64_t import_from_fabric(int64_t gpu, signed char* fabric_handle);
 void release_allocation(int64_t gpu, int64_t allocation);
 int64_t map(int64_t gpu, int64_t allocation, int64_t bytes);
 void grant_access(int64_t gpu, int64_t address, int64_t bytes);

@@ -1,5 +1,5 @@
 // GPU memory comes from the virtual memory API, whose handles pass between processes as descriptors and stay valid when
-// their exporter dies.
+// their exporter dies. Where an NVLink fabric spans hosts, they also pass between hosts, as 64 bytes.
 #include "context.h"
 #include "gpu.h"
 
@@ -7,6 +7,14 @@ namespace ep::cuda {
 namespace {
 
 constexpr int kPosixDescriptor = 1;
+constexpr int kFabricHandle = 8;
+
+// A driver older than the attribute refuses to be asked.
+bool has_fabric_handles(int device) {
+  constexpr int kFabricHandlesSupported = 128;
+  int supported = 0;
+  return driver().cuDeviceGetAttribute(&supported, kFabricHandlesSupported, device) == 0 && supported != 0;
+}
 
 }  // namespace
 
@@ -38,6 +46,12 @@ int64_t create_allocation(int64_t gpu, int64_t bytes, bool exportable) {
     properties.rdma_capable = rdma != 0;
   }
   uint64_t allocation;
+  if (exportable && has_fabric_handles(current->device)) {
+    // This fails without an IMEX channel, and the memory then serves this host alone.
+    AllocationProperties wider = properties;
+    wider.handle_types |= kFabricHandle;
+    if (driver().cuMemCreate(&allocation, bytes, &wider, 0) == 0) return static_cast<int64_t>(allocation);
+  }
   EP_CUDA(cuMemCreate, &allocation, bytes, &properties, 0);
   return static_cast<int64_t>(allocation);
 }
@@ -54,6 +68,19 @@ int export_allocation(int64_t gpu, int64_t allocation) {
   int fd;
   EP_CUDA(cuMemExportToShareableHandle, &fd, allocation, kPosixDescriptor, 0);
   return fd;
+}
+
+bool export_to_fabric(int64_t gpu, int64_t allocation, signed char* fabric_handle) {
+  const Current current(gpu);
+  return has_fabric_handles(current->device) &&
+         driver().cuMemExportToShareableHandle(fabric_handle, allocation, kFabricHandle, 0) == 0;
+}
+
+int64_t import_from_fabric(int64_t gpu, signed char* fabric_handle) {
+  const Current current(gpu);
+  uint64_t allocation;
+  EP_CUDA(cuMemImportFromShareableHandle, &allocation, fabric_handle, kFabricHandle);
+  return static_cast<int64_t>(allocation);
 }
 
 void release_allocation(int64_t gpu, int64_t allocation) {

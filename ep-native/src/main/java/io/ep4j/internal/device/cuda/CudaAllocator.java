@@ -52,7 +52,9 @@ final class CudaAllocator {
     Memory attach(Handle handle) {
         Region region = handle.onHost()
                 ? Region.onHost(handle)
-                : handle.open(descriptor -> map(Cuda.importAllocation(gpu, descriptor), handle.bytes(), false));
+                : handle.open(
+                        descriptor -> map(Cuda.importAllocation(gpu, descriptor), handle.bytes(), false),
+                        fabric -> map(Cuda.importFromFabric(gpu, fabric), handle.bytes(), false));
         return reach(region, handle.bytes());
     }
 
@@ -64,10 +66,16 @@ final class CudaAllocator {
             Runnable unmap = () -> Cuda.unmap(gpu, address, size);
             try {
                 int descriptor = exportable ? Cuda.exportAllocation(gpu, allocation) : Region.NO_DESCRIPTOR;
-                return new Region(false, address, size, descriptor, () -> {
+                byte[] fabric = new byte[Handle.FABRIC_BYTES];
+                boolean onFabric = exportable && Cuda.exportToFabric(gpu, allocation, fabric);
+                Region region = new Region(false, address, size, descriptor, () -> {
                     unmap.run();
                     Cuda.releaseAllocation(gpu, allocation);
                 });
+                if (onFabric) {
+                    region.offerOverFabric(fabric);
+                }
+                return region;
             } catch (RuntimeException e) {
                 unmap.run();
                 throw e;

@@ -53,6 +53,12 @@ public final class Cuda {
     @Name("export_allocation")
     public static native int exportAllocation(long gpu, long allocation);
 
+    @Name("export_to_fabric")
+    public static native boolean exportToFabric(long gpu, long allocation, byte[] fabricHandle);
+
+    @Name("import_from_fabric")
+    public static native long importFromFabric(long gpu, byte[] fabricHandle);
+
     @Name("release_allocation")
     public static native void releaseAllocation(long gpu, long allocation);
 

@@ -32,6 +32,7 @@ public final class Region {
     private final Deque<Runnable> undo = new ArrayDeque<>();
     private final Set<Object> preparedFor = new HashSet<>();
     private int references = 1;
+    private String fabric = "";
     private @Nullable Handle handle;
 
     /** Takes over a mapping, which {@code unmap} undoes, and its descriptor. The caller holds the one reference. */
@@ -101,6 +102,11 @@ public final class Region {
         }
     }
 
+    /** Lets other hosts of an NVLink fabric map it too. Call it before the first export. */
+    public synchronized void offerOverFabric(byte[] fabricHandle) {
+        fabric = HexFormat.of().formatHex(fabricHandle);
+    }
+
     synchronized Handle export(long usedBytes) {
         if (handle == null) {
             byte[] random = new byte[16];
@@ -112,7 +118,7 @@ public final class Region {
                 EXPORTED.remove(token);
                 Host.withdraw(token);
             });
-            handle = new Handle(onHost, usedBytes, token, socket);
+            handle = new Handle(onHost, usedBytes, token, socket, fabric);
         }
         return handle;
     }
