@@ -14,6 +14,7 @@
     <module>ep-native</module>
     <module>ep-backend-nvlink</module>
     <module>ep-backend-proxy</module>
+    <module>ep-backend-rdma-ibgda</module>
     <module>ep-cli</module>
     <module>ep-tests</module>
   </modules>
@@ -52,6 +53,11 @@
       <dependency>
         <groupId>io.ep4j</groupId>
         <artifactId>ep-backend-proxy</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.ep4j</groupId>
+        <artifactId>ep-backend-rdma-ibgda</artifactId>
         <version>${project.version}</version>
       </dependency>
       <dependency>

@@ -32,6 +32,11 @@
       <scope>runtime</scope>
     </dependency>
     <dependency>
+      <groupId>io.ep4j</groupId>
+      <artifactId>ep-backend-rdma-ibgda</artifactId>
+      <scope>runtime</scope>
+    </dependency>
+    <dependency>
       <groupId>info.picocli</groupId>
       <artifactId>picocli</artifactId>
     </dependency>

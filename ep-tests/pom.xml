@@ -29,6 +29,10 @@
       <artifactId>ep-backend-proxy</artifactId>
     </dependency>
     <dependency>
+      <groupId>io.ep4j</groupId>
+      <artifactId>ep-backend-rdma-ibgda</artifactId>
+    </dependency>
+    <dependency>
       <groupId>net.jqwik</groupId>
       <artifactId>jqwik</artifactId>
       <scope>test</scope>

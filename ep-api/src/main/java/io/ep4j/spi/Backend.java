@@ -1,5 +1,7 @@
 package io.ep4j.spi;
 
+import com.typesafe.config.Config;
+
 /**
  * A way for ranks to reach each other: a {@link PeerBackend} inside an island, or a {@link NetworkBackend} between
  * islands. Register either under this interface's name. Loading a backend touches no native code.
@@ -10,4 +12,9 @@ public interface Backend {
 
     /** Says whether this backend can run in this process. It does not throw. */
     Availability probe();
+
+    /** Says the same under a group's config, below {@code ep4j}. */
+    default Availability probe(Config config) {
+        return probe();
+    }
 }

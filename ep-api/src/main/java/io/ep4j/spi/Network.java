@@ -4,9 +4,32 @@ package io.ep4j.spi;
 public interface Network extends AutoCloseable {
     /**
      * Returns the memory, borrowed, that the offsets of puts refer to. Its first {@code stagingBytes} start as zeros, and
-     * the ranks of this rank's island can attach it.
+     * the ranks of this rank's island can attach it, unless the network {@link #mapsStaging}.
      */
     Memory staging();
+
+    /** Returns whether the network itself maps the staging across the island, for {@link #stagingOf}. */
+    default boolean mapsStaging() {
+        return false;
+    }
+
+    /** Returns the address at which this rank's kernels find the staging of a rank of its island. */
+    default long stagingOf(int peer) {
+        throw new UnsupportedOperationException("attach the peer's staging");
+    }
+
+    /** Returns whether puts leave only by {@link #drain}, so that no kernel may wait for an answer to its own. */
+    default boolean drainsOnStream() {
+        return false;
+    }
+
+    /**
+     * Sends, in stream order, what the kernel just launched has posted. It may be captured in a graph.
+     *
+     * @param complete whether the puts must have landed when they are retired; otherwise only their entries are free
+     *     by then, and the protocol knows when their sources are
+     */
+    default void drain(int outbox, boolean complete, long stream) {}
 
     /** Returns the address at which kernels find an {@link Outbox}. */
     long outboxAddress(int index);

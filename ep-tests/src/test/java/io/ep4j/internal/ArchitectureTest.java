@@ -46,6 +46,8 @@ class ArchitectureTest {
             List.of("ep-api", "com.typesafe.config", "org.slf4j"),
             "ep-backend-proxy",
             List.of("ep-api", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
+            "ep-backend-rdma-ibgda",
+            List.of("ep-api", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
             "ep-cli",
             List.of("ep-api", "com.typesafe.config", "org.slf4j", "picocli", "com.fasterxml.jackson"));
 

@@ -113,7 +113,7 @@ public record Surroundings(
         }
         return new Offers(
                 backends.stream()
-                        .map(backend -> new Offer(backend.name(), backend.probe()))
+                        .map(backend -> new Offer(backend.name(), backend.probe(config)))
                         .toList(),
                 found);
     }

@@ -50,6 +50,17 @@ final class Windows {
     LaneMemory forChannels() {
         ChannelLayout layout = geometry.channels();
         int index = geometry.channelsIndex();
+        if (network != null && network.mapsStaging()) {
+            Network mapper = network;
+            Map<Integer, Long> windows = new HashMap<>();
+            Together.make(admission, "map its island's staging", () -> {
+                geometry.islands()
+                        .around(admission.rendezvous().rank())
+                        .forEach(peer -> windows.put(peer, mapper.stagingOf(peer) + geometry.stagingOffset(index)));
+                return windows;
+            });
+            return around(windows, layout.scratchBytes(), index);
+        }
         return network == null
                 ? around(window(layout.windowBytes()), 0, layout.scratchBytes(), index)
                 : around(network.staging(), geometry.stagingOffset(index), layout.scratchBytes(), index);
@@ -69,6 +80,11 @@ final class Windows {
         for (int i = 0; i < island.size(); i++) {
             windows.put(island.get(i), resources.own(mapped.get(i)).address() + offset);
         }
+        return around(windows, scratchBytes, index);
+    }
+
+    private LaneMemory around(Map<Integer, Long> windows, long scratchBytes, int index) {
+        int rank = admission.rendezvous().rank();
         return Together.make(admission, "allocate its routing tables", () -> {
             Memory scratch = resources.own(device.allocate(scratchBytes, Memory.Sharing.THREADS));
             Memory host = resources.own(

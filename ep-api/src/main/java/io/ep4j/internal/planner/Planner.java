@@ -45,14 +45,20 @@ public final class Planner {
      * @throws SetupException if something that was asked for by name cannot run
      */
     public static Plan plan(Topology topology, GroupSpec spec, Config config) {
-        return new Planner(topology, spec, config).plan();
+        return new Planner(topology, spec, config).plan(Availability.yes());
     }
 
-    private Plan plan() {
+    /** Returns the plan of a group that has tried to start IBGDA, with this result. */
+    public static Plan plan(Topology topology, GroupSpec spec, Config config, Availability started) {
+        return new Planner(topology, spec, config).plan(started);
+    }
+
+    private Plan plan(Availability started) {
         List<List<Integer>> islands = islands();
         String wanted = config.getString("network.backend");
-        Availability ibgda =
-                wanted.equals(PROXY) ? Availability.no("network.backend is proxy", "set it to auto") : wiring.ibgda();
+        Availability ibgda = wanted.equals(PROXY)
+                ? Availability.no("network.backend is proxy", "set it to auto")
+                : started.available() ? wiring.ibgda() : started;
         if (wanted.equals(IBGDA) && islands.size() > 1 && (!ibgda.available() || asked.equals(PROXY))) {
             throw new SetupException(
                     "network.backend is ibgda, but " + (ibgda.available() ? "path is proxy; set one to auto" : ibgda));
@@ -63,7 +69,8 @@ public final class Planner {
         if (islands.size() > 1) {
             backend = path != DataPath.PROXY && ibgda.available() ? IBGDA : PROXY;
             if (path == DataPath.LOW_LATENCY || spec.maxDecodeTokens() > 0) {
-                decode = ibgda.available() && !asked.equals(PROXY) ? IBGDA : PROXY;
+                // A group has one staging, and so one network for both protocols.
+                decode = backend;
                 notes.reasons.add("the low-latency protocol runs over " + decode
                         + (ibgda.available() ? "" : ", for want of IBGDA: " + ibgda));
             }
@@ -178,7 +185,7 @@ public final class Planner {
         }
         if (!ibgda.available()) {
             throw new SetupException("path full was asked for, which needs IBGDA between islands, but " + ibgda
-                    + "; or set path = auto");
+                    + "; or set path = auto, which takes the proxy");
         }
     }
 

@@ -29,6 +29,7 @@ public final class Wiring {
 
     private final Topology topology;
     private final String asked;
+    private final boolean peerTransport;
     private final Notes notes;
     private final List<Optional<RdmaPort>> ports;
     private final List<Optional<Gid>> gids;
@@ -38,6 +39,7 @@ public final class Wiring {
         this.topology = topology;
         this.notes = notes;
         asked = config.getString("proxy.transport");
+        peerTransport = config.getBoolean("ibgda.peer-transport");
         ports = new ArrayList<>(Collections.nCopies(topology.ranks(), Optional.empty()));
         gids = new ArrayList<>(Collections.nCopies(topology.ranks(), Optional.empty()));
         for (List<Integer> host : hosts) {
@@ -96,6 +98,9 @@ public final class Wiring {
     Availability ibgda() {
         return everywhere(rank -> {
             Member member = topology.member(rank);
+            if (peerTransport && member.hasGpu()) {
+                return member.offers().backend("ibgda");
+            }
             String driver = ports.get(rank).map(RdmaPort::driver).orElse("");
             return firstNo(
                     member.host().ibgda(),

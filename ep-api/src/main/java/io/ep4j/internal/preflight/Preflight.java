@@ -7,19 +7,24 @@ import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.NicRules;
+import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.discovery.Addresses;
 import io.ep4j.internal.discovery.Surroundings;
 import io.ep4j.internal.launch.Job;
 import io.ep4j.internal.launch.Launchers;
 import io.ep4j.internal.planner.Planner;
+import io.ep4j.internal.protocol.Geometry;
 import io.ep4j.internal.rendezvous.Handshake;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
 import io.ep4j.internal.rendezvous.Records;
 import io.ep4j.internal.rendezvous.TcpRendezvous;
 import io.ep4j.internal.text.Words;
+import io.ep4j.spi.Availability;
+import io.ep4j.spi.Backend;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.DeviceProvider;
+import io.ep4j.spi.NetworkBackend;
 import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.Finding;
 import io.ep4j.topology.Plan;
@@ -120,10 +125,20 @@ public final class Preflight {
                 .map(bytes -> Records.decode(bytes, Fit.Free.class))
                 .toList();
         Device opened = Objects.requireNonNull(device);
+        List<Topology> proved = new ArrayList<>(List.of(seating.topology()));
         try (Proof proof = new Proof(rendezvous, opened, seating, config.getDuration("timeout"))) {
-            plan = proof.settle(plan, topology -> Planner.plan(topology, spec, config));
+            plan = proof.settle(plan, topology -> {
+                proved.set(0, topology);
+                return Planner.plan(topology, spec, config);
+            });
         }
         List<Finding> findings = new ArrayList<>(new Fit(spec, config, plan, seating.topology()).check(free));
+        Availability started = startNetwork(plan, seating.topology().deviceKind(), opened, findings);
+        if (!started.available()) {
+            plan = Planner.plan(proved.get(0), spec, config, started);
+            findings = new ArrayList<>(new Fit(spec, config, plan, seating.topology()).check(free));
+            findings.add(Finding.warning("falling back to the proxy: " + started.reason(), started.fix()));
+        }
         census.views().stream()
                 .flatMap(view -> view.findings().stream())
                 .distinct()
@@ -162,6 +177,19 @@ public final class Preflight {
                         .filter(rank -> seating.sameProcess(me, rank))
                         .count(),
                 island.stream().allMatch(rank -> seating.sameProcess(me, rank)));
+    }
+
+    /** Only the backend can tell whether it really runs, and only by starting. */
+    private Availability startNetwork(Plan plan, String kind, Device opened, List<Finding> findings) {
+        for (Backend backend : around.backends()) {
+            if (backend instanceof NetworkBackend network && network.name().equals(plan.networkBackend())) {
+                long staging = Geometry.of(spec, plan.path(), plan.islands(), kind, config)
+                        .stagingBytes();
+                return network.start(
+                        new NetworkBackend.Proposal(rendezvous, plan, opened, config, staging), findings::add);
+            }
+        }
+        return Availability.yes();
     }
 
     /** Looks around. What goes wrong here becomes a fact like any other, so that every rank hears of it. */

@@ -140,11 +140,9 @@ final class Rounds {
 
     /** Copies or sums, after the round's meeting. */
     void collect(MoveField.From source, long from, MoveField.Into target, long to, long bytes) {
+        announceApart();
         if (count == RoundField.MAX_MOVES) {
             launch(!announced, true, false);
-        }
-        if (!announced && tuning.lockstep() != null) {
-            meetInLockstep(tuning.lockstep());
         }
         add(source, from, target, to, bytes);
         collectedBytes += bytes;
@@ -168,16 +166,26 @@ final class Rounds {
 
     /** Ends a round, and starts the next unless it was the call's last. */
     void end(boolean last) {
-        if (!announced && tuning.lockstep() != null) {
-            meetInLockstep(tuning.lockstep());
-        }
+        announceApart();
         launch(!announced, true, last);
         opensCall = false;
         reset();
     }
 
-    private void meetInLockstep(Runnable barrier) {
+    /** Announces in a launch of its own, where a drain or a barrier must come before the wait. */
+    private void announceApart() {
+        Runnable barrier = tuning.lockstep();
+        if (announced || (barrier == null && !step.drainsOnStream())) {
+            return;
+        }
         launch(true, false, false);
+        step.drain(false, stream);
+        if (barrier != null) {
+            meetInLockstep(barrier);
+        }
+    }
+
+    private void meetInLockstep(Runnable barrier) {
         device.synchronize(stream, tuning.hostTimeout());
         // The rank that refused a call has left it after one round.
         if (!watch.hasRefusal()) {

@@ -20,6 +20,8 @@ final class StepBlock {
     private final ByteBuffer text;
     private final Device device;
     private final long address;
+    private final @Nullable Network network;
+    private final int outbox;
 
     /** Takes one of a lane's two blocks, and fills in what lanes and channels have in common. */
     StepBlock(int slot, Geometry geometry, LaneMemory memory) {
@@ -37,7 +39,8 @@ final class StepBlock {
         fields.set(StepField.WINDOW, memory.window());
         fields.set(StepField.STATE, memory.scratch());
         fields.set(StepField.STATUS, memory.host().address() + Mailbox.STATUS_AT);
-        Network network = memory.network();
+        network = memory.network();
+        outbox = memory.index();
         if (network != null) {
             long offset = geometry.stagingOffset(memory.index());
             fields.set(StepField.STAGING, network.staging().address() + offset);
@@ -63,5 +66,22 @@ final class StepBlock {
 
     void launch(Kernel kernel, int blocks, long stream) {
         device.launch(kernel, address, blocks, stream);
+        switch (kernel) {
+            case ROUTE, SCATTER, FOLD, REPLY -> drain(false, stream);
+            // A channel's flush takes a retired put's source to be free.
+            case CHANNEL_SEND -> drain(true, stream);
+            default -> {}
+        }
+    }
+
+    /** Sends what the last kernel posted, where the network does not take it by itself. */
+    void drain(boolean complete, long stream) {
+        if (network != null) {
+            network.drain(outbox, complete, stream);
+        }
+    }
+
+    boolean drainsOnStream() {
+        return network != null && network.drainsOnStream();
     }
 }

@@ -21,6 +21,7 @@ import java.lang.reflect.Proxy;
 import java.nio.ByteBuffer;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
@@ -33,6 +34,7 @@ import java.util.stream.Stream;
 final class FakeHost implements DeviceProvider {
     final List<Long> allocations = new CopyOnWriteArrayList<>();
     final AtomicInteger openDevices = new AtomicInteger();
+    final List<Backend> moreBackends = new ArrayList<>();
     BiFunction<Integer, Integer, GpuLink> links = (from, to) -> GpuLink.NVLINK;
     Availability probe = Availability.yes();
     int capability = 90;
@@ -69,7 +71,12 @@ final class FakeHost implements DeviceProvider {
                 .map(Named::new)
                 .toList();
         return new Surroundings(
-                new HostScanner(root), Map.of(), root + "/" + id, List.of(this), List.copyOf(all), List.copyOf(all));
+                new HostScanner(root),
+                Map.of(),
+                root + "/" + id,
+                List.of(this),
+                Stream.<Backend>concat(all.stream(), moreBackends.stream()).toList(),
+                List.copyOf(all));
     }
 
     /** Adds an active RoCE port on a GPU's switch, with GIDs as Linux orders them, and returns its folder. */

@@ -8,8 +8,11 @@ import io.ep4j.internal.cluster.RdmaPort;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
 import io.ep4j.internal.rendezvous.Ranks;
 import io.ep4j.spi.Availability;
+import io.ep4j.spi.Network;
+import io.ep4j.spi.NetworkBackend;
 import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.DataPath;
+import io.ep4j.topology.Finding;
 import io.ep4j.topology.GpuLink;
 import io.ep4j.topology.Plan;
 import java.io.IOException;
@@ -18,6 +21,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.Consumer;
 import java.util.function.IntFunction;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
@@ -223,6 +227,46 @@ class PreflightTest {
         assertThat(plan(16).explain()).contains("path proxy", "no ibgda backend");
         set("path", "full");
         assertThat(error(16)).contains("needs IBGDA");
+    }
+
+    private record Ibgda(Availability started) implements NetworkBackend {
+        @Override
+        public String name() {
+            return "ibgda";
+        }
+
+        @Override
+        public Availability probe() {
+            return Availability.yes();
+        }
+
+        @Override
+        public Availability start(Proposal proposal, Consumer<Finding> findings) {
+            findings.accept(
+                    Finding.info("started on " + proposal.plan().sites().get(0).nic(), ""));
+            return started;
+        }
+
+        @Override
+        public Network connect(Request request) {
+            throw new AssertionError("the preflight connects nothing");
+        }
+    }
+
+    @Test
+    void thePlanFollowsHowIbgdaStarts() {
+        for (FakeHost host : List.of(host(8), host(8))) {
+            host.nic("mlx5_0", 0, 400);
+            host.write("dev/gdrdrv", "");
+            host.moreBackends.add(new Ibgda(Availability.yes()));
+        }
+        assertThat(plan(16).explain()).contains("path full", "network ibgda", "started on", "mlx5_0");
+        hosts.forEach(host -> host.moreBackends.set(0, new Ibgda(Availability.no("it fell back", "mend it"))));
+        assertThat(plan(16).explain())
+                .contains("path proxy", "falling back to the proxy: it fell back")
+                .doesNotContain("started on");
+        set("path", "full");
+        assertThat(error(16)).contains("needs IBGDA", "it fell back", "takes the proxy");
     }
 
     @Test

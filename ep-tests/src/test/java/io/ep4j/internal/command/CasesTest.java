@@ -1,15 +1,21 @@
 package io.ep4j.internal.command;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import io.ep4j.GroupOptions;
 import io.ep4j.internal.cli.reference.Placement;
 import io.ep4j.internal.cli.tensor.SafetensorsReader;
+import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.contract.harness.Targets;
+import io.ep4j.internal.ibgda.IbgdaBackend;
+import io.ep4j.spi.Availability;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
@@ -80,7 +86,29 @@ class CasesTest {
         check(run, "processes");
     }
 
-    private void check(Run run, String spawn) throws Exception {
+    /** Each case in both protocols. Without a NIC, NVSHMEM's peer transport joins the processes. */
+    static List<Run> forIbgda() {
+        return CASES.stream()
+                .flatMap(input -> Stream.of(
+                        new Run(input, "cuda", "full", true, "token", false),
+                        new Run(input, "cuda", "full", true, "expert", true),
+                        new Run(input, "cuda", "low-latency", true, "masked", true)))
+                .toList();
+    }
+
+    @ParameterizedTest(name = "{0}")
+    @MethodSource("forIbgda")
+    void throughIbgda(Run run) throws Exception {
+        assumeTrue(Ep.devices().contains("cuda"), "it needs a GPU");
+        String peers = "ibgda.peer-transport";
+        Availability nvshmem =
+                new IbgdaBackend().probe(Settings.load(GroupOptions.defaults().with(peers, "true")));
+        assumeTrue(nvshmem.available(), nvshmem.toString());
+        JsonNode json = check(run, "processes --set network.backend=ibgda --set " + peers + "=true");
+        assertThat(json.get("network").asText()).isEqualTo("ibgda");
+    }
+
+    private JsonNode check(Run run, String spawn) throws Exception {
         Path input = Ep.caseFile(run.input().name());
         Path output = folder.resolve("out.safetensors");
         JsonNode json = Ep.run(
@@ -97,6 +125,7 @@ class CasesTest {
         assertThat(json.get("network").asText().equals("none")).isEqualTo(!run.onNodes());
         assertThat(json.get("network_row_bytes").asLong() > 0).isEqualTo(run.onNodes());
         compare(run, input, output);
+        return json;
     }
 
     static void compare(Run run, Path input, Path output) throws Exception {

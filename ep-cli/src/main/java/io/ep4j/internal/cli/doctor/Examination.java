@@ -105,6 +105,10 @@ public final class Examination {
             }
             if (!host.survey().gpus().isEmpty()) {
                 report(Finding.Severity.INFO, "", host.ibgda());
+                report(
+                        Finding.Severity.INFO,
+                        "IBGDA cannot be used: ",
+                        around.offers(config, host).backend("ibgda"));
             }
         }
     }

@@ -3,6 +3,7 @@ package io.ep4j.internal.cli.job;
 import io.ep4j.DispatchOptions;
 import io.ep4j.ExpertGroup;
 import io.ep4j.GroupSpec;
+import io.ep4j.topology.Finding;
 import io.ep4j.topology.Plan;
 import java.io.PrintWriter;
 import java.util.LinkedHashMap;
@@ -55,6 +56,10 @@ public record PlanSummary(GroupSpec spec, DispatchOptions options, Plan plan, St
         plan.reasons().forEach(reason -> line(out, "", "- " + reason));
         line(out, "islands", plan.islands().toString());
         line(out, "network", plan.network());
+        // The preflight has logged the others.
+        plan.findings().stream()
+                .filter(finding -> finding.severity() == Finding.Severity.INFO)
+                .forEach(finding -> line(out, "", "- " + finding));
     }
 
     private String layout() {

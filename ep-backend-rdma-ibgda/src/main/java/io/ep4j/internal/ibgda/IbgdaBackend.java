@@ -1,0 +1,72 @@
+package io.ep4j.internal.ibgda;
+
+import com.typesafe.config.Config;
+import io.ep4j.SetupException;
+import io.ep4j.internal.config.Settings;
+import io.ep4j.spi.Availability;
+import io.ep4j.spi.Network;
+import io.ep4j.spi.NetworkBackend;
+import io.ep4j.topology.Finding;
+import java.util.function.Consumer;
+
+/** Probes for NVSHMEM, starts it once a plan has chosen it, and opens an {@link IbgdaNetwork} on it. */
+public final class IbgdaBackend implements NetworkBackend {
+    static final String PEER_TRANSPORT = "ibgda.peer-transport";
+
+    private final Machine machine;
+    private final Nvshmem nvshmem;
+
+    public IbgdaBackend() {
+        this(Machine.current(), Nvshmem.PROCESS);
+    }
+
+    IbgdaBackend(Machine machine, Nvshmem nvshmem) {
+        this.machine = machine;
+        this.nvshmem = nvshmem;
+    }
+
+    @Override
+    public String name() {
+        return "ibgda";
+    }
+
+    @Override
+    public Availability probe() {
+        return probe(Settings.defaults());
+    }
+
+    /** Looks at files alone. The NIC and the GPU's driver are the planner's to judge. */
+    @Override
+    public Availability probe(Config config) {
+        try {
+            nvshmem.requireFree();
+            Installation installation = Installation.find(machine, config);
+            if (!installation.hasIbgda() && !config.getBoolean(PEER_TRANSPORT)) {
+                return Availability.no(
+                        installation.library() + " has no nvshmem_transport_ibgda.so beside it",
+                        "install NVIDIA's build of NVSHMEM, or build it with NVSHMEM_IBGDA_SUPPORT=1");
+            }
+            new DrainModule(machine, installation, config).requireObtainable();
+            return Availability.yes();
+        } catch (Lack e) {
+            return e.availability();
+        }
+    }
+
+    @Override
+    public Availability start(Proposal proposal, Consumer<Finding> findings) {
+        try {
+            new Startup(machine, nvshmem, proposal).run().forEach(findings);
+            return Availability.yes();
+        } catch (Lack e) {
+            return e.availability();
+        } catch (SetupException e) {
+            return Lack.of(e).availability();
+        }
+    }
+
+    @Override
+    public Network connect(Request request) {
+        return IbgdaNetwork.open(request, nvshmem);
+    }
+}

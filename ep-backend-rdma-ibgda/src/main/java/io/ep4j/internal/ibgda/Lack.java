@@ -1,0 +1,27 @@
+package io.ep4j.internal.ibgda;
+
+import io.ep4j.SetupException;
+import io.ep4j.spi.Availability;
+
+/** Something that IBGDA needs and this process does not have, and how to get it. */
+final class Lack extends RuntimeException {
+    private static final long serialVersionUID = 1;
+
+    private final String reason;
+    private final String fix;
+
+    Lack(String reason, String fix) {
+        super(reason + "; " + fix);
+        this.reason = reason;
+        this.fix = fix;
+    }
+
+    /** Makes one of a step that all ranks have failed alike. */
+    static Lack of(SetupException failure) {
+        return new Lack(String.valueOf(failure.getMessage()), "NVSHMEM_DEBUG=INFO shows NVSHMEM's side");
+    }
+
+    Availability availability() {
+        return Availability.no(reason, fix);
+    }
+}
