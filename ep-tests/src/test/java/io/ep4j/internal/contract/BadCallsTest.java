@@ -190,7 +190,11 @@ class BadCallsTest {
 
     private static void checkDispatchFaults(Target target, Fault... faults) {
         checkFaults(target, faults, (rig, steps, culprit, fault) -> {
-            fault.spoil().accept(steps.get(culprit));
+            steps.forEach(step -> {
+                if (step.rank() == culprit) {
+                    fault.spoil().accept(step);
+                }
+            });
             return rig.map(rank -> steps.get(rank.rank()).refusedDispatch());
         });
     }
@@ -199,7 +203,11 @@ class BadCallsTest {
         checkFaults(target, faults, (rig, steps, culprit, fault) -> {
             rig.each(steps, Step::dispatch);
             rig.each(steps, Step::checkDispatchAndRunExperts);
-            fault.spoil().accept(steps.get(culprit));
+            steps.forEach(step -> {
+                if (step.rank() == culprit) {
+                    fault.spoil().accept(step);
+                }
+            });
             return rig.map(rank -> {
                 Step step = steps.get(rank.rank());
                 BadCallException error = catchThrowableOfType(BadCallException.class, () -> {

@@ -194,11 +194,12 @@ class HandlesTest {
 
     /** Prepares to send the tokens of {@code gradients} by the handles of a forward step, and to sum them unweighted. */
     private static List<Step> backward(Rig rig, List<Step> forward, Inputs.Stored gradients, DispatchOptions options) {
-        List<Step> steps = rig.prepare(routedLike(forward.get(0).inputs, gradients), options);
-        for (Step step : steps) {
+        Inputs.Stored routing = forward.get(rig.firstOwnRank()).inputs;
+        List<Step> steps = rig.prepare(routedLike(routing, gradients), options);
+        steps.forEach(step -> {
             step.routeBy = forward.get(step.rank()).keepIn;
             step.combineOptions = CombineOptions.defaults().withWeighted(false);
-        }
+        });
         return steps;
     }
 

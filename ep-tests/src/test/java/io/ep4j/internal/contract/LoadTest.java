@@ -73,7 +73,7 @@ class LoadTest {
         }
     }
 
-    @OnTargets
+    @OnTargets(threadsOnly = true)
     void aRankThatIsHeldBackShowsInItsPeersWaits(Target target) {
         int ranks = 4;
         int late = 2;

@@ -24,6 +24,9 @@ public @interface OnTargets {
     /** Whether the behaviour exists on a GPU alone. */
     boolean gpuOnly() default false;
 
+    /** Whether the ranks share Java objects, such as a latch, so that the test skips in a job of processes. */
+    boolean threadsOnly() default false;
+
     /** Whether the test takes gigabytes, and so runs once for each device and path, on at most two hosts of one rank. */
     boolean heavy() default false;
 }

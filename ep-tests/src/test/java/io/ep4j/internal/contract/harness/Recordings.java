@@ -22,7 +22,9 @@ public final class Recordings implements AutoCloseable {
     }
 
     public List<Recording> of(List<Step> steps) {
-        return steps.stream().map(step -> new Recording(step, this)).toList();
+        return Job.isOn()
+                ? rig.map(rank -> new Recording(steps.get(rank.rank()), this))
+                : steps.stream().map(step -> new Recording(step, this)).toList();
     }
 
     /** Returns what replays a rank's calls on a lane. */

@@ -15,6 +15,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Consumer;
 import java.util.function.Function;
+import org.opentest4j.TestAbortedException;
 
 /** A local group on a target. */
 public final class Rig implements LocalGroup {
@@ -48,14 +49,18 @@ public final class Rig implements LocalGroup {
 
     /** Opens a group, and makes sure that it is on the target: a test that fell back elsewhere would prove nothing. */
     public static Rig open(Target target, GroupSpec.Builder spec, int ranks, GroupOptions options) {
-        LocalGroup group = ExpertGroup.openLocal(spec.build(), ranks, options);
+        LocalGroup group = Job.isOn()
+                ? Job.join().open(target, spec.build(), ranks, options)
+                : ExpertGroup.openLocal(spec.build(), ranks, options);
         try {
-            ExpertGroup first = group.ranks().get(0);
-            Plan plan = first.plan();
-            assertThat(first.device().id().kind()).isEqualTo(target.processor().device());
-            assertThat(plan.path()).isEqualTo(target.path());
-            assertThat(plan.islands()).isEqualTo(target.islands(ranks));
-            assertThat(plan.network()).isEqualTo(plan.islands().size() == 1 ? "none" : target.transport());
+            group.ranks().forEach(rank -> {
+                Plan plan = rank.plan();
+                assertThat(rank.device().id().kind())
+                        .isEqualTo(target.processor().device());
+                assertThat(plan.path()).isEqualTo(target.path());
+                assertThat(plan.islands()).isEqualTo(target.islands(ranks));
+                assertThat(plan.network()).isEqualTo(plan.islands().size() == 1 ? "none" : target.transport());
+            });
             return new Rig(target, group);
         } catch (AssertionError e) {
             group.close();
@@ -86,6 +91,13 @@ public final class Rig implements LocalGroup {
         return all;
     }
 
+    /** Returns the first rank whose objects are in this process. */
+    public int firstOwnRank() {
+        List<Integer> own = new ArrayList<>();
+        ranks().forEach(rank -> own.add(rank.rank()));
+        return own.get(0);
+    }
+
     /** Puts each rank's inputs on its device. No call may be in flight. */
     public List<Step> prepare(Inputs.Stored inputs, DispatchOptions options) {
         return map(rank -> new Step(rank, inputs, options));
@@ -109,8 +121,11 @@ public final class Rig implements LocalGroup {
             each(steps, Step::combine);
             each(steps, Step::checkCombine);
             run(ExpertGroup::check);
+        } catch (TestAbortedException e) {
+            throw e;
         } catch (RuntimeException | AssertionError e) {
-            throw new AssertionError(e.getMessage() + "\n  on " + target + " with " + steps.get(0).options, e);
+            throw new AssertionError(
+                    e.getMessage() + "\n  on " + target + " with " + steps.get(firstOwnRank()).options, e);
         }
         return steps;
     }

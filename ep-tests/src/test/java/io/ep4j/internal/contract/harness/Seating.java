@@ -18,24 +18,25 @@ import java.util.stream.IntStream;
  */
 public record Seating(ExpertPlacement table, Placement slots, List<List<Integer>> islands) {
     public static Seating of(Rig rig, ExpertPlacement table) {
-        return new Seating(table, slotsOf(rig), rig.ranks().get(0).plan().islands());
+        return new Seating(
+                table, slotsOf(rig), rig.ranks().get(rig.firstOwnRank()).plan().islands());
     }
 
     /** Returns the seating that the group has now. */
     public static Seating current(Rig rig) {
-        return of(rig, rig.ranks().get(0).placement());
+        return of(rig, rig.ranks().get(rig.firstOwnRank()).placement());
     }
 
     /** Deals every expert into a random slot, and then up to so many replicas into the slots that are left. */
     public static Seating random(Rig rig, int replicas, long seed) {
         Random random = new Random(Targets.seed() * 31 + seed);
         Placement slots = slotsOf(rig);
-        int experts = rig.ranks().get(0).spec().experts();
+        int experts = rig.ranks().get(rig.firstOwnRank()).spec().experts();
         List<Integer> order =
                 new ArrayList<>(IntStream.range(0, slots.experts()).boxed().toList());
         Collections.shuffle(order, random);
         List<List<Integer>> table = new ArrayList<>();
-        rig.ranks().forEach(rank -> table.add(new ArrayList<>()));
+        IntStream.range(0, rig.ranks().size()).forEach(rank -> table.add(new ArrayList<>()));
         for (int i = 0; i < Math.min(experts + replicas, order.size()); i++) {
             List<Integer> held = table.get(slots.owner(order.get(i)));
             // Replicas are of few experts, so that some have three or more.
@@ -48,7 +49,7 @@ public record Seating(ExpertPlacement table, Placement slots, List<List<Integer>
     }
 
     private static Placement slotsOf(Rig rig) {
-        var spec = rig.ranks().get(0).spec();
+        var spec = rig.ranks().get(rig.firstOwnRank()).spec();
         return new Placement(spec.experts() + spec.spareSlots(), rig.ranks().size());
     }
 

@@ -17,7 +17,13 @@ import java.util.stream.IntStream;
  * @param tinyQueues whether the outbox and the transport's queue have only a few entries
  */
 public record Target(Processor processor, DataPath path, String transport, List<Integer> hosts, boolean tinyQueues) {
+    static final String IBGDA = "ibgda";
+
     private static final int ISLAND_RANKS = 4;
+
+    boolean isIbgda() {
+        return transport.equals(IBGDA);
+    }
 
     public boolean isOneIsland() {
         return hosts.isEmpty();
@@ -67,7 +73,9 @@ public record Target(Processor processor, DataPath path, String transport, List<
             String sizes = islands(ranks).stream()
                     .map(island -> Integer.toString(island.size()))
                     .collect(Collectors.joining(","));
-            options = options.with("simulate.hosts", sizes).with("proxy.transport", transport);
+            options = options.with("simulate.hosts", sizes)
+                    .with("network.backend", isIbgda() ? IBGDA : "proxy")
+                    .with("proxy.transport", isIbgda() ? "auto" : transport);
         }
         if (tinyQueues) {
             options = options.with("proxy.queue-depth", "2").with("proxy.outbox-entries", "3");

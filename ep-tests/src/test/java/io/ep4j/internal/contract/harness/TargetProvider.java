@@ -40,8 +40,11 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
     public Stream<TestTemplateInvocationContext> provideTestTemplateInvocationContexts(ExtensionContext context) {
         OnTargets wanted = context.getRequiredTestMethod().getAnnotation(OnTargets.class);
         String test = context.getRequiredTestMethod().getName();
-        Predicate<Target> suits =
-                target -> List.of(wanted.paths()).contains(target.path()) && (target.isGpu() || !wanted.gpuOnly());
+        List<DataPath> paths = List.of(wanted.paths());
+        // Between islands, path full runs the protocol of path proxy.
+        Predicate<Target> suits = target -> (paths.contains(target.path())
+                        || (target.isIbgda() && target.path() == DataPath.FULL && paths.contains(DataPath.PROXY)))
+                && (target.isGpu() || !wanted.gpuOnly());
         Function<Target, ?> kind = target -> List.of(target.isGpu(), target.path());
         List<Target> runnable = Targets.runnable().stream().filter(suits).toList();
         List<Target> targets = new ArrayList<>();
@@ -93,6 +96,12 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
             if (!availability.available()) {
                 return ConditionEvaluationResult.disabled(availability.toString());
             }
+            if (Job.isOn()
+                    && context.getRequiredTestMethod()
+                            .getAnnotation(OnTargets.class)
+                            .threadsOnly()) {
+                return ConditionEvaluationResult.disabled("its ranks must be threads of one process");
+            }
             if (target.isGpu() && GPU_HANGS.get() >= Integer.getInteger("contract.max-hangs", 4)) {
                 return ConditionEvaluationResult.disabled(
                         GPU_HANGS + " GPU tests have hung; mend those, or raise contract.max-hangs");
@@ -120,10 +129,14 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
             context.getExecutionException().ifPresent(failure -> {
                 // Maven's report numbers a test's runs and does not name them.
                 failure.addSuppressed(new AssertionError("on target " + target));
-                if (target.isGpu() && System.nanoTime() - start > HANG_NANOS) {
+                // The ranks of a job would not agree on the count.
+                if (target.isGpu() && !Job.isOn() && System.nanoTime() - start > HANG_NANOS) {
                     GPU_HANGS.incrementAndGet();
                 }
             });
+            if (Job.isOn()) {
+                Job.join().leaveTest(context.getExecutionException().orElse(null));
+            }
         }
     }
 }

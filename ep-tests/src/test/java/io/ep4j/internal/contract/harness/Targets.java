@@ -38,7 +38,8 @@ public final class Targets {
     }
 
     public static List<String> transports() {
-        return List.of(System.getProperty("contract.transports", "shm,tcp,ucx").split(","));
+        return List.of(System.getProperty("contract.transports", Job.isOn() ? Target.IBGDA : "shm,tcp,ucx")
+                .split(","));
     }
 
     /** Returns the config keys that every group gets on top of its target's. */
@@ -67,6 +68,10 @@ public final class Targets {
     public static List<Target> chosen() {
         List<Target> all = new ArrayList<>();
         for (Processor processor : Processor.values()) {
+            if (Job.isOn()) {
+                all.addAll(ofJob(processor));
+                continue;
+            }
             all.add(new Target(processor, DataPath.FULL, "none", List.of(), false));
             all.add(new Target(processor, DataPath.LOW_LATENCY, "none", List.of(), false));
             for (DataPath path : List.of(DataPath.PROXY, DataPath.LOW_LATENCY)) {
@@ -86,12 +91,26 @@ public final class Targets {
         return all;
     }
 
+    private static List<Target> ofJob(Processor processor) {
+        List<Target> targets = new ArrayList<>();
+        for (String transport : transports()) {
+            boolean ibgda = transport.equals(Target.IBGDA);
+            if (!ibgda || processor == Processor.CUDA) {
+                for (DataPath path : List.of(ibgda ? DataPath.FULL : DataPath.PROXY, DataPath.LOW_LATENCY)) {
+                    targets.add(new Target(processor, path, transport, Job.hosts(), false));
+                }
+            }
+        }
+        return targets;
+    }
+
     /** Returns those of the {@link #chosen} targets that can run here. */
     public static List<Target> runnable() {
         return chosen().stream()
                 .filter(target -> target.processor().availability().available())
-                .filter(target ->
-                        target.isOneIsland() || availability(target.transport()).available())
+                .filter(target -> target.isOneIsland()
+                        || Job.isOn()
+                        || availability(target.transport()).available())
                 .toList();
     }
 
