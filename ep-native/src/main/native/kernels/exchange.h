@@ -16,16 +16,22 @@ EP_FN char* target_of(const Round& r, const Move& move, uint64_t call) {
   return move.target == Into::kNextBuffer ? move.to + turn_of(r, call + 1) : move.to;
 }
 
+// What a block keeps in shared memory.
+struct Lists {
+  char* windows[kMaxTerms];  // Of the island, if it is no larger, in its order.
+  Term terms[kMaxTerms];
+};
+
 // Block: lists the terms of a move's sum, in an order that is the same on every rank.
-EP_FN int list_terms(const Round& r, const Move& move, uint64_t call, Term* terms) {
+EP_FN int list_terms(const Round& r, const Move& move, uint64_t call, Lists& lists) {
   const Step& s = r.step;
   const int count = move.source == From::kGatewaySum ? r.islands : s.island_ranks;
   sync_block();
   for (int i = thread(); i < count; i += threads()) {
     const char* base = move.source == From::kGatewaySum  ? s.staging + turn_of(r, call) + i * r.slot_bytes
-                       : move.source == From::kIslandSum ? s.peers[s.rank_order[i]].window + turn_of(r, call)
+                       : move.source == From::kIslandSum ? lists.windows[i] + turn_of(r, call)
                                                          : r.caller_windows[s.rank_order[i]].window;
-    terms[i] = {move.own_term != nullptr && s.rank_order[i] == s.rank ? move.own_term : base + move.from, 1.0f};
+    lists.terms[i] = {move.own_term != nullptr && s.rank_order[i] == s.rank ? move.own_term : base + move.from, 1.0f};
   }
   sync_block();
   return count;
@@ -63,21 +69,21 @@ EP_FN void sum_bytes(DataType type, const Term* terms, int count, char* to, Reus
 
 // Grid: makes the moves from `first` up to `last`, dealing their pieces out over the warps. If the call is not sound,
 // it fills the caller's output with ones instead.
-EP_FN void make_moves(const Round& r, uint64_t call, int first, int last, bool sound, Term* terms) {
+EP_FN void make_moves(const Round& r, uint64_t call, int first, int last, bool sound, Lists& lists) {
   const int stride = blocks() * warps() * r.piece_bytes;
   int begin = (warp() * blocks() + block()) * r.piece_bytes;
   for (int index = first; index < last; ++index) {
     const Move& move = r.moves[index];
     if (!sound && move.target != Into::kOutput) continue;
     const bool sums = sound && move.source != From::kCaller && move.source != From::kBuffer;
-    const int count = sums ? list_terms(r, move, call, terms) : 0;
+    const int count = sums ? list_terms(r, move, call, lists) : 0;
     char* to = target_of(r, move, call);
     const bool late = r.streams_output && (move.target == Into::kOutput || move.target == Into::kInPlace);
     const Reuse reuse = late ? Reuse::kLate : Reuse::kSoon;
     for (; begin < move.bytes; begin += stride) {
       const int end = lesser(begin + r.piece_bytes, move.bytes);
       if (sums) {
-        sum_bytes(r.step.output_type, terms, count, to, reuse, begin, end);
+        sum_bytes(r.step.output_type, lists.terms, count, to, reuse, begin, end);
       } else if (sound) {
         const int64_t from = move.from + (move.source == From::kBuffer ? turn_of(r, call) : 0);
         copy_piece(reinterpret_cast<const char*>(from), to, reuse, begin, end);
@@ -89,22 +95,51 @@ EP_FN void make_moves(const Round& r, uint64_t call, int first, int last, bool s
   }
 }
 
-// Block: announces the round. To some ranks of other islands, the announcement's put also carries data.
-EP_FN void announce_round(const Round& r, uint64_t call) {
+// A round has a signal for each block that it could have. In a paired round each block reads only what the same block
+// of its peers wrote, so it sends and awaits its own signal, and the grid need not meet first. Any other round sends
+// them all at once, so that a rank that disagrees still reaches every block of its peers.
+//
+// Block: sends the island every `stride`th signal from `first` on.
+EP_FN void send_signals(const Step& s, const Lists& lists, uint64_t call, int first, int stride) {
+  const uint64_t word =
+      signal_word(call, Call::kCollective, s.refusal.cause != Cause::kNone ? kRefusedBit : s.signature);
+  for (int signal = first + warp() * stride; signal < s.signal_slots; signal += warps() * stride) {
+    for (int i = lane(); i < s.island_ranks; i += kWarpSize) {
+      // Release, system scope: after a barrier, so it covers the block's writes. Pairs with the acquire in
+      // await_word().
+      store_release(at<uint64_t>(lists.windows[i], signal_at(s, call, signal, s.rank)), word);
+    }
+  }
+}
+
+// Grid: announces the round. To some ranks of other islands, the announcement's put also carries data.
+EP_FN void announce_round(const Round& r, const Lists& lists, uint64_t call, bool paired) {
   const Step& s = r.step;
   const bool refuses = s.refusal.cause != Cause::kNone;
-  announce(s, Call::kCollective, refuses ? &s.refusal : nullptr, nullptr, 0, [&](Put& put) {
-    if (refuses || (s.peers[put.peer].link & r.put_roles) == 0) return;
-    put.source = r.put_from + turn_of(r, call) + put.peer * r.put_stride;
-    put.destination = r.put_to + turn_of(r, call);
-    put.bytes = r.put_bytes;
-  });
+  if (paired) {
+    sync_block();
+    send_signals(s, lists, call, block(), blocks());
+    // Every block has read the last call's number by the time that the last one counts itself.
+    if (thread() == threads() - 1 && count_block(s)) s.state->call = call;
+  } else if (is_last_block(s)) {
+    if (r.islands == 1 && s.ranks <= kMaxTerms && !refuses) {
+      if (thread() == 0) s.state->call = call;
+    } else {
+      announce(s, Call::kCollective, refuses ? &s.refusal : nullptr, nullptr, 0, [&](Put& put) {
+        if (refuses || (s.peers[put.peer].link & r.put_roles) == 0) return;
+        put.source = r.put_from + turn_of(r, call) + put.peer * r.put_stride;
+        put.destination = r.put_to + turn_of(r, call);
+        put.bytes = r.put_bytes;
+      });
+    }
+    if (r.islands == 1 && s.ranks <= kMaxTerms) send_signals(s, lists, call, refuses, 1);
+  }
 }
 
 // Block: waits for the round's announcements. True if the call is sound.
-EP_FN bool await_round(const Round& r, uint64_t call) {
+EP_FN bool await_round(const Round& r, uint64_t call, bool paired) {
   const Step& s = r.step;
-  const Verdict verdict = await_verdict(s, call, Call::kCollective);
+  const Verdict verdict = await_verdict(s, call, Call::kCollective, paired ? block() : kAnnounceSignal);
   if (verdict.failed) return false;
   const bool refused = is_refused(s, verdict);
   if (r.judges && block() == 0) {
@@ -116,19 +151,23 @@ EP_FN bool await_round(const Round& r, uint64_t call) {
 
 EP_FN void exchange(const Round& r) {
   const Step& s = r.step;
-  EP_SHARED Term terms[kMaxTerms];
+  EP_SHARED Lists lists;
   const uint64_t call = s.state->call + !r.announced;
   // A refused call has one round: the rank that refused it may not know how many more there would be.
   const bool skipped = !r.opens_call && s.state->batch_refused;
+  for (int i = thread(); i < lesser(s.island_ranks, kMaxTerms); i += threads()) {
+    lists.windows[i] = s.peers[r.islands == 1 ? i : s.rank_order[i]].window;
+  }
+  const bool paired = r.paired && r.announces && r.awaits;
   bool sound = !has_failed(s) && !skipped;
   // One call of make_moves() for both halves keeps the kernel small.
   for (int half = 0; half < 2; ++half) {
     if (half == 1) {
-      if (sound && r.announces && is_last_block(s)) announce_round(r, call);
-      if (sound && r.awaits) sound = await_round(r, call);
+      if (sound && r.announces) announce_round(r, lists, call, paired);
+      if (sound && r.awaits) sound = await_round(r, call, paired);
       if (s.last) report_finished(s);
     }
-    make_moves(r, call, half == 0 ? 0 : r.moves_before, half == 0 ? r.moves_before : r.move_count, sound, terms);
+    make_moves(r, call, half == 0 ? 0 : r.moves_before, half == 0 ? r.moves_before : r.move_count, sound, lists);
   }
 }
 

@@ -46,7 +46,8 @@ EP_FN Put signalled_put(const Step& s, int64_t peer, uint64_t call, int signal, 
 EP_FN bool await_signal(const Step& s, Patience& patience, uint64_t call, int signal, int source, uint64_t& word) {
   const uint64_t* address = at<uint64_t>(arrivals_from(s, source), signal_at(s, call, signal, source));
   const uint64_t wanted = call << kCallShift >> kCallShift;
-  return await_word(s, patience, address, signal == kAnnounceSignal ? Wait::kAnnouncement : Wait::kRows, source, word,
+  const bool announcement = signal == kAnnounceSignal || patience.call == Call::kCollective;
+  return await_word(s, patience, address, announcement ? Wait::kAnnouncement : Wait::kRows, source, word,
                     [&](uint64_t seen) { return seen >> kCallShift == wanted; });
 }
 
@@ -100,13 +101,13 @@ EP_FN bool is_refused(const Step& s, const Verdict& verdict) {
 }
 
 // Block: waits for every rank to announce the current call.
-EP_FN Verdict await_verdict(const Step& s, uint64_t call, Call kind) {
+EP_FN Verdict await_verdict(const Step& s, uint64_t call, Call kind, int signal = kAnnounceSignal) {
   Patience patience{kind};
   bool lost = false;
   bool odd = false;
   for (int source = thread(); source < s.ranks; source += threads()) {
     uint64_t word;
-    if (!await_signal(s, patience, call, kAnnounceSignal, source, word)) {
+    if (!await_signal(s, patience, call, signal, source, word)) {
       lost = true;
     } else if (kind_of(word) != kind) {
       fail(s, Cause::kCallsDiffer, source, static_cast<int>(kind_of(word)), static_cast<int>(kind));
@@ -120,8 +121,7 @@ EP_FN Verdict await_verdict(const Step& s, uint64_t call, Call kind) {
   verdict.failed = block_any(lost);
   uint64_t first = 0;
   for (int source = 0; source < s.ranks && !verdict.failed; ++source) {
-    const uint64_t word =
-        load_acquire(at<uint64_t>(arrivals_from(s, source), signal_at(s, call, kAnnounceSignal, source)));
+    const uint64_t word = load_acquire(at<uint64_t>(arrivals_from(s, source), signal_at(s, call, signal, source)));
     if (source == 0) first = word;
     if (word & kRefusedBit) verdict.refuser = lesser(verdict.refuser, source);
     if (word != first) verdict.deviator = lesser(verdict.deviator, source);

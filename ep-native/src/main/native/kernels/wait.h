@@ -65,15 +65,18 @@ EP_FN bool await_word(const Step& s, Patience& patience, const uint64_t* word, W
   }
 }
 
+// Counts this block in, from one of its threads. True for the last of the grid.
+EP_FN bool count_block(const Step& s) {
+  // Acquire and release, device scope: a later release at system scope by the last block covers every block's writes.
+  const bool last = atomic_add_ordered(&s.state->blocks_done, 1u) + 1 == static_cast<uint32_t>(blocks());
+  if (last) s.state->blocks_done = 0;
+  return last;
+}
+
 // Block: true in the one block of the grid that gets here last, which then sees the writes of all.
 EP_FN bool is_last_block(const Step& s) {
   sync_block();
-  if (blocks() == 1) return true;
-  // Acquire and release, device scope: a later release at system scope by the last block covers every block's writes.
-  const bool last =
-      thread() == 0 && atomic_add_ordered(&s.state->blocks_done, 1u) + 1 == static_cast<uint32_t>(blocks());
-  if (last) s.state->blocks_done = 0;
-  return block_any(last);
+  return blocks() == 1 || block_any(thread() == 0 && count_block(s));
 }
 
 }  // namespace ep::EP_TARGET

@@ -21,6 +21,8 @@ public enum RoundField implements Field {
     ANNOUNCED("bool"),
     ANNOUNCES("bool"),
     AWAITS("bool"),
+    /** Whether each block reads only what the same block of its peers wrote. */
+    PAIRED("bool"),
     /** A rank of another island gets data if its {@link PeerField#LINK} has one of these bits. */
     PUT_ROLES("int32_t"),
     /** Rank p's data starts at this offset plus p strides. */

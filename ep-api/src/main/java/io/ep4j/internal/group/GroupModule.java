@@ -60,7 +60,7 @@ final class GroupModule extends AbstractModule {
     @Provides
     @Singleton
     Tuning tuning() {
-        return Together.make(admission, "share its GPU", () -> SmBudget.tuning(admission));
+        return SmBudget.tuning(admission);
     }
 
     @Provides

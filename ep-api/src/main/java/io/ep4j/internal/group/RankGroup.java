@@ -34,7 +34,6 @@ import io.ep4j.spi.Network;
 import io.ep4j.topology.Plan;
 import java.time.Duration;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
@@ -53,6 +52,7 @@ final class RankGroup implements ExpertGroup {
     private final Tuning tuning;
     private final Fate fate;
     private final Resources resources;
+    private final Tensors tensors;
     private boolean closed;
 
     @Inject
@@ -77,6 +77,7 @@ final class RankGroup implements ExpertGroup {
         this.fate = fate;
         this.resources = resources;
         first = lanes.get(0);
+        tensors = new Tensors(admission.rendezvous().rank(), admission.device(), resources);
         endpoints = new ArrayList<>(lanes);
         endpoints.add(exchanges.collectives());
         if (channels != null) {
@@ -174,14 +175,8 @@ final class RankGroup implements ExpertGroup {
     @Override
     public synchronized Tensor allocate(DataType type, long... shape) {
         requireOpen();
-        if (shape.length == 0 || Arrays.stream(shape).anyMatch(size -> size < 0)) {
-            throw new BadCallException("rank " + rank() + ": cannot allocate a tensor of shape "
-                    + Arrays.toString(shape) + "; give at least one size, and none below 0");
-        }
         first.streams().requireUncaptured("allocate()");
-        long bytes = Arrays.stream(shape).reduce(type.bytes(), Math::multiplyExact);
-        Memory memory = resources.own(device().allocate(bytes, Memory.Sharing.THREADS));
-        return Tensor.ofAddress(memory.address(), device().id(), type, shape);
+        return tensors.allocate(type, shape);
     }
 
     @Override

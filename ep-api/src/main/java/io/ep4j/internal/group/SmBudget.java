@@ -5,6 +5,9 @@ import io.ep4j.SetupException;
 import io.ep4j.internal.preflight.Admission;
 import io.ep4j.internal.protocol.Tuning;
 import io.ep4j.spi.Device;
+import java.nio.ByteBuffer;
+import java.util.Collections;
+import java.util.List;
 
 /** Divides a GPU between its ranks and lanes. Their kernels wait for each other, so all must be resident at once. */
 final class SmBudget {
@@ -13,24 +16,37 @@ final class SmBudget {
 
     private SmBudget() {}
 
+    /** Returns this rank's tuning. Every rank calls it, and all fail alike. */
     static Tuning tuning(Admission admission) {
         Config config = admission.config();
         Device device = admission.device();
-        int throughput = 1;
-        int decode = 1;
-        if (device.asynchronous()) {
-            int share =
-                    share(device, admission.ranksOnDevice(), admission.spec().lanes(), config.getInt("sms"));
-            boolean chosen = config.getInt("sms") > 0;
-            throughput = chosen ? config.getInt("sms") : Math.min(share, THROUGHPUT_SMS);
-            decode = chosen ? throughput : share;
-        }
+        int wanted = device.asynchronous() ? config.getInt("sms") : 1;
+        List<Integer> shares = admission
+                .rendezvous()
+                .agree(
+                        "share its GPU",
+                        () -> ByteBuffer.allocate(Integer.BYTES)
+                                .putInt(
+                                        device.asynchronous()
+                                                ? share(
+                                                        device,
+                                                        admission.ranksOnDevice(),
+                                                        admission.spec().lanes(),
+                                                        wanted)
+                                                : 1)
+                                .array())
+                .stream()
+                .map(bytes -> ByteBuffer.wrap(bytes).getInt())
+                .toList();
+        int own = shares.get(admission.rendezvous().rank());
+        int most = wanted > 0 ? wanted : THROUGHPUT_SMS;
         Runnable barrier = () -> admission.rendezvous().allGather(new byte[0]);
         boolean lockstep = config.getBoolean("debug.lockstep") && device.asynchronous();
         return new Tuning(
                 config.getDuration("timeout"),
-                throughput,
-                decode,
+                Math.min(own, most),
+                wanted > 0 ? wanted : own,
+                Math.min(Collections.min(shares), most),
                 config.getInt("throughput.chunk-lead"),
                 lockstep ? barrier : null);
     }

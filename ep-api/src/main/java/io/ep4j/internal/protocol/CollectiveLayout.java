@@ -13,6 +13,9 @@ public final class CollectiveLayout {
     /** Slots, and the parts of an all-reduce, start on multiples of a warp's widest load. */
     static final int GRAIN = 512;
 
+    /** The most blocks that a round has. */
+    static final int MAX_BLOCKS = 32;
+
     final long slotBytes;
     final long turn;
     final long mailAt;
@@ -27,7 +30,7 @@ public final class CollectiveLayout {
         slotBytes = Math.max(1, roundBytes / ranks / GRAIN) * GRAIN;
         turn = slotBytes * ranks;
         Arena shared = new Arena();
-        shared.take(2, ranks, Long.BYTES);
+        shared.take(2, MAX_BLOCKS, ranks, Long.BYTES);
         mailAt = shared.take(2, ranks, ReportField.REPORT_BYTES);
         buffersAt = shared.take(2, turn);
         incomingAt = shared.size();

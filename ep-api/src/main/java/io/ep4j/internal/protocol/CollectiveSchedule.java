@@ -62,6 +62,7 @@ final class CollectiveSchedule {
         long done = 0;
         do {
             long length = Math.min(layout.turn, bytes - done);
+            rounds.pair();
             rounds.publish(input + done, holders[rank], length);
             rounds.sumIsland(layout.buffersAt, input + done, target, output + done, length);
             done += length;

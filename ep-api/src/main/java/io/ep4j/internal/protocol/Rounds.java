@@ -42,6 +42,7 @@ final class Rounds {
     private final Device device;
     private final Tuning tuning;
     private final Watch watch;
+    private final int mostBlocks;
 
     private long stream;
     private boolean opensCall;
@@ -62,6 +63,7 @@ final class Rounds {
             long stream) {
         this.tuning = tuning;
         this.watch = watch;
+        mostBlocks = Math.min(tuning.commonBlocks(), CollectiveLayout.MAX_BLOCKS);
         device = memory.device();
         step = new StepBlock(0, geometry, memory);
         ByteBuffer bytes = memory.host().view(0, BYTES);
@@ -76,7 +78,7 @@ final class Rounds {
         step.fields.set(StepField.RANK_ORDER, memory.scratch() + layout.rankOrderAt);
         step.fields.set(StepField.PEERS, memory.scratch() + layout.peersAt);
         step.fields.set(StepField.TABLE_BYTES, layout.scratchBytes());
-        step.fields.set(StepField.SIGNAL_SLOTS, 1);
+        step.fields.set(StepField.SIGNAL_SLOTS, geometry.islands.count() == 1 ? mostBlocks : 1);
         step.fields.set(StepField.MAIL_AT, layout.mailAt);
         step.fields.set(StepField.MAIL_BYTES, ReportField.REPORT_BYTES);
         round.set(RoundField.TURN, layout.turn);
@@ -126,6 +128,11 @@ final class Rounds {
         round.set(RoundField.PUT_STRIDE, stride);
         round.set(RoundField.PUT_TO, to);
         round.set(RoundField.PUT_BYTES, bytes);
+    }
+
+    /** Says that this round, in one island, publishes one range and collects the sum of that same range. */
+    void pair() {
+        round.set(RoundField.PAIRED, true);
     }
 
     /** Copies the caller's bytes into this round's buffer, before the round's meeting. */
@@ -207,7 +214,7 @@ final class Rounds {
 
     private void launch(boolean announces, boolean awaits, boolean last) {
         long bytes = Math.max(publishedBytes, collectedBytes);
-        int blocks = (int) Math.max(1, Math.min(tuning.throughputBlocks(), bytes / BYTES_PER_BLOCK));
+        int blocks = (int) Math.max(1, Math.min(mostBlocks, bytes / BYTES_PER_BLOCK));
         long piece = Math.max(
                 CollectiveLayout.GRAIN, Math.min(LARGEST_GPU_PIECE, Long.highestOneBit(bytes / blocks / WARPS)));
         round.set(RoundField.PIECE_BYTES, device.asynchronous() ? piece : CPU_PIECE);
@@ -229,6 +236,7 @@ final class Rounds {
         announced = false;
         awaited = false;
         round.set(RoundField.PUT_ROLES, 0);
+        round.set(RoundField.PAIRED, false);
         clearMoves();
     }
 
