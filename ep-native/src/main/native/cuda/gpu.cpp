@@ -60,7 +60,7 @@ int64_t open(int ordinal, const signed char* fatbin) {
 void launch(int64_t gpu, int kernel, int64_t step, int blocks, int64_t stream) {
   const Current current(gpu);
   void* arguments[] = {reinterpret_cast<void*>(step)};
-  const LaunchShape shape = launch_shape(static_cast<Kernel>(kernel), reinterpret_cast<const Step*>(step)->top_k);
+  const LaunchShape shape = launch_shape(static_cast<Kernel>(kernel), *reinterpret_cast<const Step*>(step));
   EP_CUDA(cuLaunchKernel, current->functions[kernel], blocks, 1, 1, shape.threads, 1, 1, shape.shared_bytes,
           handle(stream), arguments, nullptr);
 }

@@ -12,9 +12,11 @@ struct LaunchShape {
   unsigned shared_bytes;
 };
 
-inline LaunchShape launch_shape(Kernel kernel, int top_k) {
+inline LaunchShape launch_shape(Kernel kernel, const Step& step) {
+  const int top_k = step.top_k;
+  if (kernel == Kernel::kExchange) return {32u * reinterpret_cast<const Round&>(step).warps, 0};
   if (kernel == Kernel::kChannelWait) return {32, 0};
-  if (kernel == Kernel::kRoute || kernel == Kernel::kPlace || kernel == Kernel::kStage || kernel == Kernel::kExchange ||
+  if (kernel == Kernel::kRoute || kernel == Kernel::kPlace || kernel == Kernel::kStage ||
       kernel == Kernel::kChannelSend) {
     return {1024, 0};
   }

@@ -11,6 +11,8 @@ public enum RoundField implements Field {
     ISLANDS("int32_t"),
     /** The island's channel windows, where an all-reduce may find its input. */
     CALLER_WINDOWS("const Peer*"),
+    /** The warps of a block: no more than have work, since idle ones take their turns at the same SM. */
+    WARPS("int32_t"),
     /** What one warp takes of a move at a time; a power of two. */
     PIECE_BYTES("int32_t"),
     STREAMS_OUTPUT("bool"),
@@ -34,7 +36,7 @@ public enum RoundField implements Field {
     MOVES_BEFORE("int32_t"),
     MOVE_COUNT("int32_t");
 
-    public static final int MAX_MOVES = 24;
+    public static final int MAX_MOVES = 16;
 
     /** The most terms of a sum: ranks in an island, or islands. */
     public static final int MAX_TERMS = 1024;

@@ -14,6 +14,8 @@ final class SmBudget {
     /** More than a link can use; the rest is left to the model's own kernels. */
     private static final int THROUGHPUT_SMS = 32;
 
+    private static final int MOST_QUEUES = 32;
+
     private SmBudget() {}
 
     /** Returns this rank's tuning. Every rank calls it, and all fail alike. */
@@ -55,9 +57,9 @@ final class SmBudget {
         int streams = ranks * lanes;
         String sharers = ranks + " ranks × " + lanes + " lanes on " + device.id();
         if (streams > device.independentStreams()) {
-            throw new SetupException(
-                    sharers + " need " + streams + " hardware queues and it has " + device.independentStreams()
-                            + " to spare; use fewer, or set CUDA_DEVICE_MAX_CONNECTIONS=32 before CUDA starts");
+            throw new SetupException(sharers + " need " + streams + " hardware queues and it has "
+                    + device.independentStreams() + " to spare; use fewer"
+                    + (streams < MOST_QUEUES ? ", or set CUDA_DEVICE_MAX_CONNECTIONS=32 before CUDA starts" : ""));
         }
         int share = device.processors() / streams;
         if (share < Math.max(1, wanted)) {

@@ -29,6 +29,7 @@ final class Rounds {
             StepBlock.BYTES + Struct.sizeOf(RoundField.class) + RoundField.MAX_MOVES * Struct.sizeOf(MoveField.class);
 
     private static final int WARPS = 32;
+    private static final int FEWEST_WARPS = 4;
     private static final int BYTES_PER_BLOCK = 4 << 10;
     private static final int LARGEST_GPU_PIECE = 16 << 10;
     private static final int CPU_PIECE = 1 << 20;
@@ -218,6 +219,7 @@ final class Rounds {
         long piece = Math.max(
                 CollectiveLayout.GRAIN, Math.min(LARGEST_GPU_PIECE, Long.highestOneBit(bytes / blocks / WARPS)));
         round.set(RoundField.PIECE_BYTES, device.asynchronous() ? piece : CPU_PIECE);
+        round.set(RoundField.WARPS, Math.max(FEWEST_WARPS, Math.min(WARPS, bytes / blocks / piece)));
         round.set(RoundField.OPENS_CALL, opensCall);
         round.set(RoundField.JUDGES, opensCall && awaits && !awaited);
         round.set(RoundField.ANNOUNCED, announced);

@@ -78,13 +78,16 @@ class CapacityTest {
 
     @OnTargets
     void sizingSaysExactlyWhatAGroupTakes(Target target) {
-        var spec = Rig.spec(target, Recipe.on(target).build()).lanes(2).channelBytes(1000);
-        int[] islands =
-                target.islands(target.ranks()).stream().mapToInt(List::size).toArray();
+        var spec = Rig.spec(target, Recipe.ofRanks(target.ranksWithLanes()).build())
+                .lanes(2)
+                .channelBytes(1000);
+        int[] islands = target.islands(target.ranksWithLanes()).stream()
+                .mapToInt(List::size)
+                .toArray();
         Footprint predicted = Sizing.of(target.path(), islands)
-                .withOptions(target.options(target.ranks()))
+                .withOptions(target.options(target.ranksWithLanes()))
                 .footprint(spec.build());
-        try (Rig rig = Rig.open(target, spec, target.ranks())) {
+        try (Rig rig = Rig.open(target, spec, target.ranksWithLanes())) {
             rig.run(rank -> assertThat(rank.footprint()).isEqualTo(predicted));
         }
         assertThat(predicted.stagingBytes() == 0).isEqualTo(target.isOneIsland());

@@ -179,7 +179,9 @@ class HandlesTest {
     }
 
     private static Recipe recipe(Target target) {
-        return Recipe.on(target).hidden(136).router((token, slot, drawn) -> (token + slot) % 5 == 0 ? -1 : drawn);
+        return Recipe.ofRanks(target.ranksWithLanes())
+                .hidden(136)
+                .router((token, slot, drawn) -> (token + slot) % 5 == 0 ? -1 : drawn);
     }
 
     private static List<Step> keeping(List<Step> steps) {

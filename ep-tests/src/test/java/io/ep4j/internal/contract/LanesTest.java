@@ -63,7 +63,7 @@ class LanesTest {
 
     @OnTargets
     void oneThreadKeepsABatchOnEachLane(Target target) {
-        Recipe recipe = Recipe.ofRanks(Math.min(target.ranks(), 8));
+        Recipe recipe = Recipe.ofRanks(target.ranksWithLanes());
         Inputs.Stored inputs = recipe.build();
         try (Rig rig = Rig.open(target, Rig.spec(target, inputs).lanes(3), inputs.ranks())) {
             List<List<Step>> lanes = IntStream.range(0, 3)
@@ -78,7 +78,7 @@ class LanesTest {
 
     @OnTargets
     void twoMicroBatchesInterleaveFromTwoThreadsWhileRanksAreHeldBack(Target target) {
-        Recipe recipe = Recipe.ofRanks(Math.min(target.ranks(), 8)).hidden(136).tokens(6, 0, 3);
+        Recipe recipe = Recipe.ofRanks(target.ranksWithLanes()).hidden(136).tokens(6, 0, 3);
         List<Inputs.Stored> batches = IntStream.range(0, 2 * ROUNDS)
                 .mapToObj(seed -> recipe.seed(seed).build())
                 .toList();
@@ -125,7 +125,7 @@ class LanesTest {
 
     @OnTargets(gpuOnly = true)
     void callsAreOrderedOnTheCallersStream(Target target) {
-        Inputs.Stored inputs = Recipe.ofRanks(Math.min(target.ranks(), 8)).build();
+        Inputs.Stored inputs = Recipe.ofRanks(target.ranksWithLanes()).build();
         try (Rig rig = Rig.open(target, inputs)) {
             List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
             rig.each(steps, step -> step.lane.synchronize());

@@ -33,9 +33,13 @@ class LoadTest {
 
     @OnTargets
     void tokensPerExpertAreExactOverLanesAndSwaps(Target target) {
-        Recipe recipe = Recipe.on(target).hidden(24).router((token, slot, drawn) -> drawn == token ? -1 : drawn);
-        var spec = Rig.spec(target, recipe.build()).spareSlots(target.ranks()).lanes(2);
-        try (Rig rig = Rig.open(target, spec, target.ranks())) {
+        Recipe recipe = Recipe.ofRanks(target.ranksWithLanes())
+                .hidden(24)
+                .router((token, slot, drawn) -> drawn == token ? -1 : drawn);
+        var spec = Rig.spec(target, recipe.build())
+                .spareSlots(target.ranksWithLanes())
+                .lanes(2);
+        try (Rig rig = Rig.open(target, spec, target.ranksWithLanes())) {
             long[] expected = new long[recipe.build().experts()];
             assertTokens(rig, expected);
             Seating seating = Seating.current(rig);
@@ -54,7 +58,8 @@ class LoadTest {
                 Arrays.setAll(expected, expert -> expected[expert] + added[expert]);
                 assertTokens(rig, expected);
                 if (round % 2 == 1) {
-                    seating = Seating.random(rig, target.ranks(), round).install(rig);
+                    seating =
+                            Seating.random(rig, target.ranksWithLanes(), round).install(rig);
                     assertTokens(rig, expected);
                 }
             }

@@ -40,6 +40,11 @@ public record Target(Processor processor, DataPath path, String transport, List<
                 : hosts.stream().mapToInt(size -> size).sum();
     }
 
+    /** Returns {@link #ranks} for a group of several lanes, each of which takes one of a GPU's 32 hardware queues. */
+    public int ranksWithLanes() {
+        return Math.min(ranks(), 8);
+    }
+
     /** Returns the layouts that this path serves. */
     public List<Layout> layouts() {
         return path == DataPath.LOW_LATENCY ? List.of(Layout.values()) : List.of(Layout.TOKEN, Layout.EXPERT);
