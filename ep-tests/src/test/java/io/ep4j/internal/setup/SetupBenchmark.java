@@ -31,10 +31,11 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 
-/** Times the planner for 2048 ranks, and the whole preflight of 8 ranks that are connected over loopback TCP. */
+/** Times the planner for 2048 ranks, and the preflight of 8 ranks that are connected over loopback TCP. */
 public final class SetupBenchmark {
     private static final GroupSpec SPEC = GroupSpec.builder()
             .experts(2048)
@@ -46,10 +47,11 @@ public final class SetupBenchmark {
 
     private SetupBenchmark() {}
 
-    /** A rendezvous that outlives each admission. */
-    private record Kept(Rendezvous real, int rank, int ranks) implements Rendezvous {
+    /** A rendezvous that outlives each admission, and notes when its rank first came to it with its facts. */
+    private record Kept(Rendezvous real, int rank, int ranks, AtomicLong arrival) implements Rendezvous {
         @Override
         public List<byte[]> allGather(byte[] mine) {
+            arrival.compareAndSet(0, System.nanoTime());
             return real.allGather(mine);
         }
     }
@@ -57,7 +59,7 @@ public final class SetupBenchmark {
     public static void main(String[] args) throws Exception {
         Config config = Settings.defaults();
         Topology cluster = cluster(256, config);
-        time("planning 2048 ranks", 20, () -> Planner.plan(cluster, SPEC, config));
+        time("planning 2048 ranks", 20, () -> fromNow(() -> Planner.plan(cluster, SPEC, config)));
         int port;
         try (ServerSocket free = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
             port = free.getLocalPort();
@@ -69,19 +71,17 @@ public final class SetupBenchmark {
                     rank -> TcpRendezvous.join(
                             new Job("", rank, RANKS, rank, "127.0.0.1", port, "", "s"), "g", List.of(), "h", config));
             Surroundings around = Surroundings.current();
-            time(
-                    "preflight of 8 ranks",
-                    4000,
-                    () -> each(threads, rank -> {
-                        Preflight.admit(
-                                        SPEC,
-                                        GroupOptions.defaults()
-                                                .with("device", "cpu")
-                                                .withRendezvous(new Kept(all.get(rank), rank, RANKS)),
-                                        around)
-                                .close();
-                        return rank;
-                    }));
+            Callable<List<Long>> admit = () -> each(threads, rank -> {
+                Kept kept = new Kept(all.get(rank), rank, RANKS, new AtomicLong());
+                Preflight.admit(
+                                SPEC,
+                                GroupOptions.defaults().with("device", "cpu").withRendezvous(kept),
+                                around)
+                        .close();
+                return kept.arrival().get();
+            });
+            time("whole preflight of 8 ranks", 3000, () -> fromNow(admit));
+            time("its gather and check, once the last rank has its facts", 1000, () -> Collections.max(admit.call()));
             all.forEach(Rendezvous::close);
         } finally {
             threads.shutdownNow();
@@ -98,11 +98,17 @@ public final class SetupBenchmark {
         return results;
     }
 
-    private static void time(String what, int runs, Callable<?> task) throws Exception {
+    private static long fromNow(Callable<?> task) throws Exception {
+        long start = System.nanoTime();
+        task.call();
+        return start;
+    }
+
+    /** Times a task that returns the moment from which it counts. */
+    private static void time(String what, int runs, Callable<Long> task) throws Exception {
         double[] millis = new double[runs];
         for (int run = 0; run < runs; run++) {
-            long start = System.nanoTime();
-            task.call();
+            long start = task.call();
             millis[run] = (System.nanoTime() - start) / 1e6;
         }
         Arrays.sort(millis, runs / 2, runs);
