@@ -47,6 +47,10 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
                 && (target.isGpu() || !wanted.gpuOnly());
         Function<Target, ?> kind = target -> List.of(target.isGpu(), target.path());
         List<Target> runnable = Targets.runnable().stream().filter(suits).toList();
+        if (Job.isOn() && Targets.runnable().isEmpty()) {
+            throw new IllegalStateException("none of the job's targets can run here: "
+                    + Targets.chosen().get(0).processor().availability());
+        }
         List<Target> targets = new ArrayList<>();
         // These are listed even where they cannot run, so that each test shows what it skipped, and why.
         Targets.chosen().stream()
