@@ -3,7 +3,7 @@
 #
 # The caller sets: classes (the module's target/classes), classpath (its compile class path), work (a scratch folder).
 # Outputs are cached by a hash of their inputs, in $EP4J_BUILD_CACHE or else under $work.
-# shellcheck disable=SC2154
+# shellcheck disable=SC2034,SC2154
 set -euo pipefail
 
 cxx=${CXX:-g++}
