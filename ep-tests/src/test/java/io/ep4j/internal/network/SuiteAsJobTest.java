@@ -2,6 +2,7 @@ package io.ep4j.internal.network;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.ep4j.internal.programs.Programs;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;

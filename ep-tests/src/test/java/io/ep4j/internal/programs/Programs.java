@@ -1,4 +1,4 @@
-package io.ep4j.internal.network;
+package io.ep4j.internal.programs;
 
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
@@ -11,17 +11,17 @@ import java.util.List;
 import java.util.concurrent.TimeUnit;
 
 /** Runs other programs from the project's root. */
-final class Programs {
-    static final Path ROOT = Path.of("..").toAbsolutePath().normalize();
-    static final String CLASS_PATH = System.getProperty("java.class.path");
+public final class Programs {
+    public static final Path ROOT = Path.of("..").toAbsolutePath().normalize();
+    public static final String CLASS_PATH = System.getProperty("java.class.path");
 
     private Programs() {}
 
     /** An exit status, with standard output and error together. */
-    record Outcome(int status, String output) {}
+    public record Outcome(int status, String output) {}
 
     /** Returns the start of a command line for a JVM that starts quickly. */
-    static List<String> java(String classPath) {
+    public static List<String> java(String classPath) {
         return List.of(
                 Path.of(System.getProperty("java.home"), "bin", "java").toString(),
                 "-XX:+UseSerialGC",
@@ -31,7 +31,8 @@ final class Programs {
                 classPath);
     }
 
-    static Outcome run(Path folder, Duration limit, List<String> command) throws IOException, InterruptedException {
+    public static Outcome run(Path folder, Duration limit, List<String> command)
+            throws IOException, InterruptedException {
         Path log = Files.createTempFile(folder, "output", ".log");
         Process process = new ProcessBuilder(command)
                 .directory(ROOT.toFile())
@@ -51,7 +52,7 @@ final class Programs {
     }
 
     /** Skips the test unless a shell command succeeds; in CI, fails it. */
-    static void require(Path folder, String what, String check) throws IOException, InterruptedException {
+    public static void require(Path folder, String what, String check) throws IOException, InterruptedException {
         Outcome outcome = run(folder, Duration.ofSeconds(30), List.of("bash", "-c", check));
         String reason = "this test needs " + what + ": " + outcome.output();
         assumeTrue(outcome.status() == 0 || "true".equals(System.getenv("CI")), reason);

@@ -1,4 +1,4 @@
-package io.ep4j.internal.network;
+package io.ep4j.internal.programs;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
