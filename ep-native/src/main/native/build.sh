@@ -39,7 +39,7 @@ build_driver() {
 }
 
 build_gpu_kernels() {
-  local fatbin=$classes/io/ep4j/internal/device/cuda/kernels.fatbin nvcc known arch key
+  local fatbin=$classes/io/ep4j/internal/device/cuda/kernels.fatbin known arch key
   nvcc=${NVCC:-$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v nvcc || echo none)}
   mkdir -p "${fatbin%/*}"
   rm -f "$fatbin"
@@ -47,6 +47,7 @@ build_gpu_kernels() {
     echo "no nvcc of CUDA 12 or later: building without the GPU's kernels" >&2
     return
   fi
+  trap '(($? == 0)) || echo "$nvcc failed; name another with NVCC, or set NVCC=none to build for CPUs alone" >&2' EXIT
   # PTX for the oldest lets the driver serve GPUs that are newer than this nvcc.
   local options=(-std=c++17 -O3 -fatbin -Werror all-warnings -Xfatbin -compress-all --threads 0
     -gencode "arch=compute_80,code=compute_80")
