@@ -18,7 +18,7 @@ class SoftRoceTest {
                 folder,
                 "x86-64 Debian with UCX and the packages that tools/softroce-vm lists",
                 "ls tools/softroce-vm && [[ $(uname -m) == x86_64 ]] && dpkg -s libucx-dev qemu-system-x86 busybox-static kmod iproute2 "
-                        + "ibverbs-providers ibverbs-utils perftest >/dev/null");
+                        + "ibverbs-providers ibverbs-utils perftest >/dev/null && command -v qemu-system-x86_64");
         List<String> command = new ArrayList<>(List.of("tools/softroce-vm"));
         command.addAll(Programs.java(Programs.CLASS_PATH));
         // The guest can write only to its own /tmp and the project.
