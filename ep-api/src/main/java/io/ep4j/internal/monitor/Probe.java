@@ -4,8 +4,7 @@ import java.util.concurrent.atomic.AtomicLongArray;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Follows the calls of one lane, or of the collectives or channels, one at a time. A call that is made of others counts
- * as one. With no tool attached, a call costs a few plain loads and stores.
+ * Follows the calls of one lane, or of the collectives or channels, one at a time. With no tool attached, a call costs a few plain loads and stores.
  */
 public final class Probe {
     final Monitor monitor;
@@ -18,7 +17,7 @@ public final class Probe {
     long bytes;
 
     private final AtomicLongArray calls = new AtomicLongArray(Operation.values().length);
-    private int depth;
+
     private Flight.@Nullable CallEvent event;
 
     Probe(Monitor monitor, String place) {
@@ -28,9 +27,7 @@ public final class Probe {
 
     /** Starts a call; {@link #end} must follow, on the same thread. */
     public void begin(Operation started) {
-        if (depth++ > 0) {
-            return;
-        }
+
         operation = started;
         describe("", 0, 0);
         // Opaque: there is one writer, and readers need only see it some time.
@@ -49,9 +46,7 @@ public final class Probe {
     }
 
     public void end() {
-        if (--depth > 0) {
-            return;
-        }
+
         if (event != null) {
             Flight.end(event, this);
             event = null;

@@ -2,7 +2,9 @@ package io.ep4j.internal.protocol;
 
 import io.ep4j.internal.abi.Kernel;
 import io.ep4j.internal.abi.StepField;
+import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.abi.Task;
+import org.jspecify.annotations.Nullable;
 
 /**
  * A protocol: the steps of each half of a call, in order. The caller fills in the arguments first, and calls {@link
@@ -16,6 +18,7 @@ abstract class Schedule {
     private final Tuning tuning;
     private final LaneStream stream;
 
+    private Kernel kernel = Kernel.DISPATCH;
     private int tasks;
     private int chunk;
     private boolean last;
@@ -37,6 +40,15 @@ abstract class Schedule {
 
     abstract void receiveCombine();
 
+    /** Starts a call, and returns the argument block for the rest of its arguments. */
+    final Struct<StepField> begin(int ticket, int signature, int tokens, @Nullable String complaint) {
+        step.fields.set(StepField.TICKET, ticket);
+        step.fields.set(StepField.SIGNATURE, signature);
+        step.fields.set(StepField.TOKENS, tokens);
+        step.refuse(complaint);
+        return step.fields;
+    }
+
     final void stageOutputs() {
         send(Task.STAGE, 0, false);
         launch();
@@ -44,14 +56,15 @@ abstract class Schedule {
 
     /** Adds a step that waits for no peer. */
     final void send(Task task, int taskChunk, boolean isLast) {
-        if (taskChunk != chunk || tuning.lockstep() != null) {
+        if (task.kernel() != kernel || taskChunk != chunk || tuning.lockstep() != null) {
             launch();
         }
+        kernel = task.kernel();
         tasks |= 1 << task.ordinal();
         chunk = taskChunk;
         last |= isLast;
         // The network takes a step's puts when its kernel ends.
-        if (networked && posts(task)) {
+        if (networked && task.posts()) {
             launch();
             step.drain(false, stream.current());
         }
@@ -74,16 +87,11 @@ abstract class Schedule {
         if (tasks == 0) {
             return;
         }
-        Kernel kernel = tasks < 1 << Task.STAGE.ordinal() ? Kernel.DISPATCH : Kernel.COMBINE;
         step.fields.set(StepField.TASKS, tasks);
         step.fields.set(StepField.CHUNK, chunk);
         step.fields.set(StepField.LAST, last);
         tasks = 0;
         last = false;
         step.launch(kernel, blocks, stream.current());
-    }
-
-    private static boolean posts(Task task) {
-        return task == Task.ROUTE || task == Task.SCATTER || task == Task.FOLD || task == Task.REPLY;
     }
 }
