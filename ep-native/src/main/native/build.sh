@@ -28,7 +28,7 @@ build_host() {
   }
   cpu_kernels portable
   if [[ $platform == linux-x86_64 ]]; then
-    cpu_kernels avx2 -mavx2 -mf16c -mpopcnt
+    cpu_kernels avx2 -mavx2 -mfma -mf16c -mpopcnt
     cpu_kernels avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mf16c -mpopcnt
   fi
   for source in "$here"/host/*.cpp; do

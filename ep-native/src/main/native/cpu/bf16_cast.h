@@ -37,7 +37,7 @@ inline Raw rounded_places(Raw magnitudes, float multiplier) {
   const Floats scaled = same_bits<Floats>(magnitudes) * multiplier;
   const Ints power = same_bits<Ints>(scaled) & 0x7f800000;
   const Ints least = Ints{} + (121 << 23);
-  const Floats sum = scaled + same_bits<Floats>((power > least ? power : least) + (20 << 23));
+  const Floats sum = EP_WIDE(fmadd_ps)(same_bits<Floats>(power > least ? power : least), Floats{} + 0x1p20f, scaled);
   return EP_WIDE(madd_epi16)(same_bits<Raw>(sum), EP_WIDE(set1_epi32)(1 << 16 | 16));
 }
 

@@ -9,7 +9,9 @@ namespace {
 const CpuKernels* kernels_for(const std::string& instruction_set) {
 #if defined(__x86_64__)
   // Every processor with AVX2 has F16C and POPCNT.
-  if (instruction_set == "avx2" && __builtin_cpu_supports("avx2")) return &avx2::kKernels;
+  if (instruction_set == "avx2" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    return &avx2::kKernels;
+  }
   if (instruction_set == "avx512" && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq")) {
     return &avx512::kKernels;
