@@ -32,7 +32,7 @@ inline void store_bytes(char* to, const char* from, int bytes, Reuse reuse) {
   }
 }
 
-__attribute__((always_inline)) inline void spread(const char* from, const Targets& to, int offset, int bytes) {
+EP_INLINED void spread(const char* from, const Targets& to, int offset, int bytes) {
   for (int t = 0; t < to.count; ++t) {
     store_bytes(to.list[t].row + offset, from, bytes, to.list[t].reuse);
   }
@@ -116,7 +116,7 @@ inline void cast_row(DataType type, const char* from, const Targets& to, ScaleFo
 
 // Sums kPairs pairs of each row; part_of(t) gives row t's.
 template <class Type, int kPairs, class PartOf>
-inline void sum_pairs(const Term* terms, int count, char* to, PartOf part_of) {
+EP_INLINED void sum_pairs(const Term* terms, int count, char* to, PartOf part_of) {
   constexpr int kPairBytes = kPairChannels * Type::kWidth;
   Pair sums[kPairs] = {};
   for (int t = 0; t < count; ++t) {
@@ -130,9 +130,8 @@ inline void sum_pairs(const Term* terms, int count, char* to, PartOf part_of) {
   for (int i = 0; i < kPairs; ++i) Type::store_pair(to + i * kPairBytes, sums[i]);
 }
 
-template <class Type>
-inline void sum_span(const Term* terms, int count, char* to, Reuse reuse, Span span) {
-  constexpr int kPairs = 4;
+template <class Type, int kPairs>
+EP_INLINED void sum_terms(const Term* terms, int count, char* to, Reuse reuse, Span span) {
   constexpr int kBytes = kPairs * kPairChannels * Type::kWidth;
   alignas(kLine) char sums[kBytes];
   const int end = span.end * Type::kWidth;
@@ -150,6 +149,17 @@ inline void sum_span(const Term* terms, int count, char* to, Reuse reuse, Span s
     return static_cast<char*>(__builtin_memcpy(padded, terms[t].row + offset, end - offset));
   });
   store_bytes(to + offset, sums, end - offset, reuse);
+}
+
+template <class Type>
+inline void sum_span(const Term* terms, int count, char* to, Reuse reuse, Span span) {
+  if (count == 2 && terms[0].weight == 1 && terms[1].weight == 1) {
+    // With so few terms the loop's own work shows, unless the compiler knows them.
+    const Term both[] = {{terms[0].row, 1}, {terms[1].row, 1}};
+    sum_terms<Type, 2>(both, 2, to, reuse, span);
+  } else {
+    sum_terms<Type, 4>(terms, count, to, reuse, span);
+  }
 }
 
 // Stores a span of the weighted sum of rows, in FP32 and in their order. `to` may be one of them.

@@ -9,6 +9,7 @@
 
 #define EP_FN inline
 #define EP_MEMBER inline
+#define EP_INLINED __attribute__((always_inline)) inline
 #define EP_RARE __attribute__((noinline, cold)) inline
 #define EP_SHARED
 #define EP_UNROLL

@@ -11,6 +11,11 @@ namespace ep::EP_TARGET {
 
 EP_FN int64_t turn_of(const Round& r, uint64_t call) { return static_cast<int64_t>(call & 1) * r.turn; }
 
+EP_FN const char* source_of(const Round& r, const Move& move, uint64_t call) {
+  const int64_t turn = move.source == From::kCaller ? 0 : turn_of(r, call - (move.source == From::kLastBuffer));
+  return reinterpret_cast<const char*>(move.from + turn);
+}
+
 EP_FN char* target_of(const Round& r, const Move& move, uint64_t call) {
   if (move.target == Into::kThisBuffer) return move.to + turn_of(r, call);
   return move.target == Into::kNextBuffer ? move.to + turn_of(r, call + 1) : move.to;
@@ -75,7 +80,7 @@ EP_FN void make_moves(const Round& r, uint64_t call, int first, int last, bool s
   for (int index = first; index < last; ++index) {
     const Move& move = r.moves[index];
     if (!sound && move.target != Into::kOutput) continue;
-    const bool sums = sound && move.source != From::kCaller && move.source != From::kBuffer;
+    const bool sums = sound && move.source >= From::kIslandSum;
     const int count = sums ? list_terms(r, move, call, lists) : 0;
     char* to = target_of(r, move, call);
     const bool late = r.streams_output && (move.target == Into::kOutput || move.target == Into::kInPlace);
@@ -85,8 +90,7 @@ EP_FN void make_moves(const Round& r, uint64_t call, int first, int last, bool s
       if (sums) {
         sum_bytes(r.step.output_type, lists.terms, count, to, reuse, begin, end);
       } else if (sound) {
-        const int64_t from = move.from + (move.source == From::kBuffer ? turn_of(r, call) : 0);
-        copy_piece(reinterpret_cast<const char*>(from), to, reuse, begin, end);
+        copy_piece(source_of(r, move, call), to, reuse, begin, end);
       } else {
         for (int i = begin + lane(); i < end; i += kWarpSize) to[i] = static_cast<char>(0xff);
       }
@@ -152,6 +156,7 @@ EP_FN bool await_round(const Round& r, uint64_t call, bool paired) {
 EP_FN void exchange(const Round& r) {
   const Step& s = r.step;
   EP_SHARED Lists lists;
+  warm_tables(s);
   const uint64_t call = s.state->call + !r.announced;
   // A refused call has one round: the rank that refused it may not know how many more there would be.
   const bool skipped = !r.opens_call && s.state->batch_refused;

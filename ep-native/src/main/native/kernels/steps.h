@@ -26,6 +26,7 @@ EP_FN void dispatch(const Step& s, char* memory) {
 }
 
 EP_FN void combine(const Step& s, char* memory) {
+  warm_tables(s);
   const uint64_t call = s.state->batch_call + 1;
   if (runs(s, Task::kStage)) stage(s);
   if (runs(s, Task::kFold)) fold(s, call, memory);

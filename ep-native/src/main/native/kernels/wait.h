@@ -20,10 +20,7 @@ EP_RARE void fail(const Step& s, Cause cause, int rank, int64_t first, int64_t s
 }
 
 // Block: whether the group has ended. Steps ask this first.
-EP_FN bool has_failed(const Step& s) {
-  warm_tables(s);
-  return block_any(load_relaxed(&s.state->failed) != 0);
-}
+EP_FN bool has_failed(const Step& s) { return block_any(load_relaxed(&s.state->failed) != 0); }
 
 // One thread's patience over the waits of one kernel.
 struct Patience {

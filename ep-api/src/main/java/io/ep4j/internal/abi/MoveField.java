@@ -21,12 +21,14 @@ public enum MoveField implements Field {
         return nativeType;
     }
 
-    /** What {@link #FROM} means. */
+    /** What {@link #FROM} means. The copies come first, and then the sums. */
     public enum From {
         /** An address of the caller's. */
         CALLER,
         /** An address in someone's first buffer; the move reads this round's. */
         BUFFER,
+        /** The same for the last round's, in this rank's own buffer. */
+        LAST_BUFFER,
         /** An offset in the island's windows, whose buffers are summed. */
         ISLAND_SUM,
         /** An offset in the island's channel windows, which are summed. */
@@ -41,9 +43,9 @@ public enum MoveField implements Field {
         OUTPUT,
         /** The same, where it is also the input and so is left alone. */
         IN_PLACE,
-        /** An address in this rank's first buffer; the move writes this round's. */
+        /** An address in a first buffer; the move writes this round's. A peer's is for its only reader to write. */
         THIS_BUFFER,
-        /** The same for the next round's, which every peer has finished with once it has announced this one. */
+        /** This rank's buffer of the next round, which every peer has finished with once it has announced this one. */
         NEXT_BUFFER
     }
 }

@@ -13,6 +13,12 @@ final class CollectiveSchedule {
     /** Up to this many bytes read by a rank, a second round would cost more than it saves. */
     private static final long ONE_ROUND_READS = 1 << 20;
 
+    /** From this many bytes on, two CPU ranks gain more by halving the sum than its last round costs. */
+    private static final long FEWEST_HALVED = 16 << 10;
+
+    /** A half is summed in pieces that are still in cache when they are copied out. */
+    private static final long HALF_PIECE = 64 << 10;
+
     private static final long LARGEST_MOVE = 1 << 30;
 
     private final Rounds rounds;
@@ -55,6 +61,40 @@ final class CollectiveSchedule {
     /** Returns whether every rank would sum all of an all-reduce for itself. */
     boolean sumsInOneRound(long bytes) {
         return !networked && (ranks <= 2 || bytes <= ONE_ROUND_READS / ranks);
+    }
+
+    /** Returns whether {@link #allReduceInHalves} serves this group, and is the faster at this size. */
+    boolean sumsInHalves(long bytes) {
+        return !networked && ranks == 2 && rounds.sumsOwnInput() && bytes >= FEWEST_HALVED;
+    }
+
+    /**
+     * Each of two CPU ranks sums half of a chunk, over the term in its peer's buffer, where the peer finds it a round
+     * later. A core so writes only cache lines that it has just read, which matters most where the two share no cache.
+     */
+    void allReduceInHalves(long input, Into target, long output, long bytes) {
+        int peer = 1 - rank;
+        long owedAt = 0;
+        long owed = 0;
+        for (long done = 0; done < bytes; done += 2 * layout.turn) {
+            long length = Math.min(2 * layout.turn, bytes - done);
+            chunk.cut(length, Arena.roundUp(Arena.divideUp(length, 2), CollectiveLayout.GRAIN));
+            long given = chunk.length(peer, 0, layout.turn);
+            long kept = chunk.length(rank, 0, layout.turn);
+            rounds.publish(input + done + chunk.start(peer), holders[rank], given);
+            for (long at = 0; at < kept; at += HALF_PIECE) {
+                long piece = Math.min(HALF_PIECE, kept - at);
+                long own = done + chunk.start(rank) + at;
+                rounds.sumIsland(layout.buffersAt + at, input + own, Into.THIS_BUFFER, holders[peer] + at, piece);
+                rounds.collect(From.BUFFER, holders[peer] + at, target, output + own, piece);
+            }
+            rounds.collect(From.LAST_BUFFER, holders[rank], target, output + owedAt, owed);
+            rounds.end(false);
+            owedAt = done + chunk.start(peer);
+            owed = given;
+        }
+        rounds.collect(From.LAST_BUFFER, holders[rank], target, output + owedAt, owed);
+        rounds.end(true);
     }
 
     /** Each rank sums everything. */

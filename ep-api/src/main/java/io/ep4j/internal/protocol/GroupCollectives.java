@@ -158,6 +158,8 @@ public final class GroupCollectives extends Endpoint implements Collectives {
             schedule.allReduceInParts(address, offset, target, output.address(), bytes);
         } else if (inWindow) {
             schedule.allReduceWholeInWindow(offset, output.address(), bytes);
+        } else if (schedule.sumsInHalves(bytes)) {
+            schedule.allReduceInHalves(address, target, output.address(), bytes);
         } else {
             schedule.allReduceWhole(address, target, output.address(), bytes);
         }

@@ -65,10 +65,6 @@ class BadCollectivesTest {
 
     @OnTargets
     void ranksThatDisagree(Target target) {
-        Consumer<Exchange.End> oneRound = end -> {
-            end.input = end.input.slice(0, PART);
-            end.output = end.output.slice(0, PART);
-        };
         // A count between two other ranks, which its own tensors cannot contradict.
         Consumer<Exchange.End> others = end -> end.counts[(end.rank + 1) % 2][(end.rank + 1) % 2]++;
         check(
@@ -76,7 +72,7 @@ class BadCollectivesTest {
                 new Fault("collective", even(ALL_TO_ALL, PART), end -> end.op = ALL_REDUCE),
                 new Fault("type", even(ALL_REDUCE, PART), end -> retype(end, DataType.INT32)),
                 new Fault("length", even(ALL_REDUCE, PART), BadCollectivesTest::shorten),
-                new Fault("rounds", even(ALL_REDUCE, LARGE), oneRound),
+                new Fault("rounds", even(ALL_REDUCE, LARGE), BadCollectivesTest::oneRound),
                 new Fault(
                         "nothing at all",
                         even(ALL_GATHER, PART),
@@ -94,12 +90,26 @@ class BadCollectivesTest {
                 new Fault("outside it", inWindow, end -> end.input = end.group.allocate(DataType.FP32, PART)));
     }
 
+    @OnTargets(paths = DataPath.FULL)
+    void twoRanksThatWouldSumInHalves(Target target) {
+        check(
+                target,
+                2,
+                new Fault("short output", even(ALL_REDUCE, LARGE), end -> end.output = less(end.output), "output"),
+                new Fault("length", even(ALL_REDUCE, LARGE), BadCollectivesTest::shorten),
+                new Fault("rounds", even(ALL_REDUCE, LARGE), BadCollectivesTest::oneRound));
+    }
+
     private static void check(Target target, Fault... faults) {
-        try (Rig rig = CollectivesTest.open(target, GroupSpec.builder().channelBytes(4096), target.ranks())) {
+        check(target, target.ranks(), faults);
+    }
+
+    private static void check(Target target, int ranks, Fault... faults) {
+        try (Rig rig = CollectivesTest.open(target, GroupSpec.builder().channelBytes(4096), ranks)) {
             Exchange good = Exchange.even(rig, ALL_REDUCE, DataType.INT32, Targets.size(9001, 901));
             for (int i = 0; i < faults.length; i++) {
                 Fault fault = faults[i];
-                int culprit = (target.ranks() - 1 + i) % target.ranks();
+                int culprit = (ranks - 1 + i) % ranks;
                 Exchange exchange = fault.good().apply(rig);
                 rig.run(rank -> exchange.on(rank).load(1));
                 rig.on(rig.ranks(), culprit, rank -> fault.spoil().accept(exchange.on(rank)));
@@ -145,6 +155,11 @@ class BadCollectivesTest {
 
     private static Function<Rig, Exchange> uneven(Collective op) {
         return rig -> Exchange.uneven(rig, op, DataType.FP32, 5, 17, 2);
+    }
+
+    private static void oneRound(Exchange.End end) {
+        end.input = end.input.slice(0, PART);
+        end.output = end.output.slice(0, PART);
     }
 
     private static void shorten(Exchange.End end) {

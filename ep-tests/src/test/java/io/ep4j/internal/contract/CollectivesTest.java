@@ -135,6 +135,29 @@ class CollectivesTest {
         }
     }
 
+    /** CPU ranks then sum in halves. The lengths end on, just before and just after a chunk, a half and a piece. */
+    @OnTargets(paths = DataPath.FULL)
+    void twoRanksSumAnyLengthAmongOtherCalls(Target target) {
+        int chunk = 512 << 10;
+        try (Rig rig = Rig.open(target, GroupSpec.builder(), 2)) {
+            List<Exchange> all = new ArrayList<>();
+            for (int bytes : new int[] {16 << 10, chunk / 4, chunk, chunk + 512, 3 * chunk}) {
+                for (int more = -1; more <= 1; more++) {
+                    DataType type = SUMMED.get(all.size() % SUMMED.size());
+                    int length = bytes / type.bytes() + more;
+                    all.add(Exchange.even(rig, ALL_REDUCE, type, length));
+                    all.add(Exchange.even(rig, ALL_REDUCE, type, length)
+                            .unaligned()
+                            .inPlace());
+                    all.add(Exchange.even(rig, COUNTED.get(more + 1), type, 1001));
+                }
+            }
+            // So large an output is stored around the cache.
+            all.add(Exchange.even(rig, ALL_REDUCE, DataType.INT64, (1 << 20) + 3));
+            Exchange.checkAll(rig, all);
+        }
+    }
+
     @OnTargets(paths = DataPath.FULL)
     void anIslandSumsInFp32AndRoundsOnce(Target target) {
         try (Rig rig = open(target, GroupSpec.builder(), 5)) {
