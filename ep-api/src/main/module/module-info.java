@@ -1,5 +1,7 @@
 /** The facade, the SPI and the topology. The other modules add devices and backends as services. */
 module io.ep4j {
+    // For Guice, which is an automatic module and so cannot ask for it.
+    requires com.google.common;
     requires com.google.guice;
     requires jakarta.inject;
     requires java.logging;
