@@ -6,6 +6,7 @@ import io.ep4j.internal.programs.Programs;
 import java.io.IOException;
 import java.io.PrintWriter;
 import java.io.StringWriter;
+import java.nio.file.Files;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -87,7 +88,8 @@ record Trial(String row, String command, Callable<Map<String, Double>> measure) 
             List<String> command =
                     new ArrayList<>(List.of(checkout.resolve("tools/bench-mpi").toString()));
             command.addAll(List.of(options.split(" +")));
-            Programs.Outcome outcome = Programs.run(checkout.resolve("target"), Duration.ofMinutes(20), command);
+            Path folder = Files.createDirectories(checkout.resolve("target"));
+            Programs.Outcome outcome = Programs.run(folder, Duration.ofMinutes(20), command);
             Map<String, Double> figures = new TreeMap<>();
             for (Matcher line = VERDICT.matcher(outcome.output()); line.find(); ) {
                 figures.put(line.group(1).contains("window") ? "window_us" : "ep4j_us", Double.valueOf(line.group(2)));
