@@ -4,7 +4,8 @@ import java.util.concurrent.atomic.AtomicLongArray;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Follows the calls of one lane, or of the collectives or channels, one at a time. With no tool attached, a call costs a few plain loads and stores.
+ * Follows the calls of one lane, or of the collectives or channels, one at a time. With no tool attached, a call
+ * costs a few plain loads and stores.
  */
 public final class Probe {
     final Monitor monitor;
@@ -17,7 +18,6 @@ public final class Probe {
     long bytes;
 
     private final AtomicLongArray calls = new AtomicLongArray(Operation.values().length);
-
     private Flight.@Nullable CallEvent event;
 
     Probe(Monitor monitor, String place) {
@@ -27,7 +27,6 @@ public final class Probe {
 
     /** Starts a call; {@link #end} must follow, on the same thread. */
     public void begin(Operation started) {
-
         operation = started;
         describe("", 0, 0);
         // Opaque: there is one writer, and readers need only see it some time.
@@ -46,7 +45,6 @@ public final class Probe {
     }
 
     public void end() {
-
         if (event != null) {
             Flight.end(event, this);
             event = null;
