@@ -12,6 +12,7 @@
   <modules>
     <module>ep-bom</module>
     <module>ep-api</module>
+    <module>ep-core</module>
     <module>ep-native</module>
     <module>ep-backend-nvlink</module>
     <module>ep-backend-proxy</module>

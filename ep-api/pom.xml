@@ -9,18 +9,9 @@
     <version>0.1.0-SNAPSHOT</version>
   </parent>
   <artifactId>ep-api</artifactId>
-  <description>Facade, SPI, config, topology, rendezvous, preflight, planner and protocols</description>
+  <description>The public packages, with the config, memory layout and placement that they need without a device</description>
 
   <dependencies>
-    <dependency>
-      <groupId>com.google.inject</groupId>
-      <artifactId>guice</artifactId>
-    </dependency>
-    <!-- For Guice, whose own choice of Guava makes Java 24 and later warn of sun.misc.Unsafe. -->
-    <dependency>
-      <groupId>com.google.guava</groupId>
-      <artifactId>guava</artifactId>
-    </dependency>
     <dependency>
       <groupId>com.typesafe</groupId>
       <artifactId>config</artifactId>
@@ -28,10 +19,6 @@
     <dependency>
       <groupId>commons-io</groupId>
       <artifactId>commons-io</artifactId>
-    </dependency>
-    <dependency>
-      <groupId>org.slf4j</groupId>
-      <artifactId>slf4j-api</artifactId>
     </dependency>
     <dependency>
       <groupId>org.bytedeco</groupId>

@@ -19,6 +19,11 @@
       </dependency>
       <dependency>
         <groupId>io.ep4j</groupId>
+        <artifactId>ep-core</artifactId>
+        <version>${project.version}</version>
+      </dependency>
+      <dependency>
+        <groupId>io.ep4j</groupId>
         <artifactId>ep-native</artifactId>
         <version>${project.version}</version>
       </dependency>

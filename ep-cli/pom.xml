@@ -14,7 +14,7 @@
   <dependencies>
     <dependency>
       <groupId>io.ep4j</groupId>
-      <artifactId>ep-api</artifactId>
+      <artifactId>ep-core</artifactId>
     </dependency>
     <dependency>
       <groupId>io.ep4j</groupId>

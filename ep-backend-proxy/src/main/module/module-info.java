@@ -1,6 +1,7 @@
 /** The proxy and its transports. */
 module io.ep4j.backend.proxy {
     requires io.ep4j;
+    requires io.ep4j.core;
     requires jdk.net;
     requires org.bytedeco.javacpp;
     requires org.slf4j;

@@ -1,12 +1,13 @@
 /** IBGDA, through NVSHMEM. */
 module io.ep4j.backend.ibgda {
     requires io.ep4j;
+    requires io.ep4j.core;
     requires org.bytedeco.javacpp;
     requires org.slf4j;
 
     // The rendezvous carries its records.
     opens io.ep4j.internal.ibgda to
-            io.ep4j;
+            io.ep4j.core;
 
     provides io.ep4j.spi.Backend with
             io.ep4j.internal.ibgda.IbgdaBackend;

@@ -1,14 +1,15 @@
 /** The {@code cpu} and {@code cuda} devices. */
 module io.ep4j.devices {
     requires io.ep4j;
+    requires io.ep4j.core;
     requires org.bytedeco.javacpp;
     requires org.slf4j;
 
-    provides io.ep4j.internal.monitor.Ranges.Profiler with
-            io.ep4j.internal.device.jni.Nvtx;
-    provides io.ep4j.internal.natives.HostAccess with
-            io.ep4j.internal.device.memory.BufferAddresses;
-    provides io.ep4j.internal.protocol.RedZones.Guard with
+    provides io.ep4j.internal.monitor.NvtxRanges.Profiler with
+            io.ep4j.internal.device.jni.NvtxProfiler;
+    provides io.ep4j.internal.interop.HostAccess with
+            io.ep4j.internal.device.memory.NativeHostAccess;
+    provides io.ep4j.internal.layout.RedZones.Guard with
             io.ep4j.internal.device.memory.SanitizerGuard;
     provides io.ep4j.spi.DeviceProvider with
             io.ep4j.internal.device.cuda.CudaProvider,

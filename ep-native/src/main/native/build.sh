@@ -38,7 +38,7 @@ build_host() {
   for job in "${jobs[@]}"; do
     wait "$job"
   done
-  jni_library io.ep4j.internal.device.jni.Host "$here" "${objects[@]}" "${link[@]}" -ldl
+  jni_library io.ep4j.internal.device.jni.HostNative "$here" "${objects[@]}" "${link[@]}" -ldl
 }
 
 build_driver() {
@@ -47,7 +47,7 @@ build_driver() {
     objects+=("$work/cuda-$(basename "$source" .cpp).o")
     compile "$source" "${objects[-1]}" "${flags[@]}"
   done
-  jni_library io.ep4j.internal.device.jni.Cuda "$here" "${objects[@]}" -ldl
+  jni_library io.ep4j.internal.device.jni.CudaNative "$here" "${objects[@]}" -ldl
 }
 
 build_gpu_kernels() {

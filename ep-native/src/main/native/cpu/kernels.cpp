@@ -13,10 +13,10 @@ namespace {
 
 // A step is copied, so that the compiler knows that no store to a row changes it. A round, which starts with its step,
 // is too large for that to pay.
-Step argument(const Step* step) { return *step; }
-const Round& argument(const Round* round) { return *round; }
+KernelArgs argument(const KernelArgs* step) { return *step; }
+const RoundArgs& argument(const RoundArgs* round) { return *round; }
 
-void run_step(Kernel kernel, const Step& step) {
+void run_step(Kernel kernel, const KernelArgs& step) {
   alignas(16) char memory[std::max(sizeof(Tile), sizeof(Work<Target>))];
   switch (kernel) {
 #define EP_CASE(kernel, name, Argument, call)                               \

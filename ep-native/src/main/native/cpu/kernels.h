@@ -6,7 +6,7 @@
 namespace ep {
 
 struct CpuKernels {
-  void (*run)(Kernel kernel, const Step& step);
+  void (*run)(Kernel kernel, const KernelArgs& step);
   void (*copy)(char* to, const char* from, int64_t bytes);
 };
 

@@ -67,7 +67,7 @@ void launch(int64_t gpu, int kernel, int64_t step, int blocks, int64_t stream) {
   void* arguments[] = {reinterpret_cast<void*>(step)};
   const Kernel which = static_cast<Kernel>(kernel);
   EP_CUDA(cuLaunchKernel, current->functions[kernel], blocks, 1, 1,
-          block_threads(which, *reinterpret_cast<const Step*>(step)), 1, 1, shared_bytes(which), handle(stream),
+          block_threads(which, *reinterpret_cast<const KernelArgs*>(step)), 1, 1, shared_bytes(which), handle(stream),
           arguments, nullptr);
 }
 

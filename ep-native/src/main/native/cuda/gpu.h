@@ -1,5 +1,5 @@
-// What io.ep4j.internal.device.jni.Cuda binds. `gpu` is a handle from open(). Failures are exceptions, which JavaCPP
-// hands to Java. Each call leaves the thread's current context as it found it.
+// What io.ep4j.internal.device.jni.CudaNative binds. `gpu` is a handle from open(). Failures are exceptions, which
+// JavaCPP hands to Java. Each call leaves the thread's current context as it found it.
 #pragma once
 
 #include <cstdint>

@@ -12,8 +12,8 @@ inline unsigned shared_bytes(Kernel kernel) {
   return kernel == Kernel::kDispatch || kernel == Kernel::kCombine ? kWorkBytes : 0;
 }
 
-inline unsigned block_threads(Kernel kernel, const Step& step) {
-  if (kernel == Kernel::kExchange) return 32u * reinterpret_cast<const Round&>(step).warps;
+inline unsigned block_threads(Kernel kernel, const KernelArgs& step) {
+  if (kernel == Kernel::kCollectiveRound) return 32u * reinterpret_cast<const RoundArgs&>(step).warps;
   return kernel == Kernel::kChannelWait ? 32 : 1024;
 }
 

@@ -27,7 +27,8 @@ int64_t find_kernels(const std::string& instruction_set) {
 }
 
 void run(int64_t kernels, int kernel, int64_t step) {
-  reinterpret_cast<const CpuKernels*>(kernels)->run(static_cast<Kernel>(kernel), *reinterpret_cast<const Step*>(step));
+  reinterpret_cast<const CpuKernels*>(kernels)->run(static_cast<Kernel>(kernel),
+                                                    *reinterpret_cast<const KernelArgs*>(step));
 }
 
 void copy(int64_t kernels, int64_t to, int64_t to_pitch, int64_t from, int64_t from_pitch, int64_t row_bytes,

@@ -1,4 +1,4 @@
-// What io.ep4j.internal.device.jni.Host binds. Failures are exceptions, which JavaCPP hands to Java.
+// What io.ep4j.internal.device.jni.HostNative binds. Failures are exceptions, which JavaCPP hands to Java.
 #pragma once
 
 #include <cstdint>

@@ -13,7 +13,7 @@ EP_FN void copy_bytes(char* to, const char* from, int64_t bytes) {
   }
 }
 
-EP_FN void channel_send(const Step& s) {
+EP_FN void channel_send(const KernelArgs& s) {
   if (has_failed(s)) return;
   char* peer_window = s.peers[s.channel_peer].window;
   if (peer_window != nullptr) copy_bytes(peer_window + s.channel_to, s.window + s.channel_from, s.channel_bytes);
@@ -27,7 +27,7 @@ EP_FN void channel_send(const Step& s) {
     // await_word().
     if (peer_window != nullptr) store_release(at<uint64_t>(peer_window, 0) + s.rank, sent);
   }
-  post_puts(s, Call::kChannelCall, peer_window == nullptr, [&](int) {
+  post_puts(s, CallKind::kChannelCall, peer_window == nullptr, [&](int) {
     Put put{};
     put.peer = s.channel_peer;
     put.source = s.channel_from;
@@ -42,15 +42,15 @@ EP_FN void channel_send(const Step& s) {
 }
 
 // One block.
-EP_FN void channel_wait(const Step& s) {
+EP_FN void channel_wait(const KernelArgs& s) {
   if (has_failed(s)) return;
   if (!s.channel_signal) {
-    await_retired(s, Call::kChannelCall, s.state->puts_posted);
+    await_retired(s, CallKind::kChannelCall, s.state->puts_posted);
   } else if (thread() == 0) {
     const uint64_t wanted = ++s.channel_counts[s.ranks + s.channel_peer];
-    Patience patience{Call::kChannelCall};
+    Patience patience{CallKind::kChannelCall};
     uint64_t seen;
-    await_word(s, patience, at<uint64_t>(s.window, 0) + s.channel_peer, Wait::kSignal, s.channel_peer, seen,
+    await_word(s, patience, at<uint64_t>(s.window, 0) + s.channel_peer, WaitKind::kSignal, s.channel_peer, seen,
                [&](uint64_t count) { return count >= wanted; });
   }
   report_finished(s);

@@ -8,15 +8,17 @@
 namespace ep::EP_TARGET {
 
 // Block: whether there is a batch to combine.
-EP_FN bool has_batch(const Step& s) {
+EP_FN bool has_batch(const KernelArgs& s) {
   const bool refused = s.state->batch_refused;
   return !has_failed(s) && !refused;
 }
 
 // Whether this rank's outputs cannot be used: the host refused them, or they stop before the batch's last row.
-EP_FN bool lacks_outputs(const Step& s) { return s.refusal.cause != Cause::kNone || s.input_rows < *s.row_count; }
+EP_FN bool lacks_outputs(const KernelArgs& s) {
+  return s.host_error.code != ErrorCode::kNone || s.input_rows < *s.row_count;
+}
 
-EP_FN void stage(const Step& s) {
+EP_FN void stage(const KernelArgs& s) {
   if (!has_batch(s) || lacks_outputs(s)) return;
   const bool masked = s.layout == Layout::kMasked;
   const int width = size_of(s.output_type);
@@ -43,24 +45,24 @@ struct Fold : BundleJob<Term> {
   }
 };
 
-EP_FN void fold(const Step& s, uint64_t call, char* memory) {
-  EP_SHARED Report too_short;
+EP_FN void fold(const KernelArgs& s, uint64_t call, char* memory) {
+  EP_SHARED ErrorReport too_short;
   const int bundles = s.state->bundles;
   const bool refuses = lacks_outputs(s);
   if (!has_batch(s)) return;
 
   move_rows(s, memory, refuses ? 0 : bundles, kSumUnits, Fold{{{s}}});
-  if (thread() == 0 && refuses) describe(&too_short, Cause::kOutputsShort, s.rank, s.input_rows, *s.row_count, 0);
+  if (thread() == 0 && refuses) describe(&too_short, ErrorCode::kTooFewOutputs, s.rank, s.input_rows, *s.row_count, 0);
   if (bundles == 0 && !refuses ? block() != 0 : !is_last_block(s)) return;
   announce(s, call, combine_call(s),
-           !refuses                          ? nullptr
-           : s.refusal.cause != Cause::kNone ? &s.refusal
-                                             : &too_short,
+           !refuses                                ? nullptr
+           : s.host_error.code != ErrorCode::kNone ? &s.host_error
+                                                   : &too_short,
            nullptr, 0, [](Put&) {});
 }
 
 // The output that a slot stands for, if it leads on a rank within reach. A bundle was weighted as it was folded.
-EP_FN Term output_term(const Step& s, const Placed& placed) {
+EP_FN Term output_term(const KernelArgs& s, const Placed& placed) {
   if (!leads(placed)) return {nullptr, 0};
   return {output_row(s, placed.window, placed.row), s.weighted && placed.bundle == kAlone ? placed.weight : 1.0f};
 }
@@ -68,7 +70,7 @@ EP_FN Term output_term(const Step& s, const Placed& placed) {
 struct Reply : Job<Term> {
   uint64_t batch_call;
 
-  EP_MEMBER Row locate(int number) const { return locate_record(s, batch_call, number, s.reply_bytes); }
+  EP_MEMBER Row locate(int number) const { return locate_record(s, batch_call, number, s.partial_sum_bytes); }
 
   EP_MEMBER Term entry(const Row& reply, int k, Placed&) const {
     const auto slot_at = [&](int j) { return kept_slots(s, reply.link, reply.index)[j]; };
@@ -84,7 +86,7 @@ struct Reply : Job<Term> {
   }
 };
 
-EP_FN void reply(const Step& s, uint64_t call, char* memory) {
+EP_FN void reply(const KernelArgs& s, uint64_t call, char* memory) {
   const uint64_t batch_call = call - 1;
   bool refused = lacks_outputs(s);
   if (!has_batch(s)) return;
@@ -95,35 +97,35 @@ EP_FN void reply(const Step& s, uint64_t call, char* memory) {
     refused = is_refused(s, verdict);
   }
 
-  move_rows(s, memory, refused ? 0 : records_below(s, s.in_remote), kSumUnits, Reply{{s}, batch_call});
+  move_rows(s, memory, refused ? 0 : records_below(s, s.in_network_links), kSumUnits, Reply{{s}, batch_call});
   if (!is_last_block(s)) return;
-  post_puts(s, combine_call(s), s.in_remote, [&](int link) {
+  post_puts(s, combine_call(s), s.in_network_links, [&](int link) {
     const Link& in = s.in_links[link];
     Put put = signalled_put(s, in.peer, call, chunk_signal(s.chunk), signal_word(call, combine_call(s), 0));
     put.source = in.local_at + chunk_at(s, batch_call, true);
     put.destination = in.remote_at + chunk_at(s, batch_call, true);
-    put.bytes = refused ? 0 : (record_ends(s)[link] - records_below(s, link)) * s.reply_bytes;
+    put.bytes = refused ? 0 : (record_ends(s)[link] - records_below(s, link)) * s.partial_sum_bytes;
     return put;
   });
 }
 
 // Block: waits for the announcements and the chunk's replies. True if there is a result to sum.
-EP_FN bool await_outputs(const Step& s, uint64_t call) {
+EP_FN bool await_outputs(const KernelArgs& s, uint64_t call) {
   const Verdict verdict = await_verdict(s, call, combine_call(s));
   if (verdict.failed) return false;
   Patience patience{combine_call(s)};
   bool lost = false;
-  for (int link = thread(); link < s.out_remote; link += threads()) {
+  for (int link = thread(); link < s.out_network_links; link += threads()) {
     uint64_t word;
     lost |= !await_signal(s, patience, call, chunk_signal(s.chunk), static_cast<int>(s.out_links[link].peer), word);
   }
-  if (s.out_remote > 0 && block_any(lost)) return false;
-  if (is_refused(s, verdict) && s.last && block() == 0) report_verdict(s, call, combine_call(s), verdict);
+  if (s.out_network_links > 0 && block_any(lost)) return false;
+  if (is_refused(s, verdict) && s.last_launch && block() == 0) report_verdict(s, call, combine_call(s), verdict);
   return !is_refused(s, verdict);
 }
 
 // Grid: fills the results of some tokens with NaN, so that a partial result cannot pass for a whole one.
-EP_FN void spoil_results(const Step& s, int first, int end) {
+EP_FN void spoil_results(const KernelArgs& s, int first, int end) {
   // All ones is a NaN in each type.
   const int halves = s.hidden * size_of(s.output_type) / 2;
   for (int token = first + warp() * blocks() + block(); token < end; token += blocks() * warps()) {
@@ -145,11 +147,11 @@ struct Reduce : Job<Term> {
   EP_MEMBER Term entry(const Row& result, int k, Placed&) const {
     const int token = result.index;
     const auto reply_at = [&](RecordPlace record) {
-      return out_records(s, batch_call, record.link) + record.index * s.reply_bytes;
+      return out_records(s, batch_call, record.link) + record.index * s.partial_sum_bytes;
     };
     if (s.carries_gradients) result_gradient(s, token, k) = own_gradient(s, token, k, reply_at);
-    const RecordPlace record = s.out_remote > 0 ? own_record(s, token, k) : RecordPlace{kNone, 0};
-    if (record.link != kNone && record.link < s.out_remote) return {reply_at(record), 1.0f};
+    const RecordPlace record = s.out_network_links > 0 ? own_record(s, token, k) : RecordPlace{kNone, 0};
+    if (record.link != kNone && record.link < s.out_network_links) return {reply_at(record), 1.0f};
     return output_term(s, place_slot(s, s.rank, Reach::kIsland, own_slot(s, token, k)));
   }
 
@@ -162,10 +164,10 @@ struct Reduce : Job<Term> {
   }
 };
 
-EP_FN void reduce(const Step& s, uint64_t call, char* memory) {
+EP_FN void reduce(const KernelArgs& s, uint64_t call, char* memory) {
   const Chunk chunk = own_chunk(s);
   const bool sound = has_batch(s) && await_outputs(s, call);
-  if (s.last) report_finished(s);
+  if (s.last_launch) report_finished(s);
   if (sound) {
     move_rows(s, memory, chunk.tokens, kSumUnits, Reduce{{s}, call - 1, chunk.first});
   } else {

@@ -15,17 +15,17 @@ struct Origin {
 };
 
 // A type as wide as that of the batch's rows.
-EP_FN DataType row_type(const Step& s) {
+EP_FN DataType row_type(const KernelArgs& s) {
   return s.row_bytes == s.hidden ? DataType::kFp8E4m3 : s.row_bytes == 2 * s.hidden ? DataType::kBf16 : DataType::kFp32;
 }
 
 // A row that is already in the batch's format.
-EP_FN Origin stored_origin(const Step& s, const Target& stored) {
+EP_FN Origin stored_origin(const KernelArgs& s, const Target& stored) {
   return {stored.row, row_type(s), stored.scales, stored.word_pitch, s.scale_format == ScaleFormat::kPackedUe8m0};
 }
 
 // Warp: copies the scales of a span. Packed ones can be widened to FP32; the host refuses the reverse.
-EP_FN void copy_scales(const Step& s, const Origin& from, const Targets& to, Span span) {
+EP_FN void copy_scales(const KernelArgs& s, const Origin& from, const Targets& to, Span span) {
   const bool packed = s.scale_format == ScaleFormat::kPackedUe8m0;
   const int channels = packed ? kUnit : kScaleBlock;
   EP_ROLLED
@@ -43,7 +43,7 @@ EP_FN void copy_scales(const Step& s, const Origin& from, const Targets& to, Spa
 }
 
 // Warp: copies a span of a row, and its scales, to every target.
-EP_FN void copy_token(const Step& s, const Origin& from, const Targets& to, Span span) {
+EP_FN void copy_token(const KernelArgs& s, const Origin& from, const Targets& to, Span span) {
   if (to.count == 0) return;
   copy_row(from.row, to, span.begin * size_of(from.type), span.end * size_of(from.type));
   if (s.scale_words > 0) copy_scales(s, from, to, span);
@@ -54,7 +54,7 @@ EP_FN int copy_units(DataType type) { return kPieceBytes / kUnit / size_of(type)
 
 // A slot's final row, if this step writes it. Only a rank's own kernel writes more than one of a token's rows on it;
 // after any other, SETTLE makes the copies.
-EP_FN Target final_target(const Step& s, Reach reach, const Placed& placed, int k) {
+EP_FN Target final_target(const KernelArgs& s, Reach reach, const Placed& placed, int k) {
   if (reach == Reach::kSelf ? placed.window == nullptr : !leads(placed)) return {};
   Target target = row_target(s, placed.window, placed.row);
   target.slot = static_cast<int16_t>(k);
@@ -62,10 +62,11 @@ EP_FN Target final_target(const Step& s, Reach reach, const Placed& placed, int 
 }
 
 // Writes slot k's part of what the owners learn of a token besides its row.
-EP_FN void store_routing(const Step& s, int source, int token, int k, const Placed* places, const Targets& targets) {
+EP_FN void store_routing(const KernelArgs& s, int source, int token, int k, const Placed* places,
+                         const Targets& targets) {
   const Placed own = places[k];
   const bool by_token = s.layout == Layout::kToken;
-  const bool routed = static_cast<uint32_t>(own.expert) < static_cast<uint32_t>(s.experts);
+  const bool routed = static_cast<uint32_t>(own.expert) < static_cast<uint32_t>(s.expert_slots);
   const int owner = routed ? owner_of(s, own.expert) : kNone;
   const int local = routed ? own.expert - first_expert(s, owner) : kNone;
   const char* home = routed && by_token ? s.peers[owner].window : nullptr;

@@ -9,34 +9,36 @@
 
 namespace ep::EP_TARGET {
 
-EP_FN int64_t turn_of(const Round& r, uint64_t call) { return static_cast<int64_t>(call & 1) * r.turn; }
+EP_FN int64_t turn_of(const RoundArgs& r, uint64_t call) { return static_cast<int64_t>(call & 1) * r.buffer_stride; }
 
-EP_FN const char* source_of(const Round& r, const Move& move, uint64_t call) {
-  const int64_t turn = move.source == From::kCaller ? 0 : turn_of(r, call - (move.source == From::kLastBuffer));
+EP_FN const char* source_of(const RoundArgs& r, const Move& move, uint64_t call) {
+  const int64_t turn =
+      move.source == MoveSource::kCaller ? 0 : turn_of(r, call - (move.source == MoveSource::kPreviousBuffer));
   return reinterpret_cast<const char*>(move.from + turn);
 }
 
-EP_FN char* target_of(const Round& r, const Move& move, uint64_t call) {
-  if (move.target == Into::kThisBuffer) return move.to + turn_of(r, call);
-  return move.target == Into::kNextBuffer ? move.to + turn_of(r, call + 1) : move.to;
+EP_FN char* target_of(const RoundArgs& r, const Move& move, uint64_t call) {
+  if (move.target == MoveTarget::kThisBuffer) return move.to + turn_of(r, call);
+  return move.target == MoveTarget::kNextBuffer ? move.to + turn_of(r, call + 1) : move.to;
 }
 
 // What a block keeps in shared memory.
 struct Lists {
-  char* windows[kMaxTerms];  // Of the island, if it is no larger, in its order.
-  Term terms[kMaxTerms];
+  char* windows[kMaxOperands];  // Of the island, if it is no larger, in its order.
+  Term terms[kMaxOperands];
 };
 
 // Block: lists the terms of a move's sum, in an order that is the same on every rank.
-EP_FN int list_terms(const Round& r, const Move& move, uint64_t call, Lists& lists) {
-  const Step& s = r.step;
-  const int count = move.source == From::kGatewaySum ? r.islands : s.island_ranks;
+EP_FN int list_terms(const RoundArgs& r, const Move& move, uint64_t call, Lists& lists) {
+  const KernelArgs& s = r.args;
+  const int count = move.source == MoveSource::kGatewaySum ? r.islands : s.island_ranks;
   sync_block();
   for (int i = thread(); i < count; i += threads()) {
-    const char* base = move.source == From::kGatewaySum  ? s.staging + turn_of(r, call) + i * r.slot_bytes
-                       : move.source == From::kIslandSum ? lists.windows[i] + turn_of(r, call)
-                                                         : r.caller_windows[s.rank_order[i]].window;
-    lists.terms[i] = {move.own_term != nullptr && s.rank_order[i] == s.rank ? move.own_term : base + move.from, 1.0f};
+    const char* base = move.source == MoveSource::kGatewaySum  ? s.staging + turn_of(r, call) + i * r.segment_bytes
+                       : move.source == MoveSource::kIslandSum ? lists.windows[i] + turn_of(r, call)
+                                                               : r.round_peers[s.rank_order[i]].channel_window;
+    lists.terms[i] = {move.own_operand != nullptr && s.rank_order[i] == s.rank ? move.own_operand : base + move.from,
+                      1.0f};
   }
   sync_block();
   return count;
@@ -74,21 +76,21 @@ EP_FN void sum_bytes(DataType type, const Term* terms, int count, char* to, Reus
 
 // Grid: makes the moves from `first` up to `last`, dealing their pieces out over the warps. If the call is not sound,
 // it fills the caller's output with ones instead.
-EP_FN void make_moves(const Round& r, uint64_t call, int first, int last, bool sound, Lists& lists) {
+EP_FN void make_moves(const RoundArgs& r, uint64_t call, int first, int last, bool sound, Lists& lists) {
   const int stride = blocks() * warps() * r.piece_bytes;
   int begin = (warp() * blocks() + block()) * r.piece_bytes;
   for (int index = first; index < last; ++index) {
     const Move& move = r.moves[index];
-    if (!sound && move.target != Into::kOutput) continue;
-    const bool sums = sound && move.source >= From::kIslandSum;
+    if (!sound && move.target != MoveTarget::kOutput) continue;
+    const bool sums = sound && move.source >= MoveSource::kIslandSum;
     const int count = sums ? list_terms(r, move, call, lists) : 0;
     char* to = target_of(r, move, call);
-    const bool late = r.streams_output && (move.target == Into::kOutput || move.target == Into::kInPlace);
+    const bool late = r.streams_output && (move.target == MoveTarget::kOutput || move.target == MoveTarget::kInPlace);
     const Reuse reuse = late ? Reuse::kLate : Reuse::kSoon;
     for (; begin < move.bytes; begin += stride) {
       const int end = lesser(begin + r.piece_bytes, move.bytes);
       if (sums) {
-        sum_bytes(r.step.output_type, lists.terms, count, to, reuse, begin, end);
+        sum_bytes(r.element_type, lists.terms, count, to, reuse, begin, end);
       } else if (sound) {
         copy_piece(source_of(r, move, call), to, reuse, begin, end);
       } else {
@@ -104,10 +106,10 @@ EP_FN void make_moves(const Round& r, uint64_t call, int first, int last, bool s
 // them all at once, so that a rank that disagrees still reaches every block of its peers.
 //
 // Block: sends the island every `stride`th signal from `first` on.
-EP_FN void send_signals(const Step& s, const Lists& lists, uint64_t call, int first, int stride) {
+EP_FN void send_signals(const KernelArgs& s, const Lists& lists, uint64_t call, int first, int stride) {
   const uint64_t word =
-      signal_word(call, Call::kCollective, s.refusal.cause != Cause::kNone ? kRefusedBit : s.signature);
-  for (int signal = first + warp() * stride; signal < s.signal_slots; signal += warps() * stride) {
+      signal_word(call, CallKind::kCollective, s.host_error.code != ErrorCode::kNone ? kRefusedBit : s.signature);
+  for (int signal = first + warp() * stride; signal < s.signals_per_rank; signal += warps() * stride) {
     for (int i = lane(); i < s.island_ranks; i += kWarpSize) {
       // Release, system scope: after a barrier, so it covers the block's writes. Pairs with the acquire in
       // await_word().
@@ -117,49 +119,49 @@ EP_FN void send_signals(const Step& s, const Lists& lists, uint64_t call, int fi
 }
 
 // Grid: announces the round. To some ranks of other islands, the announcement's put also carries data.
-EP_FN void announce_round(const Round& r, const Lists& lists, uint64_t call, bool paired) {
-  const Step& s = r.step;
-  const bool refuses = s.refusal.cause != Cause::kNone;
+EP_FN void announce_round(const RoundArgs& r, const Lists& lists, uint64_t call, bool paired) {
+  const KernelArgs& s = r.args;
+  const bool refuses = s.host_error.code != ErrorCode::kNone;
   if (paired) {
     sync_block();
     send_signals(s, lists, call, block(), blocks());
     // Every block has read the last call's number by the time that the last one counts itself.
     if (thread() == threads() - 1 && count_block(s)) s.state->call = call;
   } else if (is_last_block(s)) {
-    if (r.islands == 1 && s.ranks <= kMaxTerms && !refuses) {
+    if (r.islands == 1 && s.ranks <= kMaxOperands && !refuses) {
       if (thread() == 0) s.state->call = call;
     } else {
-      announce(s, call, Call::kCollective, refuses ? &s.refusal : nullptr, nullptr, 0, [&](Put& put) {
-        if (refuses || (s.peers[put.peer].link & r.put_roles) == 0) return;
+      announce(s, call, CallKind::kCollective, refuses ? &s.host_error : nullptr, nullptr, 0, [&](Put& put) {
+        if (refuses || (r.round_peers[put.peer].roles & r.put_roles) == 0) return;
         put.source = r.put_from + turn_of(r, call) + put.peer * r.put_stride;
         put.destination = r.put_to + turn_of(r, call);
         put.bytes = r.put_bytes;
       });
     }
-    if (r.islands == 1 && s.ranks <= kMaxTerms) send_signals(s, lists, call, refuses, 1);
+    if (r.islands == 1 && s.ranks <= kMaxOperands) send_signals(s, lists, call, refuses, 1);
   }
 }
 
 // Block: waits for the round's announcements. True if the call is sound.
-EP_FN bool await_round(const Round& r, uint64_t call, bool paired) {
-  const Step& s = r.step;
-  const Verdict verdict = await_verdict(s, call, Call::kCollective, paired ? block() : kAnnounceSignal);
+EP_FN bool await_round(const RoundArgs& r, uint64_t call, bool paired) {
+  const KernelArgs& s = r.args;
+  const Verdict verdict = await_verdict(s, call, CallKind::kCollective, paired ? block() : kAnnounceSignal);
   if (verdict.failed) return false;
   const bool refused = is_refused(s, verdict);
-  if (r.judges && block() == 0) {
+  if (r.reports_rejection && block() == 0) {
     if (thread() == 0) s.state->batch_refused = refused;
-    if (refused) report_verdict(s, call, Call::kCollective, verdict);
+    if (refused) report_verdict(s, call, CallKind::kCollective, verdict);
   }
   return !refused;
 }
 
-EP_FN void exchange(const Round& r) {
-  const Step& s = r.step;
+EP_FN void exchange(const RoundArgs& r) {
+  const KernelArgs& s = r.args;
   EP_SHARED Lists lists;
   const uint64_t call = s.state->call + !r.announced;
   // A refused call has one round: the rank that refused it may not know how many more there would be.
-  const bool skipped = !r.opens_call && s.state->batch_refused;
-  for (int i = thread(); i < lesser(s.island_ranks, kMaxTerms); i += threads()) {
+  const bool skipped = !r.first_round && s.state->batch_refused;
+  for (int i = thread(); i < lesser(s.island_ranks, kMaxOperands); i += threads()) {
     lists.windows[i] = s.peers[r.islands == 1 ? i : s.rank_order[i]].window;
   }
   const bool paired = r.paired && r.announces && r.awaits;
@@ -171,9 +173,10 @@ EP_FN void exchange(const Round& r) {
     if (half == 1) {
       if (sound && r.announces) announce_round(r, lists, call, paired);
       if (sound && r.awaits) sound = await_round(r, call, paired);
-      if (s.last) report_finished(s);
+      if (s.last_launch) report_finished(s);
     }
-    make_moves(r, call, half == 0 ? 0 : r.moves_before, half == 0 ? r.moves_before : r.move_count, sound, lists);
+    make_moves(r, call, half == 0 ? 0 : r.moves_before_announcement,
+               half == 0 ? r.moves_before_announcement : r.move_count, sound, lists);
   }
 }
 

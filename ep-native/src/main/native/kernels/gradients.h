@@ -7,9 +7,9 @@ namespace ep::EP_TARGET {
 
 // The gradient of a token's slot k, from slot_at(j); 0 if the slot is skipped or its owner is out of reach.
 template <class SlotAt>
-EP_FN float gradient_within_reach(const Step& s, int source, Reach reach, int k, SlotAt slot_at) {
+EP_FN float gradient_within_reach(const KernelArgs& s, int source, Reach reach, int k, SlotAt slot_at) {
   const uint32_t expert = slot_at(k).expert;
-  if (expert >= static_cast<uint32_t>(s.experts)) return 0;
+  if (expert >= static_cast<uint32_t>(s.expert_slots)) return 0;
   const bool by_token = s.layout == Layout::kToken;
   const int owner = owner_of(s, expert);
   // The row was made by the first slot with the same rank, in layout token, or else the same expert.
@@ -23,11 +23,11 @@ EP_FN float gradient_within_reach(const Step& s, int source, Reach reach, int k,
 }
 
 // A reply's gradients follow its row.
-EP_FN float* reply_gradients(const Step& s, char* reply) { return at<float>(reply, s.output_pitch); }
+EP_FN float* reply_gradients(const KernelArgs& s, char* reply) { return at<float>(reply, s.output_pitch); }
 
 // The gradient of one of this rank's slots. reply_at(place) gives the reply to a record that crossed the network.
 template <class ReplyAt>
-EP_FN float own_gradient(const Step& s, int token, int k, ReplyAt reply_at) {
+EP_FN float own_gradient(const KernelArgs& s, int token, int k, ReplyAt reply_at) {
   const int expert = own_slot(s, token, k).expert;
   if (expert == kNone) return 0;
   const Peer& owner = s.peers[owner_of(s, expert)];
@@ -35,11 +35,11 @@ EP_FN float own_gradient(const Step& s, int token, int k, ReplyAt reply_at) {
     return gradient_within_reach(s, s.rank, Reach::kIsland, k, [&](int j) { return own_slot(s, token, j); });
   }
   int maker = 0;
-  while (maker < k && own_record(s, token, maker).link != owner.link) ++maker;
+  while (maker < k && own_record(s, token, maker).link != owner.out_link) ++maker;
   return reply_gradients(s, reply_at(own_record(s, token, maker)))[k];
 }
 
-EP_FN float& result_gradient(const Step& s, int token, int k) {
+EP_FN float& result_gradient(const KernelArgs& s, int token, int k) {
   return s.result_gradients[token * s.gradient_row_stride + k * s.gradient_stride];
 }
 

@@ -8,19 +8,19 @@ namespace ep::EP_TARGET {
 constexpr int64_t kNoSignal = -1;
 
 // Block: waits until the network has finished with the first `count` puts.
-EP_FN bool await_retired(const Step& s, Call call, uint64_t count) {
+EP_FN bool await_retired(const KernelArgs& s, CallKind call, uint64_t count) {
   bool lost = false;
   if (thread() == 0 && s.state->puts_retired < count) {
     Patience patience{call};
     // The acquire pairs with the release in Outbox.retire().
-    lost = !await_word(s, patience, at<uint64_t>(s.outbox, 0), Wait::kOutbox, s.rank, s.state->puts_retired,
+    lost = !await_word(s, patience, at<uint64_t>(s.outbox, 0), WaitKind::kOutbox, s.rank, s.state->puts_retired,
                        [&](uint64_t retired) { return retired >= count; });
   }
   return !block_any(lost);
 }
 
 // `put` has offsets within the lane's part of the staging.
-EP_FN void post_put(const Step& s, uint64_t number, const Put& put) {
+EP_FN void post_put(const KernelArgs& s, uint64_t number, const Put& put) {
   Put& entry = *at<Put>(s.outbox, kRingOffset + static_cast<int64_t>(number % s.outbox_entries) * kPutBytes);
   entry.peer = put.peer;
   entry.source = s.staging_offset + put.source;
@@ -36,7 +36,7 @@ EP_FN void post_put(const Step& s, uint64_t number, const Put& put) {
 
 // Block: posts make(0) to make(count - 1), waiting for room as needed. A barrier must follow the staged writes.
 template <class Make>
-EP_FN void post_puts(const Step& s, Call call, int count, Make make) {
+EP_FN void post_puts(const KernelArgs& s, CallKind call, int count, Make make) {
   if (count == 0) return;
   const uint64_t first = s.state->puts_posted;
   const uint64_t entries = s.outbox_entries;

@@ -6,9 +6,9 @@
 namespace ep::EP_TARGET {
 
 // Where an out link's records for the current chunk are written: in this rank's staging, or in the peer's inbox.
-EP_FN char* out_records(const Step& s, uint64_t batch_call, int link) {
+EP_FN char* out_records(const KernelArgs& s, uint64_t batch_call, int link) {
   const Link& out = s.out_links[link];
-  const bool remote = link < s.out_remote;
+  const bool remote = link < s.out_network_links;
   return (remote ? s.staging + out.local_at : s.peers[out.peer].window + out.remote_at) +
          chunk_at(s, batch_call, remote);
 }
@@ -35,8 +35,8 @@ struct Scatter : Job<Target> {
 
   EP_MEMBER void annotate(const Row& row, int k, const Placed* places, const Target* list, int count) const {
     if (!s.low_latency) store_routing(s, s.rank, row.index, k, places, {list, count});
-    if (s.out_count == 0) return;
-    const Slot slot = own_slot(s, row.index, k);
+    if (s.out_link_count == 0) return;
+    const Choice slot = own_slot(s, row.index, k);
     EP_ROLLED
     for (int t = 0; t < count; ++t) {
       if (list[t].reuse == Reuse::kLate) continue;
@@ -58,17 +58,17 @@ struct Scatter : Job<Target> {
 };
 
 // Block: tells each out link how many records the chunk has, and hands those for other islands to the network.
-EP_FN void send_records(const Step& s, uint64_t call, const Chunk& chunk) {
+EP_FN void send_records(const KernelArgs& s, uint64_t call, const Chunk& chunk) {
   const auto records = [&](int link) {
     return chunk.tokens == 0
                ? 0
                : records_before(s, link, chunk.first + chunk.tokens) - records_before(s, link, chunk.first);
   };
-  for (int link = s.out_remote + thread(); link < s.out_count; link += threads()) {
+  for (int link = s.out_network_links + thread(); link < s.out_link_count; link += threads()) {
     signal_peer(s, static_cast<int>(s.out_links[link].peer), call, chunk_signal(s.chunk),
                 signal_word(call, dispatch_call(s), records(link)));
   }
-  post_puts(s, dispatch_call(s), s.out_remote, [&](int link) {
+  post_puts(s, dispatch_call(s), s.out_network_links, [&](int link) {
     const Link& out = s.out_links[link];
     const int64_t count = records(link);
     Put put = signalled_put(s, out.peer, call, chunk_signal(s.chunk), signal_word(call, dispatch_call(s), count));
@@ -81,7 +81,7 @@ EP_FN void send_records(const Step& s, uint64_t call, const Chunk& chunk) {
 }
 
 // Block: starts to fetch the tokens that it will scatter first, while the links are idle.
-EP_FN void warm_tokens(const Step& s) {
+EP_FN void warm_tokens(const KernelArgs& s) {
   constexpr int kBytesEach = 160 << 10;
   const int tokens = own_chunk(s).tokens;
   const int bytes = s.hidden * size_of(s.input_type);
@@ -90,23 +90,23 @@ EP_FN void warm_tokens(const Step& s) {
 }
 
 // Block: waits for this rank's own announcement, which follows the last tile's routing.
-EP_FN bool await_routing(const Step& s, uint64_t call) {
+EP_FN bool await_routing(const KernelArgs& s, uint64_t call) {
   Patience patience{dispatch_call(s)};
   uint64_t word;
   return !block_any(thread() == 0 && !await_signal(s, patience, call, kAnnounceSignal, s.rank, word));
 }
 
 // `accepted` says that PLACE has just accepted the batch, which saves asking the state.
-EP_FN void scatter(const Step& s, uint64_t call, bool accepted, char* memory) {
+EP_FN void scatter(const KernelArgs& s, uint64_t call, bool accepted, char* memory) {
   // In low latency the verdict comes later, so the records go regardless.
   const bool refused = !accepted && !s.low_latency && s.state->batch_refused;
   if (!accepted && has_failed(s)) return;
-  if (s.low_latency && runs(s, Task::kRoute) && !await_routing(s, call)) return;
+  if (s.low_latency && runs(s, Phase::kRoute) && !await_routing(s, call)) return;
   const Chunk chunk = refused ? Chunk{0, 0} : own_chunk(s);
   move_rows(s, memory, chunk.tokens, copy_units(s.input_type), Scatter{{s}, call, chunk.first});
   if (!is_last_block(s)) return;
   send_records(s, call, chunk);
-  if (s.last) signal_island(s, call, kRowsSignal, signal_word(call, dispatch_call(s), 0));
+  if (s.last_launch) signal_island(s, call, kRowsSignal, signal_word(call, dispatch_call(s), 0));
 }
 
 }  // namespace ep::EP_TARGET

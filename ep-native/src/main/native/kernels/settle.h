@@ -6,7 +6,7 @@
 namespace ep::EP_TARGET {
 
 // Warp: zeroes a padding row and marks it as nobody's.
-EP_FN void pad_row(const Step& s, int row) {
+EP_FN void pad_row(const KernelArgs& s, int row) {
   const Target target = row_target(s, s.window, row);
   for (int64_t i = lane(); i < s.row_pitch / 8; i += kWarpSize) at<uint64_t>(target.row, 0)[i] = 0;
   for (int word = lane(); word < s.scale_words; word += kWarpSize)
@@ -19,7 +19,7 @@ EP_FN void pad_row(const Step& s, int row) {
 }
 
 // Grid: writes what no token does: the experts' padding, and -1 over the ids that a larger batch left behind.
-EP_FN void fill_gaps(const Step& s) {
+EP_FN void fill_gaps(const KernelArgs& s) {
   if (s.layout == Layout::kMasked) return;
   const bool by_token = s.layout == Layout::kToken;
   int32_t* ids = at<int32_t>(s.window, by_token ? s.token_ids_at : s.row_experts_at);
@@ -57,7 +57,7 @@ struct Spread : BundleJob<Target> {
   }
 };
 
-EP_FN void settle(const Step& s, uint64_t call, char* memory) {
+EP_FN void settle(const KernelArgs& s, uint64_t call, char* memory) {
   const int bundles = s.state->bundles;
   const bool failed = has_failed(s);
   fill_gaps(s);

@@ -13,25 +13,25 @@
 
 namespace ep::EP_TARGET {
 
-EP_FN void dispatch(const Step& s, char* memory) {
+EP_FN void dispatch(const KernelArgs& s, char* memory) {
   warm_tables(s);
-  const uint64_t call = s.state->call + runs(s, Task::kRoute);
-  if (runs(s, Task::kRoute)) route(s, call, memory);
-  if (runs(s, Task::kRoute) && runs(s, Task::kScatter)) warm_tokens(s);
-  const bool accepted = runs(s, Task::kPlace) && !s.low_latency && place(s, call);
-  if (runs(s, Task::kScatter)) scatter(s, call, accepted, memory);
-  if (runs(s, Task::kPlace) && s.low_latency) place(s, call);
-  if (runs(s, Task::kForward)) forward(s, call, memory);
-  if (runs(s, Task::kSettle)) settle(s, call, memory);
+  const uint64_t call = s.state->call + runs(s, Phase::kRoute);
+  if (runs(s, Phase::kRoute)) route(s, call, memory);
+  if (runs(s, Phase::kRoute) && runs(s, Phase::kScatter)) warm_tokens(s);
+  const bool accepted = runs(s, Phase::kComputeOffsets) && !s.low_latency && place(s, call);
+  if (runs(s, Phase::kScatter)) scatter(s, call, accepted, memory);
+  if (runs(s, Phase::kComputeOffsets) && s.low_latency) place(s, call);
+  if (runs(s, Phase::kForward)) forward(s, call, memory);
+  if (runs(s, Phase::kExpand)) settle(s, call, memory);
 }
 
-EP_FN void combine(const Step& s, char* memory) {
+EP_FN void combine(const KernelArgs& s, char* memory) {
   warm_tables(s);
   const uint64_t call = s.state->batch_call + 1;
-  if (runs(s, Task::kStage)) stage(s);
-  if (runs(s, Task::kFold)) fold(s, call, memory);
-  if (runs(s, Task::kReply)) reply(s, call, memory);
-  if (runs(s, Task::kReduce)) reduce(s, call, memory);
+  if (runs(s, Phase::kCopyOutputs)) stage(s);
+  if (runs(s, Phase::kLocalReduce)) fold(s, call, memory);
+  if (runs(s, Phase::kGatewayReduce)) reply(s, call, memory);
+  if (runs(s, Phase::kFinalReduce)) reduce(s, call, memory);
 }
 
 }  // namespace ep::EP_TARGET

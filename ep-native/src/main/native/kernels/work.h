@@ -22,7 +22,7 @@ struct Row {
 // rounds are smaller, and a tile goes to the first block that is free.
 class Tiles {
  public:
-  EP_MEMBER Tiles(const Step& s, int rows) : rows_(rows) {
+  EP_MEMBER Tiles(const KernelArgs& s, int rows) : rows_(rows) {
     const int room = lesser(kWorkRows, kWorkSlots / (s.top_k + 1));
     const int share = divide_up(rows, blocks());
     const int whole = divide_up(share, room);
@@ -81,7 +81,7 @@ static_assert(kWorkSlots > kMaxTopK && sizeof(Term) <= sizeof(Target));
 
 // Cuts a tile's rows into pieces of `most_units`, or fewer if the block's warps would not all get one.
 template <class Entry>
-EP_FN void cut_rows(const Step& s, Work<Entry>& work, int rows, int most_units) {
+EP_FN void cut_rows(const KernelArgs& s, Work<Entry>& work, int rows, int most_units) {
   const int units = divide_up(s.hidden, kUnit);
   const int units_each = lesser(greater(1, divide_up(rows * units, warps())), lesser(units, most_units));
   work.piece_channels = units_each * kUnit;
@@ -92,7 +92,7 @@ EP_FN void cut_rows(const Step& s, Work<Entry>& work, int rows, int most_units) 
 
 // Block: calls visit(r, k) for each slot of so many rows.
 template <class Visit>
-EP_FN void each_slot(const Step& s, int rows, Visit visit) {
+EP_FN void each_slot(const KernelArgs& s, int rows, Visit visit) {
   if (kWarpSize == 1) {
     for (int r = 0; r < rows; ++r) {
       for (int k = 0; k < s.top_k; ++k) visit(r, k);
@@ -101,7 +101,7 @@ EP_FN void each_slot(const Step& s, int rows, Visit visit) {
   }
   EP_ROLLED
   for (int i = thread(); i < rows * s.top_k; i += threads()) {
-    const int r = quotient(i, s.per_top_k);
+    const int r = quotient(i, s.top_k_reciprocal);
     visit(r, i - r * s.top_k);
   }
 }
@@ -128,7 +128,7 @@ EP_FN void close_gaps(Work<Entry>& work, int rows, int pitch) {
 //   void annotate(row, k, places, list, count), for each slot, once the row's list is whole
 //   void move(row, list, count, span), in a warp
 template <class J>
-EP_FN void move_rows(const Step& s, char* memory, int rows, int most_units, const J& job) {
+EP_FN void move_rows(const KernelArgs& s, char* memory, int rows, int most_units, const J& job) {
   using Entry = typename J::Entry;
   Work<Entry>& work = *at<Work<Entry>>(memory, 0);
   const int pitch = s.top_k + 1;
@@ -173,7 +173,7 @@ EP_FN void move_rows(const Step& s, char* memory, int rows, int most_units, cons
 template <class T>
 struct Job {
   using Entry = T;
-  const Step& s;
+  const KernelArgs& s;
 
   EP_MEMBER Entry last_entry(const Row&) const { return {}; }
   EP_MEMBER void annotate(const Row&, int, const Placed*, const Entry*, int) const {}

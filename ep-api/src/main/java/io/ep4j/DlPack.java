@@ -1,7 +1,7 @@
 package io.ep4j;
 
-import io.ep4j.internal.natives.ManagedStruct;
-import io.ep4j.internal.protocol.Lease;
+import io.ep4j.internal.interop.DlManagedTensor;
+import io.ep4j.internal.lifetime.TrackedLifetime;
 
 /**
  * Passes tensors to and from other libraries in this process as DLPack structs, with no copy. An instance owns a tensor
@@ -23,17 +23,17 @@ public final class DlPack implements AutoCloseable {
         LEGACY
     }
 
-    private final ManagedStruct struct;
+    private final DlManagedTensor struct;
     private final long address;
-    private final Lease lease = new Lease();
+    private final TrackedLifetime lifetime = new TrackedLifetime();
     private final Tensor tensor;
     private final boolean readOnly;
     private boolean closed;
 
-    private DlPack(ManagedStruct struct, long address) {
+    private DlPack(DlManagedTensor struct, long address) {
         this.struct = struct;
         this.address = address;
-        tensor = lease.lend(struct.read(address));
+        tensor = struct.read(address).withLifetime(lifetime);
         readOnly = struct.isReadOnly(address);
     }
 
@@ -56,7 +56,7 @@ public final class DlPack implements AutoCloseable {
         if (address == 0) {
             throw new IllegalArgumentException("the address of the DLPack struct is 0");
         }
-        ManagedStruct layout = layout(struct);
+        DlManagedTensor layout = layout(struct);
         try {
             return new DlPack(layout, address);
         } catch (RuntimeException e) {
@@ -79,16 +79,16 @@ public final class DlPack implements AutoCloseable {
     @Override
     public synchronized void close() {
         if (!closed) {
-            lease.end();
+            lifetime.end();
             closed = true;
             struct.delete(address);
         }
     }
 
-    private static ManagedStruct layout(Struct struct) {
+    private static DlManagedTensor layout(Struct struct) {
         return switch (struct) {
-            case VERSIONED -> ManagedStruct.VERSIONED;
-            case LEGACY -> ManagedStruct.LEGACY;
+            case VERSIONED -> DlManagedTensor.VERSIONED;
+            case LEGACY -> DlManagedTensor.LEGACY;
         };
     }
 }

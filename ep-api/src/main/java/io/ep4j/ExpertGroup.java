@@ -1,6 +1,6 @@
 package io.ep4j;
 
-import io.ep4j.internal.group.Groups;
+import io.ep4j.internal.engine.Engine;
 import io.ep4j.spi.Device;
 import io.ep4j.topology.Plan;
 import java.time.Duration;
@@ -30,7 +30,7 @@ public interface ExpertGroup extends Lane, AutoCloseable {
      * @throws SetupException if the group cannot run on this cluster
      */
     static ExpertGroup open(GroupSpec spec, GroupOptions options) {
-        return Groups.open(spec, options);
+        return Engine.load().open(spec, options);
     }
 
     /** Opens all ranks of a group in this JVM. */
@@ -40,7 +40,7 @@ public interface ExpertGroup extends Lane, AutoCloseable {
 
     /** Opens all ranks of a group in this JVM, on one device or several. */
     static LocalGroup openLocal(GroupSpec spec, int ranks, GroupOptions options) {
-        return Groups.openLocal(spec, ranks, options);
+        return Engine.load().openLocal(spec, ranks, options);
     }
 
     /** Returns this rank's number within the group. */

@@ -1,7 +1,7 @@
 package io.ep4j;
 
 import io.ep4j.internal.placement.Balancer;
-import io.ep4j.internal.placement.Blocks;
+import io.ep4j.internal.placement.EvenRanges;
 import java.util.List;
 import java.util.stream.IntStream;
 
@@ -21,9 +21,9 @@ public record ExpertPlacement(List<List<Integer>> expertsByRank) {
 
     /** Returns what a group starts with: contiguous blocks, of which the first {@code experts % ranks} have one more. */
     public static ExpertPlacement contiguous(int experts, int ranks) {
-        Blocks blocks = new Blocks(experts, ranks);
+        EvenRanges ranges = new EvenRanges(experts, ranks);
         return new ExpertPlacement(IntStream.range(0, ranks)
-                .mapToObj(rank -> IntStream.range(blocks.first(rank), blocks.first(rank + 1))
+                .mapToObj(rank -> IntStream.range(ranges.first(rank), ranges.first(rank + 1))
                         .boxed()
                         .toList())
                 .toList());

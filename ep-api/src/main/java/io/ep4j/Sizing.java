@@ -2,8 +2,8 @@ package io.ep4j;
 
 import com.typesafe.config.Config;
 import io.ep4j.internal.config.Settings;
-import io.ep4j.internal.launch.Launchers;
-import io.ep4j.internal.protocol.Geometry;
+import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.layout.Islands;
 import io.ep4j.topology.DataPath;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -35,9 +35,9 @@ public final class Sizing {
     /** Sizes for islands of these many ranks, with the config that {@link ExpertGroup#open(GroupSpec)} would use. */
     public static Sizing of(DataPath path, int... islandSizes) {
         long ranks = Arrays.stream(islandSizes).asLongStream().sum();
-        if (ranks > Launchers.MOST_RANKS) {
+        if (ranks > Islands.MAX_RANKS) {
             throw new BadConfigException(
-                    "the islands have " + ranks + " ranks; ep4j takes at most " + Launchers.MOST_RANKS);
+                    "the islands have " + ranks + " ranks; ep4j takes at most " + Islands.MAX_RANKS);
         }
         if (islandSizes.length == 0 || Arrays.stream(islandSizes).anyMatch(size -> size < 1)) {
             throw new BadConfigException("the islands' sizes are " + Arrays.toString(islandSizes)
@@ -59,11 +59,11 @@ public final class Sizing {
 
     /** Returns what each rank would take. */
     public Footprint footprint(GroupSpec spec) {
-        return Geometry.of(spec, path, islands, deviceKind, config).footprint();
+        return GroupLayout.of(spec, path, islands, deviceKind, config).footprint();
     }
 
     /** Returns the largest {@code maxTokens} with which a rank's total fits the budget, or 0 if none does. */
     public int largestMaxTokens(GroupSpec spec, long budgetBytes) {
-        return Geometry.largestMaxTokens(spec, path, islands, deviceKind, config, budgetBytes);
+        return GroupLayout.largestMaxTokens(spec, path, islands, deviceKind, config, budgetBytes);
     }
 }

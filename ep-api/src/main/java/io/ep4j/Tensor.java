@@ -1,7 +1,6 @@
 package io.ep4j;
 
-import io.ep4j.internal.natives.HostAccess;
-import io.ep4j.internal.protocol.Lease;
+import io.ep4j.internal.interop.HostAccess;
 import java.nio.ByteBuffer;
 import java.util.Arrays;
 import org.bytedeco.javacpp.Pointer;
@@ -21,24 +20,15 @@ public final class Tensor {
     private final Backing backing;
     private final @Nullable Tensor scales;
 
-    /** What holds the memory, if known, and the address at which it ends. */
-    private record Backing(@Nullable Object owner, long end) {
-        static final Backing UNKNOWN = new Backing(null, Long.MAX_VALUE);
-    }
-
-    static {
-        Lease.install(new Lease.Tensors() {
-            @Override
-            public Tensor under(Lease lease, Tensor view) {
-                Backing lent = new Backing(lease, view.backing.end());
-                return new Tensor(view.address, view.device, view.type, view.shape, view.strides, lent, view.scales);
-            }
-
-            @Override
-            public @Nullable Lease leaseOf(Tensor view) {
-                return view.backing.owner() instanceof Lease lease ? lease : null;
-            }
-        });
+    /**
+     * What is known of the memory behind a view.
+     *
+     * @param owner the buffer or pointer that must stay reachable
+     * @param end the address at which the memory ends
+     */
+    private record Backing(
+            @Nullable Object owner, long end, @Nullable MemoryLifetime lifetime) {
+        static final Backing UNKNOWN = new Backing(null, Long.MAX_VALUE, null);
     }
 
     private Tensor(
@@ -70,7 +60,7 @@ public final class Tensor {
             throw new IllegalArgumentException("a heap buffer has no fixed address; use ByteBuffer.allocateDirect");
         }
         long start = HostAccess.get().addressOf(buffer) + buffer.position();
-        Backing backing = new Backing(buffer, start + buffer.remaining());
+        Backing backing = new Backing(buffer, start + buffer.remaining(), null);
         return new Tensor(start, DeviceId.CPU, type, shape.clone(), rowMajor(shape), backing, null);
     }
 
@@ -78,7 +68,7 @@ public final class Tensor {
     public static Tensor ofPointer(Pointer pointer, DeviceId device, DataType type, long... shape) {
         long start = pointer.address() + pointer.position() * pointer.sizeof();
         long end = pointer.limit() > 0 ? pointer.address() + pointer.limit() * pointer.sizeof() : Long.MAX_VALUE;
-        return new Tensor(start, device, type, shape.clone(), rowMajor(shape), new Backing(pointer, end), null);
+        return new Tensor(start, device, type, shape.clone(), rowMajor(shape), new Backing(pointer, end, null), null);
     }
 
     /** Returns this view with other strides, one for each dimension. */
@@ -95,6 +85,12 @@ public final class Tensor {
         return new Tensor(address, device, type, shape, strides, backing, values);
     }
 
+    /** Returns this view of memory whose owner frees it when a lifetime ends. {@link #address()} throws from then on. */
+    public Tensor withLifetime(MemoryLifetime value) {
+        return new Tensor(
+                address, device, type, shape, strides, new Backing(backing.owner(), backing.end(), value), scales);
+    }
+
     /** Returns the part from {@code from} up to {@code to} of the first dimension, scales included. */
     public Tensor slice(long from, long to) {
         if (from < 0 || to < from || to > shape[0]) {
@@ -108,7 +104,7 @@ public final class Tensor {
 
     /** Returns where it starts, or throws {@link IllegalStateException} if its group or {@link DlPack} is closed. */
     public long address() {
-        if (backing.owner() instanceof Lease lease && lease.hasEnded()) {
+        if (backing.lifetime() != null && backing.lifetime().hasEnded()) {
             throw new IllegalStateException(
                     this + " was freed when its group closed, or the DlPack that held it; copy it out before closing");
         }
@@ -152,6 +148,11 @@ public final class Tensor {
     /** Returns what {@link #withScales} attached, or null. */
     public @Nullable Tensor scales() {
         return scales;
+    }
+
+    /** Returns the lifetime of memory that ep4j owns, or null for the caller's own memory. */
+    public @Nullable MemoryLifetime lifetime() {
+        return backing.lifetime();
     }
 
     @Override

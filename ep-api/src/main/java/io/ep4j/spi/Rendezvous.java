@@ -48,6 +48,21 @@ public interface Rendezvous extends AutoCloseable {
         return results;
     }
 
+    /** Does {@link #agree} for a step whose result each rank keeps to itself. Returns this rank's result. */
+    default <T> T callOnAll(String what, Supplier<T> step) {
+        List<T> result = new ArrayList<>(1);
+        runOnAll(what, () -> result.add(step.get()));
+        return result.get(0);
+    }
+
+    /** Does {@link #agree} for a step that has no result. It returns once every rank has finished the step. */
+    default void runOnAll(String what, Runnable step) {
+        agree(what, () -> {
+            step.run();
+            return new byte[0];
+        });
+    }
+
     @Override
     default void close() {}
 }

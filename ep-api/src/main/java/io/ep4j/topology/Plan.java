@@ -1,7 +1,7 @@
 package io.ep4j.topology;
 
 import io.ep4j.LibraryMade;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.text.Format;
 import java.util.List;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
@@ -133,8 +133,8 @@ public final class Plan {
         String decode = decodeBackend.equals("none") || decodeBackend.equals(networkBackend)
                 ? ""
                 : ", decode over " + decodeBackend;
-        return "path " + path + ": " + Words.count(ranks(), "rank") + " in " + Words.count(islands.size(), "island")
-                + " on " + Words.count(hosts(), "host") + ", network " + network() + decode;
+        return "path " + path + ": " + Format.count(ranks(), "rank") + " in " + Format.count(islands.size(), "island")
+                + " on " + Format.count(hosts(), "host") + ", network " + network() + decode;
     }
 
     /** Returns the summary, then a line for each reason and finding. */

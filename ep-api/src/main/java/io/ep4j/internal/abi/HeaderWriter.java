@@ -23,7 +23,7 @@ public final class HeaderWriter {
         out.append("// Generated from io.ep4j.internal.abi, where the members are described.\n");
         out.append("#pragma once\n#include <cstdint>\n\nnamespace ep {\n");
         for (Class<?> holder :
-                List.of(Sizes.class, PutField.class, ReportField.class, StatusField.class, RoundField.class)) {
+                List.of(KernelSizes.class, PutField.class, ErrorField.class, StatusField.class, RoundField.class)) {
             constants(holder);
         }
         List.of(
@@ -31,21 +31,22 @@ public final class HeaderWriter {
                         Layout.class,
                         ScaleFormat.class,
                         Kernel.class,
-                        Task.class,
-                        Cause.class,
-                        Call.class,
-                        Wait.class,
-                        MoveField.From.class,
-                        MoveField.Into.class)
+                        Phase.class,
+                        ErrorCode.class,
+                        CallKind.class,
+                        WaitKind.class,
+                        MoveField.MoveSource.class,
+                        MoveField.MoveTarget.class)
                 .forEach(this::enumeration);
         struct("Put", "", PutField.values(), "");
         struct("Peer", "", PeerField.values(), "");
         struct("Link", "", LinkField.values(), "");
-        struct("Report", "", ReportField.values(), "  char text[kTextBytes];\n");
-        struct("Status", "", StatusField.values(), "  Report failure;\n  Report ring[kRefusalRing];\n");
-        struct("Step", "", StepField.values(), "  Report refusal;\n");
+        struct("RoundPeer", "", RoundPeerField.values(), "");
+        struct("ErrorReport", "", ErrorField.values(), "  char text[kTextBytes];\n");
+        struct("Status", "", StatusField.values(), "  ErrorReport failure;\n  ErrorReport rejected[kRejectionRing];\n");
+        struct("KernelArgs", "", StepField.values(), "  ErrorReport host_error;\n");
         struct("Move", "", MoveField.values(), "");
-        struct("Round", "  Step step;\n", RoundField.values(), "  Move moves[kMaxMoves];\n");
+        struct("RoundArgs", "  KernelArgs args;\n", RoundField.values(), "  Move moves[kMaxMoves];\n");
         return out.append("}  // namespace ep\n").toString();
     }
 

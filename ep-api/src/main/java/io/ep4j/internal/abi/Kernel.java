@@ -7,7 +7,7 @@ public enum Kernel {
     /** Some steps of a combine, or all of them. */
     COMBINE,
     /** One round of a collective. */
-    EXCHANGE,
+    COLLECTIVE_ROUND,
     /** A channel's put, signal or both. */
     CHANNEL_SEND,
     /** A channel's await or flush. */

@@ -4,10 +4,10 @@ package io.ep4j.internal.abi;
 public enum MoveField implements Field {
     FROM("int64_t"),
     TO("char*"),
-    /** Where an {@link From#ISLAND_SUM} reads this rank's term in place of its buffer, or null. */
-    OWN_TERM("const char*"),
-    SOURCE("From"),
-    TARGET("Into"),
+    /** Where an {@link MoveSource#ISLAND_SUM} reads this rank's term in place of its buffer, or null. */
+    OWN_OPERAND("const char*"),
+    SOURCE("MoveSource"),
+    TARGET("MoveTarget"),
     BYTES("int32_t");
 
     private final String nativeType;
@@ -22,23 +22,23 @@ public enum MoveField implements Field {
     }
 
     /** What {@link #FROM} means. The copies come first, and then the sums. */
-    public enum From {
+    public enum MoveSource {
         /** An address of the caller's. */
         CALLER,
         /** An address in someone's first buffer; the move reads this round's. */
         BUFFER,
         /** The same for the last round's, in this rank's own buffer. */
-        LAST_BUFFER,
+        PREVIOUS_BUFFER,
         /** An offset in the island's windows, whose buffers are summed. */
         ISLAND_SUM,
         /** An offset in the island's channel windows, which are summed. */
-        WINDOW_SUM,
+        CHANNEL_WINDOW_SUM,
         /** An offset in the staging, from which one slot for each island is summed. */
         GATEWAY_SUM
     }
 
     /** What {@link #TO} means. */
-    public enum Into {
+    public enum MoveTarget {
         /** An address of the caller's, which a refused call fills with ones. */
         OUTPUT,
         /** The same, where it is also the input and so is left alone. */

@@ -5,7 +5,7 @@ public enum PeerField implements Field {
     /** Its window as mapped here; null in another island. */
     WINDOW("char*"),
     /** The out link that carries its tokens as records; -1 where rows are stored directly. */
-    LINK("int32_t");
+    OUT_LINK("int32_t");
 
     private final String nativeType;
 

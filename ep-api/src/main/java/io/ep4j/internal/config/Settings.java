@@ -8,7 +8,7 @@ import com.typesafe.config.ConfigResolveOptions;
 import com.typesafe.config.ConfigValue;
 import io.ep4j.BadConfigException;
 import io.ep4j.GroupOptions;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.text.Format;
 import java.nio.file.Path;
 import java.util.List;
 import java.util.Map;
@@ -31,9 +31,9 @@ public final class Settings {
     private static final Pattern NOT_A_KEY = Pattern.compile("EP4J_(PROFILE|CONFIG|(BUILD|JAVA|TEST)(_.*)?"
             + "|(.*_)?(SERVICE_HOST|SERVICE_PORT.*|PORT_\\d+_(TCP|UDP).*))");
 
-    private static final Map<String, Key> KEYS = readKeys();
-    private static final Map<String, Key> VARIABLES =
-            KEYS.values().stream().collect(Collectors.toMap(Key::variable, key -> key, (first, second) -> first));
+    private static final Map<String, ConfigKey> KEYS = readKeys();
+    private static final Map<String, ConfigKey> VARIABLES = KEYS.values().stream()
+            .collect(Collectors.toMap(ConfigKey::variable, configKey -> configKey, (first, second) -> first));
 
     private Config config = defaults();
 
@@ -44,13 +44,13 @@ public final class Settings {
         this.lenient = lenient;
     }
 
-    private static Map<String, Key> readKeys() {
-        Map<String, Key> keys = new TreeMap<>();
+    private static Map<String, ConfigKey> readKeys() {
+        Map<String, ConfigKey> keys = new TreeMap<>();
         Config rules = REFERENCE.getConfig("ep4j-rules");
         for (Map.Entry<String, ConfigValue> entry : defaults().entrySet()) {
             String name = entry.getKey();
             Config own = rules.hasPath(name) ? rules.getConfig(name) : ConfigFactory.empty();
-            keys.put(name, new Key(name, entry.getValue(), own));
+            keys.put(name, new ConfigKey(name, entry.getValue(), own));
         }
         return keys;
     }
@@ -75,7 +75,7 @@ public final class Settings {
     }
 
     /** Returns the config that the good layers and keys make, for a rank to find its job and report the bad ones. */
-    public static Config salvage(GroupOptions options, Map<String, String> environment) {
+    public static Config loadIgnoringErrors(GroupOptions options, Map<String, String> environment) {
         return load(new Settings(true), options, environment);
     }
 
@@ -93,8 +93,8 @@ public final class Settings {
         new TreeMap<>(options.settings())
                 .forEach((name, text) -> settings.attempt(() -> {
                     String source = "set in code or by an option";
-                    Key key = settings.key(name.strip().replaceFirst("^ep4j\\.", ""), source);
-                    settings.set(key, key.parse(text, source), source);
+                    ConfigKey configKey = settings.key(name.strip().replaceFirst("^ep4j\\.", ""), source);
+                    settings.set(configKey, configKey.parse(text, source), source);
                 }));
         return settings.config;
     }
@@ -110,11 +110,11 @@ public final class Settings {
     }
 
     /** Returns the keys that all ranks of a group must agree on, with their values. */
-    public static Map<String, String> shared(Config config) {
+    public static Map<String, String> sharedValues(Config config) {
         Map<String, String> shared = new TreeMap<>();
-        for (Key key : KEYS.values()) {
-            if (!key.rules().hasPath("per-rank")) {
-                shared.put(key.name(), key.canonical(config));
+        for (ConfigKey configKey : KEYS.values()) {
+            if (!configKey.rules().hasPath("per-rank")) {
+                shared.put(configKey.name(), configKey.canonical(config));
             }
         }
         return shared;
@@ -130,7 +130,7 @@ public final class Settings {
                 ConfigFactory.parseResources(Settings.class.getClassLoader(), "ep4j/profiles/" + name + ".conf");
         if (profile.isEmpty()) {
             throw new BadConfigException("there is no profile '" + name + "'; the nearest is '"
-                    + Words.nearest(name, PROFILES) + "', of " + String.join(", ", PROFILES));
+                    + Format.nearest(name, PROFILES) + "', of " + String.join(", ", PROFILES));
         }
         add(profile.resolve(), "profile " + name);
     }
@@ -138,12 +138,12 @@ public final class Settings {
     private void addFile(Path file, Map<String, String> environment) {
         Config parsed;
         try {
-            parsed = new Includes(file, 0)
+            parsed = new FileIncluder(file, 0)
                     .parse()
                     .toConfig()
-                    .resolve(ConfigResolveOptions.noSystem().appendResolver(new Variables(environment)));
+                    .resolve(ConfigResolveOptions.noSystem().appendResolver(new EnvironmentResolver(environment)));
         } catch (ConfigException e) {
-            throw new BadConfigException(Words.cause(e), e);
+            throw new BadConfigException(Format.messageOf(e), e);
         }
         if (!(parsed.root().get(PREFIX) instanceof ConfigObject ours)) {
             add(parsed, file.toString());
@@ -166,15 +166,15 @@ public final class Settings {
                 .forEach(variable -> attempt(() -> {
                     String text = environment.getOrDefault(variable, "");
                     String source = "environment variable " + variable;
-                    Key key = VARIABLES.get(variable);
+                    ConfigKey configKey = VARIABLES.get(variable);
                     if (text.isBlank() || text.startsWith("tcp://")) {
                         return;
                     }
-                    if (key != null) {
-                        set(key, key.parse(text, source), source);
+                    if (configKey != null) {
+                        set(configKey, configKey.parse(text, source), source);
                     } else if (!NOT_A_KEY.matcher(variable).matches()) {
                         throw new BadConfigException(source + " names no key; the nearest valid one is "
-                                + Words.nearest(variable, VARIABLES.keySet()));
+                                + Format.nearest(variable, VARIABLES.keySet()));
                     }
                 }));
     }
@@ -193,16 +193,16 @@ public final class Settings {
         return line < 0 ? file : value.origin().description().replaceFirst(": [\\d-]+$", "") + " line " + line;
     }
 
-    private Key key(String name, String source) {
-        Key key = KEYS.get(name);
-        if (key == null) {
+    private ConfigKey key(String name, String source) {
+        ConfigKey configKey = KEYS.get(name);
+        if (configKey == null) {
             throw new BadConfigException(source + ": unknown key '" + name + "'; the nearest valid key is '"
-                    + Words.nearest(name, KEYS.keySet()) + "'");
+                    + Format.nearest(name, KEYS.keySet()) + "'");
         }
-        return key;
+        return configKey;
     }
 
-    private void set(Key key, ConfigValue value, String source) {
-        config = config.withValue(key.name(), key.check(value, source));
+    private void set(ConfigKey configKey, ConfigValue value, String source) {
+        config = config.withValue(configKey.name(), configKey.check(value, source));
     }
 }

@@ -18,13 +18,13 @@ import java.util.stream.IntStream;
 public final class Balancer {
     private static final int SWAPS_PER_RANK = 16;
 
-    private final Blocks slots;
+    private final EvenRanges slots;
     private final List<Long> tokens;
     private final int[] replicas;
     private final List<List<Integer>> held = new ArrayList<>();
     private final double[] load;
 
-    private Balancer(Blocks slots, List<Long> tokens) {
+    private Balancer(EvenRanges slots, List<Long> tokens) {
         this.slots = slots;
         this.tokens = tokens;
         replicas = new int[tokens.size()];
@@ -51,11 +51,11 @@ public final class Balancer {
     public static List<List<Integer>> complete(GroupSpec spec, ExpertPlacement kept, List<Long> tokensPerExpert) {
         int ranks = kept.expertsByRank().size();
         Balancer balancer = of(spec, ranks, tokensPerExpert);
-        PlacementRules.complaintOfPart(kept, spec, ranks).ifPresent(complaint -> {
+        PlacementChecks.errorOfPartial(kept, spec, ranks).ifPresent(complaint -> {
             throw new BadConfigException(complaint);
         });
         balancer.keep(kept);
-        PlacementRules.unplaced(kept, spec).stream()
+        PlacementChecks.unplaced(kept, spec).stream()
                 .sorted(balancer.heaviestFirst())
                 .forEach(balancer::giveToIdlest);
         return balancer.held;
@@ -66,7 +66,7 @@ public final class Balancer {
             throw new BadConfigException("the balancer got " + tokensPerExpert.size() + " loads for " + spec.experts()
                     + " experts; give one for each, and none below 0");
         }
-        return new Balancer(Blocks.ofSlots(spec, ranks), List.copyOf(tokensPerExpert));
+        return new Balancer(EvenRanges.ofSlots(spec, ranks), List.copyOf(tokensPerExpert));
     }
 
     private void keep(ExpertPlacement kept) {

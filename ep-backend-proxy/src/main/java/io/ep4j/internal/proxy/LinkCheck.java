@@ -41,7 +41,7 @@ final class LinkCheck {
     }
 
     /** Writes this rank's block, and returns an outbox that holds a put of it to each peer. */
-    Backlog prepare(Device device, Memory staging, List<Integer> peers, Duration timeout) {
+    OutboxReader prepare(Device device, Memory staging, List<Integer> peers, Duration timeout) {
         try (Mirror mirror = new Mirror(device, staging, timeout)) {
             mirror.write(block(rank), pattern(rank));
         }
@@ -53,7 +53,7 @@ final class LinkCheck {
         for (int peer : peers) {
             writer.post(peer, block, block, BLOCK_BYTES, start + (long) rank * Long.BYTES, SIGNAL + rank, 0);
         }
-        return new Backlog(ring, entries, stagingBytes());
+        return new OutboxReader(ring, entries, stagingBytes());
     }
 
     /** Waits for each peer's put, and fails the links whose put is late or wrong. */

@@ -67,7 +67,7 @@ final class LinkStates implements FaultListener {
 
     /** Reports a fault of this rank's own, which ends every link. */
     synchronized void failAll(String cause, @Nullable Throwable error) {
-        for (int peer : Route.peersOf(plan, rank)) {
+        for (int peer : TransportPeers.peersOf(plan, rank)) {
             fail(peer, cause, error);
         }
     }
@@ -119,6 +119,6 @@ final class LinkStates implements FaultListener {
     }
 
     private String describe(Loss loss) {
-        return Route.describe(plan, rank, loss.peer()) + " failed: " + loss.cause();
+        return TransportPeers.describe(plan, rank, loss.peer()) + " failed: " + loss.cause();
     }
 }

@@ -5,13 +5,13 @@ import org.jspecify.annotations.Nullable;
 
 /** The unfinished puts to one peer, oldest first. Each peer has its own, so a slow one holds up no other. */
 final class PeerQueue {
-    final LinkTotals totals = new LinkTotals();
+    final PeerCounters totals = new PeerCounters();
     private final int peer;
     private final Transport transport;
     private final int depth;
-    private Backlog.@Nullable Put oldest;
-    private Backlog.@Nullable Put firstWaiting;
-    private Backlog.@Nullable Put newest;
+    private OutboxReader.@Nullable Put oldest;
+    private OutboxReader.@Nullable Put firstWaiting;
+    private OutboxReader.@Nullable Put newest;
     private int started;
 
     PeerQueue(int peer, Transport transport, int depth) {
@@ -28,7 +28,7 @@ final class PeerQueue {
         return oldest == null;
     }
 
-    void add(Backlog.Put put) {
+    void add(OutboxReader.Put put) {
         totals.taken(put.bytes());
         if (oldest == null || newest == null) {
             oldest = put;

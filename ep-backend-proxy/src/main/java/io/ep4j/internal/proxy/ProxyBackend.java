@@ -44,7 +44,7 @@ public final class ProxyBackend implements NetworkBackend {
                 objection = e.getMessage();
             }
         }
-        if (options.staging() == ProxyOptions.Staging.GPU) {
+        if (options.staging() == ProxyOptions.StagingLocation.GPU) {
             throw new SetupException("proxy.staging is gpu, but " + objection + "; or set proxy.staging = auto");
         }
         if (rendezvous.rank() == 0 && request.device().asynchronous()) {
@@ -57,16 +57,16 @@ public final class ProxyBackend implements NetworkBackend {
     private static byte[] objectionToGpuStaging(Request request) {
         int rank = request.rendezvous().rank();
         ProxyOptions options = ProxyOptions.of(request);
-        List<Route> routes = Route.of(request.plan(), rank);
+        List<TransportPeers> routes = TransportPeers.of(request.plan(), rank);
         String objection = "";
-        if (options.staging() == ProxyOptions.Staging.HOST) {
+        if (options.staging() == ProxyOptions.StagingLocation.HOST) {
             objection = "proxy.staging is host";
         } else if (!request.device().asynchronous()) {
             objection = "rank " + rank + " runs on the CPU; give it a GPU";
         } else {
             Site site = request.plan().sites().get(rank);
-            for (Route route : routes) {
-                TransportProvider provider = route.provider();
+            for (TransportPeers transportPeers : routes) {
+                TransportProvider provider = transportPeers.provider();
                 Availability reach = provider.probeGpuMemory(site, request.config());
                 if (!reach.available()) {
                     objection = "on rank " + rank + ", " + reach;

@@ -40,14 +40,14 @@ final class ProxyNetwork implements Network {
     private final Map<Integer, LinkCounters> counters = new HashMap<>();
     private @Nullable Memory staging;
     private @Nullable Mesh mesh;
-    private @Nullable Proxy proxy;
+    private @Nullable ProxyThread proxyThread;
 
     private ProxyNetwork(NetworkBackend.Request request, ProxyOptions options) {
         this.request = request;
         this.options = options;
         rendezvous = request.rendezvous();
         rank = rendezvous.rank();
-        peers = Route.peersOf(request.plan(), rank);
+        peers = TransportPeers.peersOf(request.plan(), rank);
         links = new LinkStates(request.plan(), rank, request.faults());
         check = new LinkCheck(request.stagingBytes(), rank, request.plan().ranks());
     }
@@ -68,11 +68,11 @@ final class ProxyNetwork implements Network {
     private void setUp(boolean stagingOnGpu) {
         List<byte[]> lifelineAddresses = rendezvous.agree("open its transports", () -> {
             allocate(stagingOnGpu);
-            Route.of(request.plan(), rank).forEach(this::openTransport);
+            TransportPeers.of(request.plan(), rank).forEach(this::openTransport);
             mesh = own(new Mesh(rank, peers, request.plan(), request.config()));
             return mesh.address();
         });
-        for (String name : Route.transportsOf(request.plan())) {
+        for (String name : TransportPeers.transportsOf(request.plan())) {
             Transport transport = transports.get(name);
             List<byte[]> addresses =
                     rendezvous.agree("address its transport", () -> transport == null ? NOTHING : transport.address());
@@ -111,11 +111,12 @@ final class ProxyNetwork implements Network {
         }
     }
 
-    private void openTransport(Route route) {
-        Transport transport = route.provider()
+    private void openTransport(TransportPeers transportPeers) {
+        Transport transport = transportPeers
+                .provider()
                 .open(new Transport.Request(
                         rank,
-                        route.peers(),
+                        transportPeers.peers(),
                         request.plan(),
                         request.device(),
                         staging(),
@@ -123,14 +124,14 @@ final class ProxyNetwork implements Network {
                         options.connectTimeout(),
                         request.config(),
                         links));
-        transports.put(route.provider().name(), own(transport));
+        transports.put(transportPeers.provider().name(), own(transport));
     }
 
     private void startAndCheck() {
         int entries = options.outboxEntries();
-        List<Backlog> backlogs = new ArrayList<>();
+        List<OutboxReader> backlogs = new ArrayList<>();
         for (Memory ring : rings) {
-            backlogs.add(new Backlog(ring.view(0, Outbox.bytesFor(entries)), entries, request.stagingBytes()));
+            backlogs.add(new OutboxReader(ring.view(0, Outbox.bytesFor(entries)), entries, request.stagingBytes()));
         }
         backlogs.add(check.prepare(request.device(), staging(), peers, options.timeout()));
         List<PeerQueue> queues = new ArrayList<>();
@@ -140,8 +141,8 @@ final class ProxyNetwork implements Network {
             queues.add(new PeerQueue(peer, transport, options.queueDepth()));
         }
         queues.forEach(queue -> counters.put(queue.peer(), queue.totals));
-        proxy = own(new Proxy(rank, backlogs, queues, List.copyOf(transports.values()), links, options));
-        proxy.start();
+        proxyThread = own(new ProxyThread(rank, backlogs, queues, List.copyOf(transports.values()), links, options));
+        proxyThread.start();
         check.await(request.device(), staging(), peers, links, options.connectTimeout());
     }
 
@@ -167,7 +168,7 @@ final class ProxyNetwork implements Network {
 
     @Override
     public long rowBytes() {
-        return Objects.requireNonNull(proxy).rowBytes();
+        return Objects.requireNonNull(proxyThread).rowBytes();
     }
 
     @Override
@@ -187,7 +188,7 @@ final class ProxyNetwork implements Network {
             AutoCloseable resource = owned.pop();
             try {
                 resource.close();
-            } catch (Proxy.StuckException e) {
+            } catch (ProxyThread.StuckException e) {
                 // The thread may yet touch the transports and the memory, so they must outlive it.
                 LOG.warn("Rank {} leaks its network: {}", rank, e.getMessage());
                 owned.removeIf(rest -> !(rest instanceof Lifelines));

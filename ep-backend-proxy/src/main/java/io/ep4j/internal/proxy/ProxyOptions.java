@@ -15,11 +15,11 @@ record ProxyOptions(
         Duration pollTime,
         Duration connectTimeout,
         Duration timeout,
-        Staging staging) {
+        StagingLocation staging) {
     private static final Duration POLL_WITH_OWN_CORE = Duration.ofSeconds(1);
     private static final Duration POLL_ON_SHARED_CORE = Duration.ofNanos(50_000);
 
-    enum Staging {
+    enum StagingLocation {
         AUTO,
         GPU,
         HOST
@@ -59,11 +59,11 @@ record ProxyOptions(
         return value;
     }
 
-    private static Staging staging(String name) {
+    private static StagingLocation staging(String name) {
         return switch (name) {
-            case "auto" -> Staging.AUTO;
-            case "gpu" -> Staging.GPU;
-            case "host" -> Staging.HOST;
+            case "auto" -> StagingLocation.AUTO;
+            case "gpu" -> StagingLocation.GPU;
+            case "host" -> StagingLocation.HOST;
             default -> throw new BadConfigException("proxy.staging is " + name + "; set it to auto, gpu or host");
         };
     }

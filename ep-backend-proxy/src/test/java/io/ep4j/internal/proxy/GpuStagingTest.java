@@ -18,7 +18,7 @@ class GpuStagingTest {
 
     /** Returns a device that is asynchronous, and whose own memory has no host address. */
     private static Device gpu() {
-        Device cpu = Job.cpu();
+        Device cpu = ProxyRanks.cpu();
         return posing(Device.class, (device, call, arguments) -> switch (call.getName()) {
             case "asynchronous" -> true;
             case "allocate" -> {
@@ -42,18 +42,19 @@ class GpuStagingTest {
     })
     void isOnTheGpuOfEveryRankOrOfNone(String transport, String fault, String staging, boolean onGpu) {
         String settings = "fault = " + fault + ", proxy.staging = " + staging;
-        try (Job job = new Job(Job.plan(transport, 1, 1), settings, GpuStagingTest::gpu)) {
-            assertThat(job.connect(4096)).isEmpty();
-            job.onEachRank(rank ->
-                    assertThat(job.network(rank).staging().hostAddress() == 0).isEqualTo(onGpu));
+        try (ProxyRanks proxyRanks = new ProxyRanks(ProxyRanks.plan(transport, 1, 1), settings, GpuStagingTest::gpu)) {
+            assertThat(proxyRanks.connect(4096)).isEmpty();
+            proxyRanks.onEachRank(
+                    rank -> assertThat(proxyRanks.network(rank).staging().hostAddress() == 0)
+                            .isEqualTo(onGpu));
         }
     }
 
     @Test
     void doesNotFallBackWhenTheGpuWasAskedFor() {
-        try (Job job =
-                new Job(Job.plan("faulty", 1, 1), "fault = registration, proxy.staging = gpu", GpuStagingTest::gpu)) {
-            assertThat(job.connect(4096))
+        try (ProxyRanks proxyRanks = new ProxyRanks(
+                ProxyRanks.plan("faulty", 1, 1), "fault = registration, proxy.staging = gpu", GpuStagingTest::gpu)) {
+            assertThat(proxyRanks.connect(4096))
                     .hasSize(2)
                     .allSatisfy(error -> assertThat(error).hasMessageContainingAll("rank 1", "the driver refused"));
         }

@@ -20,7 +20,7 @@ import org.junit.jupiter.api.Test;
 class LifelinesTest {
     private final BlockingQueue<String> faults = new LinkedBlockingQueue<>();
     private final LinkStates links =
-            new LinkStates(Job.plan("shm", 1, 1), 0, (peer, cause, error) -> faults.add(cause));
+            new LinkStates(ProxyRanks.plan("shm", 1, 1), 0, (peer, cause, error) -> faults.add(cause));
     private SocketChannel peer;
     private Lifelines lifelines;
 

@@ -18,7 +18,7 @@ class ProxyFaultTest {
     private static final String RANK_2 = "rank 2 (c, 127.0.0.3, NIC mlx5_2:1, GID 5 = ::ffff:127.0.0.3)";
 
     private static Plan threeHosts(String transport) {
-        return Job.plan(
+        return ProxyRanks.plan(
                 "none",
                 transport,
                 new Site(0, "a", "127.0.0.1", null, 0),
@@ -28,13 +28,13 @@ class ProxyFaultTest {
 
     /** Returns the one text that all ranks throw. */
     private static String refusal(String transport, String settings) {
-        try (Job job = new Job(threeHosts(transport), settings, Job::cpu)) {
-            List<Throwable> failures = job.connect(4096);
+        try (ProxyRanks proxyRanks = new ProxyRanks(threeHosts(transport), settings, ProxyRanks::cpu)) {
+            List<Throwable> failures = proxyRanks.connect(4096);
             assertThat(failures).hasSize(3).hasOnlyElementsOfType(SetupException.class);
             assertThat(failures)
                     .extracting(Throwable::getMessage)
                     .containsOnly(failures.get(0).getMessage());
-            assertThat(job.faults).isEmpty();
+            assertThat(proxyRanks.faults).isEmpty();
             assertThat(Thread.getAllStackTraces().keySet())
                     .noneMatch(thread -> thread.getName().startsWith("ep4j-proxy"));
             return failures.get(0).getMessage();
@@ -69,26 +69,27 @@ class ProxyFaultTest {
 
     @Test
     void reportsALostLinkWithBothEnds() {
-        try (Job job = Job.open(threeHosts("faulty"), 4096, "fault = break")) {
-            job.put(1, 2, 0, 0, 0, 0, FaultyProvider.TRIGGER);
-            job.await("the fault", () -> !job.faults.isEmpty());
-            assertThat(job.faults).singleElement().asString().contains(RANK_1, RANK_2, "the cable was pulled");
+        try (ProxyRanks proxyRanks = ProxyRanks.open(threeHosts("faulty"), 4096, "fault = break")) {
+            proxyRanks.put(1, 2, 0, 0, 0, 0, FaultyProvider.TRIGGER);
+            proxyRanks.await("the fault", () -> !proxyRanks.faults.isEmpty());
+            assertThat(proxyRanks.faults).singleElement().asString().contains(RANK_1, RANK_2, "the cable was pulled");
         }
     }
 
     @Test
     void servesOtherPeersPastAStalledOneAndSaysSoAtClose() {
-        try (Job job = Job.open(threeHosts("faulty"), 4096, "fault = stall, proxy.queue-depth = 2, timeout = 300ms")) {
+        try (ProxyRanks proxyRanks =
+                ProxyRanks.open(threeHosts("faulty"), 4096, "fault = stall, proxy.queue-depth = 2, timeout = 300ms")) {
             for (int i = 0; i < 5; i++) {
-                job.put(1, 2, 0, 0, 0, 0, FaultyProvider.TRIGGER);
+                proxyRanks.put(1, 2, 0, 0, 0, 0, FaultyProvider.TRIGGER);
             }
-            job.put(1, 0, 0, 0, 0, 0, 1);
-            job.awaitSignal(0, 0, 1);
-            assertThat(job.outbox(1, 0).outstanding()).isEqualTo(6);
-            assertThat(job.faults).isEmpty();
+            proxyRanks.put(1, 0, 0, 0, 0, 0, 1);
+            proxyRanks.awaitSignal(0, 0, 1);
+            assertThat(proxyRanks.outbox(1, 0).outstanding()).isEqualTo(6);
+            assertThat(proxyRanks.faults).isEmpty();
 
-            job.network(1).close();
-            assertThat(job.faults).singleElement().asString().contains(RANK_2, "undelivered");
+            proxyRanks.network(1).close();
+            assertThat(proxyRanks.faults).singleElement().asString().contains(RANK_2, "undelivered");
         }
     }
 
@@ -105,11 +106,11 @@ class ProxyFaultTest {
         "1, 0, 0, 8, 4"
     })
     void refusesAPutOutsideTheStagingOrToNoPeer(int peer, long source, long destination, long bytes, long signal) {
-        try (Job job = Job.open(threeHosts("shm"), 4096, "")) {
-            job.put(0, peer, source, destination, bytes, signal, 1);
-            job.await("the fault", () -> !job.faults.isEmpty());
-            assertThat(job.faults.get(0)).contains("what no link can carry", bytes + " bytes");
-            assertThat(job.view(1, 0, 8).getLong()).isZero();
+        try (ProxyRanks proxyRanks = ProxyRanks.open(threeHosts("shm"), 4096, "")) {
+            proxyRanks.put(0, peer, source, destination, bytes, signal, 1);
+            proxyRanks.await("the fault", () -> !proxyRanks.faults.isEmpty());
+            assertThat(proxyRanks.faults.get(0)).contains("what no link can carry", bytes + " bytes");
+            assertThat(proxyRanks.view(1, 0, 8).getLong()).isZero();
         }
     }
 }

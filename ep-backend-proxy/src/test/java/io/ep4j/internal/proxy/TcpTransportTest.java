@@ -16,13 +16,14 @@ class TcpTransportTest extends TransportContract {
     void joinsIpv4AndIpv6HostsWhileShmJoinsTheIslandsOfOne() {
         Site four = new Site(0, "four", "127.0.0.1", null, 0);
         Site six = new Site(1, "six", "::1", null, 0);
-        Plan plan = Job.plan("shm", "tcp", four, six, six, four);
-        try (Job job = Job.open(plan, 4096, "")) {
-            job.onEachRank(rank -> {
-                job.view(rank, 64 + rank, 1).put((byte) (rank + 1));
-                Route.peersOf(plan, rank).forEach(peer -> job.put(rank, peer, 64 + rank, 64 + rank, 1, rank * 8L, 1));
-                Route.peersOf(plan, rank).forEach(peer -> job.awaitSignal(rank, peer * 8L, 1));
-                assertThat(job.view(rank, 64, 4).getInt()).isEqualTo(0x04030201);
+        Plan plan = ProxyRanks.plan("shm", "tcp", four, six, six, four);
+        try (ProxyRanks proxyRanks = ProxyRanks.open(plan, 4096, "")) {
+            proxyRanks.onEachRank(rank -> {
+                proxyRanks.view(rank, 64 + rank, 1).put((byte) (rank + 1));
+                TransportPeers.peersOf(plan, rank)
+                        .forEach(peer -> proxyRanks.put(rank, peer, 64 + rank, 64 + rank, 1, rank * 8L, 1));
+                TransportPeers.peersOf(plan, rank).forEach(peer -> proxyRanks.awaitSignal(rank, peer * 8L, 1));
+                assertThat(proxyRanks.view(rank, 64, 4).getInt()).isEqualTo(0x04030201);
             });
         }
     }

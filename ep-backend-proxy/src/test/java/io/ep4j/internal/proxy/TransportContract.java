@@ -27,11 +27,11 @@ abstract class TransportContract {
     }
 
     Plan plan(int... hostSizes) {
-        return Job.plan(transport(), hostSizes);
+        return ProxyRanks.plan(transport(), hostSizes);
     }
 
-    private Job open(long stagingBytes, String settings, int... hostSizes) {
-        return Job.open(plan(hostSizes), stagingBytes, settings() + "\n" + settings);
+    private ProxyRanks open(long stagingBytes, String settings, int... hostSizes) {
+        return ProxyRanks.open(plan(hostSizes), stagingBytes, settings() + "\n" + settings);
     }
 
     static byte[] noise(long seed, int length) {
@@ -43,21 +43,21 @@ abstract class TransportContract {
     @Test
     void movesExactlyTheBytesOfAPutOfAnySize() {
         int[] sizes = {0, 1, 7, 8, 31, 33, 4097, 65_536, (1 << 20) - 32, 1 << 20, (1 << 20) + 1, 9_000_001};
-        try (Job job = open(10 << 20, "", 1, 1)) {
+        try (ProxyRanks proxyRanks = open(10 << 20, "", 1, 1)) {
             long total = 0;
             for (int i = 0; i < sizes.length; i++) {
                 byte[] sent = noise(i, sizes[i]);
-                job.view(0, DATA + 3, sizes[i]).put(sent);
-                job.put(0, 1, DATA + 3, DATA + 1, sizes[i], 8, i + 1);
-                job.awaitSignal(1, 8, i + 1);
-                assertThat(job.view(1, DATA + 1, sizes[i]).mismatch(ByteBuffer.wrap(sent)))
+                proxyRanks.view(0, DATA + 3, sizes[i]).put(sent);
+                proxyRanks.put(0, 1, DATA + 3, DATA + 1, sizes[i], 8, i + 1);
+                proxyRanks.awaitSignal(1, 8, i + 1);
+                assertThat(proxyRanks.view(1, DATA + 1, sizes[i]).mismatch(ByteBuffer.wrap(sent)))
                         .isEqualTo(-1);
-                assertThat(job.view(1, DATA, 1).get()).isZero();
-                assertThat(job.view(1, DATA + 1 + sizes[i], 1).get()).isZero();
+                assertThat(proxyRanks.view(1, DATA, 1).get()).isZero();
+                assertThat(proxyRanks.view(1, DATA + 1 + sizes[i], 1).get()).isZero();
                 total += sizes[i];
             }
-            assertThat(job.network(0).rowBytes()).isEqualTo(total);
-            assertThat(job.network(1).rowBytes()).isZero();
+            assertThat(proxyRanks.network(0).rowBytes()).isEqualTo(total);
+            assertThat(proxyRanks.network(1).rowBytes()).isZero();
         }
     }
 
@@ -65,34 +65,34 @@ abstract class TransportContract {
     void reachesStagingPastTwoGibibytes() {
         long edge = 1L << 31;
         int bytes = 100_000;
-        try (Job job = open(edge + (1 << 20), "", 1, 1)) {
+        try (ProxyRanks proxyRanks = open(edge + (1 << 20), "", 1, 1)) {
             byte[] sent = noise(3, bytes);
-            job.view(0, edge - 1001, bytes).put(sent);
-            job.put(0, 1, edge - 1001, edge - 50_003, bytes, edge + bytes, 1);
-            job.awaitSignal(1, edge + bytes, 1);
-            assertThat(job.view(1, edge - 50_003, bytes)).isEqualTo(ByteBuffer.wrap(sent));
+            proxyRanks.view(0, edge - 1001, bytes).put(sent);
+            proxyRanks.put(0, 1, edge - 1001, edge - 50_003, bytes, edge + bytes, 1);
+            proxyRanks.awaitSignal(1, edge + bytes, 1);
+            assertThat(proxyRanks.view(1, edge - 50_003, bytes)).isEqualTo(ByteBuffer.wrap(sent));
         }
     }
 
     @Test
     void startsWithZeroedStaging() {
-        try (Job job = open(100_001, "", 1, 1)) {
-            assertThat(job.view(1, 0, 100_001)).isEqualTo(ByteBuffer.allocate(100_001));
+        try (ProxyRanks proxyRanks = open(100_001, "", 1, 1)) {
+            assertThat(proxyRanks.view(1, 0, 100_001)).isEqualTo(ByteBuffer.allocate(100_001));
         }
     }
 
     @Test
     void landsASignalAfterEarlierPutsThatHaveNone() {
         int bytes = 3 << 20;
-        try (Job job = open(DATA + 2L * bytes, "", 1, 1)) {
+        try (ProxyRanks proxyRanks = open(DATA + 2L * bytes, "", 1, 1)) {
             for (int round = 1; round <= 5; round++) {
                 byte[] sent = noise(round, 2 * bytes);
-                job.view(0, DATA, 2 * bytes).put(sent);
-                job.put(0, 1, DATA, DATA, bytes, Outbox.NO_SIGNAL, 0);
-                job.put(0, 1, DATA + bytes, DATA + bytes, bytes, Outbox.NO_SIGNAL, 0);
-                job.put(0, 1, 0, 0, 0, 0, round);
-                job.awaitSignal(1, 0, round);
-                assertThat(job.view(1, DATA, 2 * bytes).mismatch(ByteBuffer.wrap(sent)))
+                proxyRanks.view(0, DATA, 2 * bytes).put(sent);
+                proxyRanks.put(0, 1, DATA, DATA, bytes, Outbox.NO_SIGNAL, 0);
+                proxyRanks.put(0, 1, DATA + bytes, DATA + bytes, bytes, Outbox.NO_SIGNAL, 0);
+                proxyRanks.put(0, 1, 0, 0, 0, 0, round);
+                proxyRanks.awaitSignal(1, 0, round);
+                assertThat(proxyRanks.view(1, DATA, 2 * bytes).mismatch(ByteBuffer.wrap(sent)))
                         .isEqualTo(-1);
             }
         }
@@ -101,14 +101,15 @@ abstract class TransportContract {
     @Test
     void retiresAPutOnlyWhenItsSourceIsFree() {
         int bytes = 24 << 20;
-        try (Job job = open(DATA + bytes, "", 1, 1)) {
+        try (ProxyRanks proxyRanks = open(DATA + bytes, "", 1, 1)) {
             byte[] sent = noise(1, bytes);
-            job.view(0, DATA, bytes).put(sent);
-            job.put(0, 1, DATA, DATA, bytes, 0, 1);
-            job.await("the put to retire", () -> job.outbox(0, 0).outstanding() == 0);
-            job.view(0, DATA + bytes - DATA, DATA).put(new byte[DATA]);
-            job.awaitSignal(1, 0, 1);
-            assertThat(job.view(1, DATA, bytes).mismatch(ByteBuffer.wrap(sent))).isEqualTo(-1);
+            proxyRanks.view(0, DATA, bytes).put(sent);
+            proxyRanks.put(0, 1, DATA, DATA, bytes, 0, 1);
+            proxyRanks.await("the put to retire", () -> proxyRanks.outbox(0, 0).outstanding() == 0);
+            proxyRanks.view(0, DATA + bytes - DATA, DATA).put(new byte[DATA]);
+            proxyRanks.awaitSignal(1, 0, 1);
+            assertThat(proxyRanks.view(1, DATA, bytes).mismatch(ByteBuffer.wrap(sent)))
+                    .isEqualTo(-1);
         }
     }
 
@@ -121,55 +122,56 @@ abstract class TransportContract {
         int puts = 6;
         int bytes = 20_001;
         int area = puts * bytes;
-        try (Job job = open(DATA + (long) ranks * area, SHORTEST_QUEUES, sizes)) {
-            job.onEachRank(rank -> {
-                List<Integer> peers = Route.peersOf(job.plan, rank);
-                job.view(rank, DATA + (long) rank * area, area).put(noise(rank, area));
+        try (ProxyRanks proxyRanks = open(DATA + (long) ranks * area, SHORTEST_QUEUES, sizes)) {
+            proxyRanks.onEachRank(rank -> {
+                List<Integer> peers = TransportPeers.peersOf(proxyRanks.plan, rank);
+                proxyRanks.view(rank, DATA + (long) rank * area, area).put(noise(rank, area));
                 for (int i = 0; i < puts; i++) {
-                    int outbox = i % Job.OUTBOXES;
+                    int outbox = i % ProxyRanks.OUTBOXES;
                     long at = DATA + (long) rank * area + (long) i * bytes;
                     for (int peer : peers) {
-                        job.withRoom(rank, outbox).post(peer, at, at, bytes, rank * 16L + outbox * 8, i + 1, 0);
+                        proxyRanks.withRoom(rank, outbox).post(peer, at, at, bytes, rank * 16L + outbox * 8, i + 1, 0);
                     }
                 }
                 for (int peer : peers) {
-                    job.awaitSignal(rank, peer * 16L, puts - 1);
-                    job.awaitSignal(rank, peer * 16L + 8, puts);
-                    assertThat(job.view(rank, DATA + (long) peer * area, area))
+                    proxyRanks.awaitSignal(rank, peer * 16L, puts - 1);
+                    proxyRanks.awaitSignal(rank, peer * 16L + 8, puts);
+                    assertThat(proxyRanks.view(rank, DATA + (long) peer * area, area))
                             .isEqualTo(ByteBuffer.wrap(noise(peer, area)));
                 }
             });
-            assertThat(job.faults).isEmpty();
+            assertThat(proxyRanks.faults).isEmpty();
         }
     }
 
     @Test
     void deliversWhatIsLeftAtCloseAndIsNoFaultToPeers() throws InterruptedException {
         int bytes = 16 << 20;
-        try (Job job = open(DATA + 2L * bytes, "", 1, 1)) {
+        try (ProxyRanks proxyRanks = open(DATA + 2L * bytes, "", 1, 1)) {
             byte[] sent = noise(2, bytes);
-            job.view(0, DATA, bytes).put(sent);
+            proxyRanks.view(0, DATA, bytes).put(sent);
             // Bytes still on their way to the rank that closes must not cost it its own.
-            job.put(1, 0, DATA + bytes, DATA + bytes, bytes, 0, 1);
-            job.put(0, 1, DATA, DATA, bytes, 0, 1);
-            job.network(0).close();
-            job.network(0).close();
-            job.awaitSignal(1, 0, 1);
-            assertThat(job.view(1, DATA, bytes).mismatch(ByteBuffer.wrap(sent))).isEqualTo(-1);
+            proxyRanks.put(1, 0, DATA + bytes, DATA + bytes, bytes, 0, 1);
+            proxyRanks.put(0, 1, DATA, DATA, bytes, 0, 1);
+            proxyRanks.network(0).close();
+            proxyRanks.network(0).close();
+            proxyRanks.awaitSignal(1, 0, 1);
+            assertThat(proxyRanks.view(1, DATA, bytes).mismatch(ByteBuffer.wrap(sent)))
+                    .isEqualTo(-1);
 
-            job.put(1, 0, DATA, DATA, bytes, 0, 2);
-            job.await(
+            proxyRanks.put(1, 0, DATA, DATA, bytes, 0, 2);
+            proxyRanks.await(
                     "puts to the closed rank to be dropped",
-                    () -> job.outbox(1, 0).outstanding() == 0);
+                    () -> proxyRanks.outbox(1, 0).outstanding() == 0);
             // Past the time in which a lost link would be reported.
             Thread.sleep(700);
-            assertThat(job.faults).isEmpty();
+            assertThat(proxyRanks.faults).isEmpty();
         }
     }
 
     @Test
     void allocatesNothingAsItRuns() {
-        try (Job job = open(1 << 20, "", 1, 1)) {
+        try (ProxyRanks proxyRanks = open(1 << 20, "", 1, 1)) {
             long[] proxies = Thread.getAllStackTraces().keySet().stream()
                     .filter(thread -> thread.getName().startsWith("ep4j-proxy-"))
                     .mapToLong(Thread::getId)
@@ -182,9 +184,9 @@ abstract class TransportContract {
                 long before =
                         Arrays.stream(threads.getThreadAllocatedBytes(proxies)).sum();
                 for (int i = pass * rounds + 1; i <= (pass + 1) * rounds; i++) {
-                    job.put(0, 1, DATA, DATA, 1000, 0, i);
+                    proxyRanks.put(0, 1, DATA, DATA, 1000, 0, i);
                 }
-                job.awaitSignal(1, 0, (pass + 1L) * rounds);
+                proxyRanks.awaitSignal(1, 0, (pass + 1L) * rounds);
                 least = Arrays.stream(threads.getThreadAllocatedBytes(proxies)).sum() - before;
             }
             assertThat(proxies).hasSize(2);

@@ -16,8 +16,8 @@ public final class BuildAhead {
             throw new BadConfigException("name the GPUs' compute capabilities, such as 90 100");
         }
         Config config = Settings.load(GroupOptions.defaults());
-        Machine machine = Machine.current();
-        DrainModule module = new DrainModule(machine, Installation.find(machine, config), config);
+        SearchPaths searchPaths = SearchPaths.current();
+        DrainModule module = new DrainModule(searchPaths, NvshmemInstallation.find(searchPaths, config), config);
         for (String word : arguments) {
             module.obtain(Integer.parseInt(word));
             LoggerFactory.getLogger(BuildAhead.class).info("{} is ready", module.file(Integer.parseInt(word)));

@@ -2,7 +2,7 @@ package io.ep4j.internal.ibgda;
 
 import com.typesafe.config.Config;
 import io.ep4j.SetupException;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.text.Format;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.UncheckedIOException;
@@ -40,21 +40,21 @@ final class DrainModule {
     private static final Duration BUILD_TIME = Duration.ofMinutes(4);
     private static final int LOG_TAIL = 1500;
 
-    private final Machine machine;
-    private final Installation nvshmem;
+    private final SearchPaths searchPaths;
+    private final NvshmemInstallation nvshmem;
     private final String namedCompiler;
     private final Path cache;
     private final String prefix;
 
-    DrainModule(Machine machine, Installation nvshmem, Config config) {
-        this.machine = machine;
+    DrainModule(SearchPaths searchPaths, NvshmemInstallation nvshmem, Config config) {
+        this.searchPaths = searchPaths;
         this.nvshmem = nvshmem;
         namedCompiler = config.getString("ibgda.nvcc");
         String named = config.getString("ibgda.cache");
         cache = named.isEmpty()
                 ? Stream.concat(
-                                machine.folders("XDG_CACHE_HOME"),
-                                machine.folders("HOME").map(home -> home.resolve(".cache")))
+                                searchPaths.folders("XDG_CACHE_HOME"),
+                                searchPaths.folders("HOME").map(home -> home.resolve(".cache")))
                         .findFirst()
                         .orElse(Path.of(System.getProperty("user.home"), ".cache"))
                         .resolve("ep4j")
@@ -62,9 +62,9 @@ final class DrainModule {
         prefix = "drain-" + digest() + "-nvshmem-" + nvshmem.version() + "-sm_";
     }
 
-    /** Throws a {@link Lack} unless a module has been built, for whichever GPU, or could be. */
+    /** Throws a {@link UnavailableException} unless a module has been built, for whichever GPU, or could be. */
     void requireObtainable() {
-        if (Machine.entries(cache, Pattern.quote(prefix) + "\\d+\\.cubin").isEmpty()) {
+        if (SearchPaths.entries(cache, Pattern.quote(prefix) + "\\d+\\.cubin").isEmpty()) {
             compiler();
         }
     }
@@ -91,7 +91,7 @@ final class DrainModule {
             return Files.readAllBytes(module);
         } catch (IOException e) {
             throw new SetupException(
-                    "the drain module cannot be built in " + cache + " (" + Words.cause(e)
+                    "the drain module cannot be built in " + cache + " (" + Format.messageOf(e)
                             + "); set ibgda.cache to a folder that can be written",
                     e);
         }
@@ -112,28 +112,28 @@ final class DrainModule {
     private Path compiler() {
         String ahead = ", or build the module on another machine and set ibgda.cache";
         if (!nvshmem.hasHeaders()) {
-            throw new Lack(
+            throw new UnavailableException(
                     "NVSHMEM's headers, which the drain module is built from, are not in " + nvshmem.include(),
                     "install its development package" + ahead);
         }
-        if (Stream.concat(machine.folders("CPATH"), machine.system("usr/include", "usr/local/include"))
+        if (Stream.concat(searchPaths.folders("CPATH"), searchPaths.system("usr/include", "usr/local/include"))
                 .noneMatch(folder -> Files.exists(folder.resolve("infiniband/mlx5dv.h")))) {
-            throw new Lack(
+            throw new UnavailableException(
                     "infiniband/mlx5dv.h, which the drain module is built from, is missing",
                     "install libibverbs-dev or rdma-core-devel" + ahead);
         }
         Stream<Path> candidates = namedCompiler.isEmpty()
                 ? Stream.of(
-                                machine.folders("PATH"),
-                                machine.folders("CUDA_HOME").map(home -> home.resolve("bin")),
-                                machine.system("usr/local/cuda/bin"))
+                                searchPaths.folders("PATH"),
+                                searchPaths.folders("CUDA_HOME").map(home -> home.resolve("bin")),
+                                searchPaths.system("usr/local/cuda/bin"))
                         .flatMap(Function.identity())
                         .map(bin -> bin.resolve("nvcc"))
                 : Stream.of(Path.of(namedCompiler).toAbsolutePath());
         return candidates
                 .filter(Files::isExecutable)
                 .findFirst()
-                .orElseThrow(() -> new Lack(
+                .orElseThrow(() -> new UnavailableException(
                         "there is no " + (namedCompiler.isEmpty() ? "nvcc" : namedCompiler)
                                 + " to build the drain module with",
                         "install the CUDA toolkit, or set ibgda.nvcc" + ahead));
@@ -155,7 +155,7 @@ final class DrainModule {
             run(work, List.of(nvcc.toString(), arch, "-dlink", "-cubin", "part.cubin", "-o", "whole.cubin"));
             Files.move(work.resolve("whole.cubin"), module, StandardCopyOption.ATOMIC_MOVE);
         } finally {
-            for (Path file : Machine.entries(work, ".*")) {
+            for (Path file : SearchPaths.entries(work, ".*")) {
                 Files.delete(file);
             }
             Files.delete(work);
@@ -171,7 +171,7 @@ final class DrainModule {
                 .start();
         try {
             if (!process.waitFor(BUILD_TIME.toSeconds(), TimeUnit.SECONDS)) {
-                throw new SetupException(command.get(0) + " is still running after " + Words.duration(BUILD_TIME));
+                throw new SetupException(command.get(0) + " is still running after " + Format.duration(BUILD_TIME));
             }
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();

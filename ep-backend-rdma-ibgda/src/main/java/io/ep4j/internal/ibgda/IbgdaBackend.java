@@ -13,15 +13,15 @@ import java.util.function.Consumer;
 public final class IbgdaBackend implements NetworkBackend {
     static final String PEER_TRANSPORT = "ibgda.peer-transport";
 
-    private final Machine machine;
+    private final SearchPaths searchPaths;
     private final Nvshmem nvshmem;
 
     public IbgdaBackend() {
-        this(Machine.current(), Nvshmem.PROCESS);
+        this(SearchPaths.current(), Nvshmem.INSTANCE);
     }
 
-    IbgdaBackend(Machine machine, Nvshmem nvshmem) {
-        this.machine = machine;
+    IbgdaBackend(SearchPaths searchPaths, Nvshmem nvshmem) {
+        this.searchPaths = searchPaths;
         this.nvshmem = nvshmem;
     }
 
@@ -39,16 +39,16 @@ public final class IbgdaBackend implements NetworkBackend {
     @Override
     public Availability probe(Config config) {
         try {
-            nvshmem.requireFree();
-            Installation installation = Installation.find(machine, config);
-            if (!installation.hasIbgda() && !config.getBoolean(PEER_TRANSPORT)) {
+            nvshmem.requireUsable();
+            NvshmemInstallation nvshmemInstallation = NvshmemInstallation.find(searchPaths, config);
+            if (!nvshmemInstallation.hasIbgda() && !config.getBoolean(PEER_TRANSPORT)) {
                 return Availability.no(
-                        installation.library() + " has no nvshmem_transport_ibgda.so beside it",
+                        nvshmemInstallation.library() + " has no nvshmem_transport_ibgda.so beside it",
                         "install NVIDIA's build of NVSHMEM, or build it with NVSHMEM_IBGDA_SUPPORT=1");
             }
-            new DrainModule(machine, installation, config).requireObtainable();
+            new DrainModule(searchPaths, nvshmemInstallation, config).requireObtainable();
             return Availability.yes();
-        } catch (Lack e) {
+        } catch (UnavailableException e) {
             return e.availability();
         }
     }
@@ -56,12 +56,12 @@ public final class IbgdaBackend implements NetworkBackend {
     @Override
     public Availability start(Proposal proposal, Consumer<Finding> findings) {
         try {
-            new Startup(machine, nvshmem, proposal).run().forEach(findings);
+            new NvshmemStartup(searchPaths, nvshmem, proposal).run().forEach(findings);
             return Availability.yes();
-        } catch (Lack e) {
+        } catch (UnavailableException e) {
             return e.availability();
         } catch (SetupException e) {
-            return Lack.of(e).availability();
+            return UnavailableException.of(e).availability();
         }
     }
 

@@ -1,7 +1,7 @@
 package io.ep4j.internal.ibgda;
 
 import io.ep4j.SetupException;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Network;
@@ -99,7 +99,7 @@ final class IbgdaNetwork implements Network {
     }
 
     private void allocate() {
-        nvshmem.lease();
+        nvshmem.acquire();
         leased = true;
         stream = device.createStream(false);
         outboxes = device.allocate((request.outboxes() + 1L) * outboxBytes + Long.BYTES, Memory.Sharing.THREADS);
@@ -158,7 +158,7 @@ final class IbgdaNetwork implements Network {
     static String describe(long fault, Duration timeout) {
         String puts = " puts to rank " + (int) fault;
         return (fault >>> Integer.SIZE == STALLED
-                        ? "the NIC has not finished its" + puts + " after " + Words.duration(timeout)
+                        ? "the NIC has not finished its" + puts + " after " + Format.duration(timeout)
                         : "the NIC has failed its" + puts)
                 + "; check that the rank lives, and the link with ep doctor";
     }
@@ -169,7 +169,7 @@ final class IbgdaNetwork implements Network {
 
     @Override
     public Memory staging() {
-        return new HeapMemory(staging, request.stagingBytes());
+        return new SymmetricMemory(staging, request.stagingBytes());
     }
 
     @Override
@@ -260,7 +260,7 @@ final class IbgdaNetwork implements Network {
         closed = true;
         watcher.shutdown();
         if (leased) {
-            nvshmem.endLease();
+            nvshmem.release();
             device.destroyStream(stream);
         }
         if (outboxes != null) {

@@ -3,7 +3,7 @@ package io.ep4j.internal.ibgda;
 import io.ep4j.SetupException;
 import io.ep4j.internal.abi.PutField;
 import io.ep4j.internal.abi.Struct;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.text.Format;
 import java.nio.ByteBuffer;
 import java.util.List;
 
@@ -54,7 +54,7 @@ record LinkCheck(long stagingBytes, int rank, List<Integer> peers) {
                         || slots.getLong(peer * SLOT + Long.BYTES) != MARK - peer)
                 .toList();
         if (!silent.isEmpty()) {
-            throw new SetupException("a test put from " + Words.ranks(silent)
+            throw new SetupException("a test put from " + Format.ranks(silent)
                     + " did not arrive whole; check the NICs with ep doctor, or set network.backend = proxy");
         }
     }

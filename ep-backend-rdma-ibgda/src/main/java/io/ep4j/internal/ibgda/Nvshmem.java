@@ -2,7 +2,7 @@ package io.ep4j.internal.ibgda;
 
 import io.ep4j.SetupException;
 import io.ep4j.internal.natives.NativeLibraries;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.text.Format;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.ExecutionException;
@@ -18,16 +18,16 @@ import org.jspecify.annotations.Nullable;
  * group at a time, and later only groups of the same processes. Thread-safe.
  */
 final class Nvshmem {
-    static final Nvshmem PROCESS = new Nvshmem();
+    static final Nvshmem INSTANCE = new Nvshmem();
 
     private static final String PROXY = "use the proxy for this group";
 
     /**
      * What NVSHMEM was started with.
      *
-     * @param seats each rank's process and GPU
+     * @param rankIdentities each rank's process and GPU
      */
-    record Start(List<String> seats, Variables variables) {}
+    record StartParameters(List<String> rankIdentities, NvshmemVariables variables) {}
 
     /** Its collective calls wait without bound, so they run here while the caller keeps the time. */
     private final ExecutorService thread = Executors.newSingleThreadExecutor(task -> {
@@ -36,51 +36,54 @@ final class Nvshmem {
         return made;
     });
 
-    private @Nullable Start start;
+    private @Nullable StartParameters startParameters;
     private String abandoned = "";
-    private boolean leased;
+    private boolean inUse;
     private long block;
     private long blockBytes;
 
     /** Loads the bindings and the host library, which must be of the version that its files claim. */
-    static void load(Installation installation) {
+    static void load(NvshmemInstallation nvshmemInstallation) {
         String version;
         try {
             NativeLibraries.load(NvshmemNative.class);
-            version = NvshmemNative.load(installation.library().toAbsolutePath().toString());
+            version = NvshmemNative.load(
+                    nvshmemInstallation.library().toAbsolutePath().toString());
         } catch (LinkageError e) {
             throw new SetupException(
-                    "the bindings do not load (" + Words.cause(e) + "); build ep4j on this machine", e);
+                    "the bindings do not load (" + Format.messageOf(e) + "); build ep4j on this machine", e);
         }
-        if (!version.equals(installation.version())) {
-            throw new SetupException(installation.library() + " is NVSHMEM " + version + ", but its headers are of "
-                    + installation.version() + "; install both from one release");
+        if (!version.equals(nvshmemInstallation.version())) {
+            throw new SetupException(nvshmemInstallation.library() + " is NVSHMEM " + version
+                    + ", but its headers are of " + nvshmemInstallation.version() + "; install both from one release");
         }
     }
 
-    /** Throws a {@link Lack} if it can serve no new group. */
-    synchronized void requireFree() {
+    /** Throws a {@link UnavailableException} if it can serve no new group. */
+    synchronized void requireUsable() {
         if (!abandoned.isEmpty()) {
-            throw new Lack("NVSHMEM cannot start again in this process, after " + abandoned, "restart the job");
+            throw new UnavailableException(
+                    "NVSHMEM cannot start again in this process, after " + abandoned, "restart the job");
         }
-        if (leased) {
-            throw new Lack(
+        if (inUse) {
+            throw new UnavailableException(
                     "NVSHMEM serves one group in a process, and another is open",
                     "close that one first, or give one group several lanes");
         }
     }
 
-    /** Returns what it runs with, or null if it has yet to start. Throws a {@link Lack} if it runs for other ranks. */
-    synchronized @Nullable Start startFor(List<String> seats) {
-        requireFree();
-        if (start != null && !start.seats().equals(seats)) {
-            throw new Lack("NVSHMEM has started for another set of ranks, and cannot start again", PROXY);
+    /** Returns what it runs with, or null if it has yet to start. Throws a {@link UnavailableException} if it runs for other ranks. */
+    synchronized @Nullable StartParameters startFor(List<String> seats) {
+        requireUsable();
+        if (startParameters != null && !startParameters.rankIdentities().equals(seats)) {
+            throw new UnavailableException(
+                    "NVSHMEM has started for another set of ranks, and cannot start again", PROXY);
         }
-        return start;
+        return startParameters;
     }
 
-    synchronized void started(Start with) {
-        start = with;
+    synchronized void started(StartParameters with) {
+        startParameters = with;
     }
 
     /** Leaves it as it is, for good. */
@@ -88,13 +91,13 @@ final class Nvshmem {
         abandoned = abandoned.isEmpty() ? after : abandoned;
     }
 
-    synchronized void lease() {
-        requireFree();
-        leased = true;
+    synchronized void acquire() {
+        requireUsable();
+        inUse = true;
     }
 
-    synchronized void endLease() {
-        leased = false;
+    synchronized void release() {
+        inUse = false;
     }
 
     /**
@@ -113,7 +116,7 @@ final class Nvshmem {
                 return NvshmemNative.allocate(bytes);
             });
             if (block == 0) {
-                throw new SetupException("NVSHMEM's heap has no room for " + Words.bytes(bytes)
+                throw new SetupException("NVSHMEM's heap has no room for " + Format.bytes(bytes)
                         + "; lower maxTokens or maxReceivedRows, or raise NVSHMEM_SYMMETRIC_SIZE");
             }
             blockBytes = bytes;
@@ -127,11 +130,11 @@ final class Nvshmem {
             return thread.submit(calls::get).get(timeout.toNanos(), TimeUnit.NANOSECONDS);
         } catch (ExecutionException e) {
             abandon("a failure while " + doing);
-            throw new SetupException(Words.cause(e.getCause() == null ? e : e.getCause()), e);
+            throw new SetupException(Format.messageOf(e.getCause() == null ? e : e.getCause()), e);
         } catch (TimeoutException e) {
             abandon("a timeout while " + doing);
             throw new SetupException(
-                    "NVSHMEM is still " + doing + " after " + Words.duration(timeout)
+                    "NVSHMEM is still " + doing + " after " + Format.duration(timeout)
                             + "; check that the ranks reach each other, or raise ibgda.start-timeout",
                     e);
         } catch (InterruptedException e) {

@@ -58,8 +58,8 @@ class ProbeTest {
         install(lib, include, 4);
         assertThat(probe()).isEqualTo(Availability.yes());
         assertThat(find())
-                .isEqualTo(
-                        new Installation(root.resolve(lib + "/libnvshmem_host.so.3"), root.resolve(include), "3.4.5"));
+                .isEqualTo(new NvshmemInstallation(
+                        root.resolve(lib + "/libnvshmem_host.so.3"), root.resolve(include), "3.4.5"));
     }
 
     @Test
@@ -121,20 +121,21 @@ class ProbeTest {
         assertThatThrownBy(() -> module().obtain(90))
                 .isInstanceOf(SetupException.class)
                 .hasMessageContaining("unsupported gpu");
-        assertThat(Machine.entries(root.resolve("home/.cache/ep4j"), ".*"))
+        assertThat(SearchPaths.entries(root.resolve("home/.cache/ep4j"), ".*"))
                 .containsExactly(root.resolve("home/.cache/ep4j/drain.lock"));
     }
 
     @Test
     void itServesOneGroupAtATimeAndOnlyTheRanksThatStartedIt() throws IOException {
         install("usr/lib", "usr/include", 4);
-        Nvshmem.Start start = new Nvshmem.Start(List.of("a", "b"), new Variables(Map.of(), Map.of()));
-        nvshmem.started(start);
-        nvshmem.lease();
+        Nvshmem.StartParameters startParameters =
+                new Nvshmem.StartParameters(List.of("a", "b"), new NvshmemVariables(Map.of(), Map.of()));
+        nvshmem.started(startParameters);
+        nvshmem.acquire();
         assertLacks("another is open", "close that one");
-        nvshmem.endLease();
+        nvshmem.release();
         assertThat(probe().available()).isTrue();
-        assertThat(nvshmem.startFor(List.of("a", "b"))).isEqualTo(start);
+        assertThat(nvshmem.startFor(List.of("a", "b"))).isEqualTo(startParameters);
         assertThatThrownBy(() -> nvshmem.startFor(List.of("b", "a"))).hasMessageContaining("another set of ranks");
     }
 
@@ -165,15 +166,15 @@ class ProbeTest {
     }
 
     private Availability probe() {
-        return new IbgdaBackend(new Machine(root, environment), nvshmem).probe(config());
+        return new IbgdaBackend(new SearchPaths(root, environment), nvshmem).probe(config());
     }
 
-    private Installation find() {
-        return Installation.find(new Machine(root, environment), config());
+    private NvshmemInstallation find() {
+        return NvshmemInstallation.find(new SearchPaths(root, environment), config());
     }
 
     private DrainModule module() {
-        return new DrainModule(new Machine(root, environment), find(), config());
+        return new DrainModule(new SearchPaths(root, environment), find(), config());
     }
 
     private void install(String lib, String include, int minor) throws IOException {

@@ -15,17 +15,17 @@ import org.junit.jupiter.api.io.TempDir;
 
 /** The bindings and the module against a real NVSHMEM: EP4J_TEST_NVSHMEM's, or the machine's. It needs no GPU. */
 class RealNvshmemTest {
-    private final Machine machine = Machine.current();
+    private final SearchPaths searchPaths = SearchPaths.current();
 
     @TempDir
     Path cache;
 
     @Test
     void theBindingsFindEveryFunctionAndCheckTheVersion() {
-        Installation found = Installation.find(machine, config());
+        NvshmemInstallation found = NvshmemInstallation.find(searchPaths, config());
         Nvshmem.load(found);
         assertThat(NvshmemNative.isStarted()).isFalse();
-        assertThatThrownBy(() -> Nvshmem.load(new Installation(found.library(), found.include(), "3.4.0")))
+        assertThatThrownBy(() -> Nvshmem.load(new NvshmemInstallation(found.library(), found.include(), "3.4.0")))
                 .hasMessageContainingAll(found.version(), "3.4.0");
     }
 
@@ -33,17 +33,17 @@ class RealNvshmemTest {
     @Test
     void theModuleCompilesAndLinks() {
         Config config = config();
-        byte[] module = new DrainModule(machine, Installation.find(machine, config), config).obtain(90);
+        byte[] module = new DrainModule(searchPaths, NvshmemInstallation.find(searchPaths, config), config).obtain(90);
         assertThat(new String(module, StandardCharsets.ISO_8859_1))
                 .contains("ELF", "ep_drain", "ep_inspect", "nvshmemi_device_state_d", "nvshmemi_ibgda_device_state_d");
     }
 
     private Config config() {
         Config config = Settings.load(GroupOptions.defaults()
-                .with("ibgda.nvshmem-home", machine.variable("EP4J_TEST_NVSHMEM"))
+                .with("ibgda.nvshmem-home", searchPaths.variable("EP4J_TEST_NVSHMEM"))
                 .with("ibgda.cache", cache.toString()));
         Availability probe = new IbgdaBackend().probe(config);
-        assumeTrue(probe.available() || machine.variable("CI").equals("true"), probe.toString());
+        assumeTrue(probe.available() || searchPaths.variable("CI").equals("true"), probe.toString());
         assertThat(probe).isEqualTo(Availability.yes());
         return config;
     }

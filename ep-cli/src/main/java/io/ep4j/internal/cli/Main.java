@@ -4,6 +4,9 @@ import io.ep4j.BadCallException;
 import io.ep4j.BadConfigException;
 import io.ep4j.EpException;
 import io.ep4j.internal.cli.bench.BenchCommand;
+import io.ep4j.internal.cli.common.BadInputException;
+import io.ep4j.internal.cli.common.CommonOptions;
+import io.ep4j.internal.cli.common.ExitStatus;
 import io.ep4j.internal.cli.doctor.DoctorCommand;
 import io.ep4j.internal.cli.plan.PlanCommand;
 import io.ep4j.internal.cli.run.RunCommand;
@@ -21,7 +24,7 @@ import picocli.CommandLine.UnmatchedArgumentException;
         name = "ep",
         description = "Dispatch and combine for Mixture-of-Experts models, on any cluster.",
         mixinStandardHelpOptions = true,
-        versionProvider = Main.Version.class,
+        versionProvider = Main.VersionProvider.class,
         scope = ScopeType.INHERIT,
         sortOptions = false,
         usageHelpWidth = 110,
@@ -33,15 +36,6 @@ import picocli.CommandLine.UnmatchedArgumentException;
             CommandLine.HelpCommand.class,
         })
 public final class Main {
-    /** The exit status of a command that did its job. */
-    public static final int DONE = 0;
-
-    /** The exit status of a run that failed. */
-    public static final int FAILED = 1;
-
-    /** The exit status for bad usage, input or config. */
-    public static final int BAD_USAGE = 2;
-
     private static final String LOG_LEVEL = "org.slf4j.simpleLogger.defaultLogLevel";
 
     private Main() {}
@@ -54,9 +48,9 @@ public final class Main {
         PrintWriter out = new PrintWriter(System.out, true, StandardCharsets.UTF_8);
         PrintWriter err = new PrintWriter(System.err, true, StandardCharsets.UTF_8);
         int status = execute(out, err, args);
-        if (status == DONE && System.out.checkError()) {
+        if (status == ExitStatus.DONE && System.out.checkError()) {
             err.println("ep: could not write the results to standard output");
-            status = FAILED;
+            status = ExitStatus.FAILED;
         }
         System.exit(status);
     }
@@ -89,7 +83,7 @@ public final class Main {
         err.println("ep: " + e.getMessage());
         UnmatchedArgumentException.printSuggestions(e, err);
         err.println("See '" + e.getCommandLine().getCommandSpec().qualifiedName() + " --help'.");
-        return BAD_USAGE;
+        return ExitStatus.BAD_USAGE;
     }
 
     private static int report(Throwable e, PrintWriter err, boolean verbose) {
@@ -107,11 +101,11 @@ public final class Main {
         // Every argument of a call comes from the user's input, so a refused call is bad input too.
         boolean usersFault =
                 e instanceof BadInputException || e instanceof BadConfigException || e instanceof BadCallException;
-        return usersFault ? BAD_USAGE : FAILED;
+        return usersFault ? ExitStatus.BAD_USAGE : ExitStatus.FAILED;
     }
 
     /** Reads the version from the jar's manifest. */
-    static final class Version implements CommandLine.IVersionProvider {
+    static final class VersionProvider implements CommandLine.IVersionProvider {
         @Override
         public String[] getVersion() {
             String version = Main.class.getPackage().getImplementationVersion();

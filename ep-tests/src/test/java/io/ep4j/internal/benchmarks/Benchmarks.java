@@ -32,7 +32,7 @@ public final class Benchmarks implements Callable<Integer> {
     private final Path checkout = Path.of(System.getProperty("benchmarks.checkout", "."));
 
     @Parameters(paramLabel = "PART", description = "Of ${COMPLETION-CANDIDATES}. Default: all that can run here.")
-    private List<Part> parts = List.of();
+    private List<BenchmarkPart> parts = List.of();
 
     @Option(names = "--device", paramLabel = "cpu|cuda", description = "Default: cuda where it can run.")
     private String device;
@@ -76,25 +76,25 @@ public final class Benchmarks implements Callable<Integer> {
     @Override
     public Integer call() throws IOException {
         int failures = from == null ? measure() : 0;
-        Page.write(page, Result.tables(from == null ? List.of(results) : from));
+        PerformancePage.write(page, BenchmarkResult.tables(from == null ? List.of(results) : from));
         progress("the tables are in " + page);
         return failures == 0 ? 0 : 1;
     }
 
-    private record Task(String table, String method, Trial trial) {}
+    private record PlannedTrial(String table, String method, Trial trial) {}
 
     /** Returns how many trials failed. The rest still run. */
     private int measure() throws IOException {
         device = device != null ? device : new CudaProvider().probe().available() ? "cuda" : "cpu";
-        List<Task> tasks = tasks();
+        List<PlannedTrial> tasks = tasks();
         results = results != null ? results : checkout.resolve("target/benchmarks/" + device + ".jsonl");
         Files.createDirectories(results.toAbsolutePath().getParent());
         Files.writeString(results, "");
         int failures = 0;
         long start = System.nanoTime();
         for (int i = 0; i < rounds * tasks.size(); i++) {
-            Task task = tasks.get(i % tasks.size());
-            Trial trial = task.trial();
+            PlannedTrial plannedTrial = tasks.get(i % tasks.size());
+            Trial trial = plannedTrial.trial();
             progress(String.format(
                     Locale.ROOT,
                     "[%d/%d, %.0f s] %s",
@@ -110,7 +110,8 @@ public final class Benchmarks implements Callable<Integer> {
                 e.printStackTrace(command.commandLine().getErr());
                 continue;
             }
-            new Result(task.table(), task.method(), trial.row(), trial.command(), figures).appendTo(results);
+            new BenchmarkResult(plannedTrial.table(), plannedTrial.method(), trial.row(), trial.command(), figures)
+                    .appendTo(results);
             progress(new TreeMap<>(figures)
                     .entrySet().stream()
                             .filter(figure -> figure.getKey().matches(".*_(us|of_copy)|(step|memory)_bytes"))
@@ -121,7 +122,7 @@ public final class Benchmarks implements Callable<Integer> {
         return failures;
     }
 
-    private List<Task> tasks() throws IOException {
+    private List<PlannedTrial> tasks() throws IOException {
         require(List.of("cpu", "cuda").contains(device), "--device is " + device + "; give cpu or cuda");
         require(rounds >= 1 && rounds <= 1000, "--rounds is " + rounds + "; give a number from 1 to 1000");
         if (device.equals("cuda")) {
@@ -129,17 +130,17 @@ public final class Benchmarks implements Callable<Integer> {
                     new CudaProvider().probe().available(),
                     new CudaProvider().probe().toString());
         }
-        Suite suite = new Suite(device, quick, checkout.toAbsolutePath());
+        BenchmarkSuite benchmarkSuite = new BenchmarkSuite(device, quick, checkout.toAbsolutePath());
         String machine = machine();
-        List<Task> tasks = new ArrayList<>();
-        for (Part part : parts.isEmpty() ? List.of(Part.values()) : parts) {
-            String obstacle = obstacle(part);
+        List<PlannedTrial> tasks = new ArrayList<>();
+        for (BenchmarkPart benchmarkPart : parts.isEmpty() ? List.of(BenchmarkPart.values()) : parts) {
+            String obstacle = whyUnavailable(benchmarkPart);
             require(obstacle.isEmpty() || parts.isEmpty(), obstacle);
             if (obstacle.isEmpty()) {
-                Suite.Trials trials = suite.of(part);
+                BenchmarkSuite.Trials trials = benchmarkSuite.of(benchmarkPart);
                 trials.list()
-                        .forEach(trial ->
-                                tasks.add(new Task(part.table(device), trials.method() + "\n" + machine, trial)));
+                        .forEach(trial -> tasks.add(new PlannedTrial(
+                                benchmarkPart.table(device), trials.method() + "\n" + machine, trial)));
             } else {
                 progress("left out: " + obstacle);
             }
@@ -147,13 +148,14 @@ public final class Benchmarks implements Callable<Integer> {
         return tasks;
     }
 
-    private String obstacle(Part part) {
-        boolean needsMpi = device.equals("cpu") && (part == Part.MPI || part == Part.ALL_REDUCE);
-        if (!part.runsOn(device)) {
-            return part + " is not measured on " + device;
+    private String whyUnavailable(BenchmarkPart benchmarkPart) {
+        boolean needsMpi = device.equals("cpu")
+                && (benchmarkPart == BenchmarkPart.MPI || benchmarkPart == BenchmarkPart.ALL_REDUCE);
+        if (!benchmarkPart.runsOn(device)) {
+            return benchmarkPart + " is not measured on " + device;
         }
         return needsMpi && !Files.exists(checkout.resolve("tools/bench-mpi"))
-                ? part + " on the CPU needs tools/bench-mpi, in a checkout"
+                ? benchmarkPart + " on the CPU needs tools/bench-mpi, in a checkout"
                 : "";
     }
 

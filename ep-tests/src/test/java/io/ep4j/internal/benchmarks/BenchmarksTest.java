@@ -87,7 +87,7 @@ class BenchmarksTest {
 
     private void save(String row, double dispatch, double memory) throws IOException {
         Map<String, Double> figures = Map.of("dispatch_us", dispatch, "combine_us", 50.0, "memory_bytes", memory);
-        new Result("scaling-cuda", "How.", row, "ep bench", figures).appendTo(results());
+        new BenchmarkResult("scaling-cuda", "How.", row, "ep bench", figures).appendTo(results());
     }
 
     private Path results() {

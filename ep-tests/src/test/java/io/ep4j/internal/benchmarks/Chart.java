@@ -26,7 +26,7 @@ final class Chart {
     }
 
     /** Adds a panel. Its title and rows' names are the suite's own, and need no escaping. */
-    void panel(String title, List<Result> rows) {
+    void panel(String title, List<BenchmarkResult> rows) {
         double most = rows.stream()
                 .flatMap(row -> SERIES.stream().map(series -> row.get(series + "_of_copy")))
                 .reduce(1.0, Math::max);
@@ -38,7 +38,7 @@ final class Chart {
             add("<path d='M%.1f %dV%d' stroke='#ddd'/>", x, top, bottom);
             add("<text x='%.1f' y='%d' text-anchor='middle' fill='#666'>%d%%</text>", x, bottom + 14, 25 * quarter);
         }
-        for (Result row : rows) {
+        for (BenchmarkResult row : rows) {
             String name = row.row().replaceAll("`| \\(.*", "");
             add("<text x='%d' y='%d' text-anchor='end'>%s</text>", LEFT - 8, top + BAR + 8, name);
             for (int i = 0; i < SERIES.size(); i++) {
@@ -48,7 +48,9 @@ final class Chart {
                 add(
                         "<rect x='%d' y='%d' width='%.1f' height='%d' fill='%s'/>",
                         LEFT, y, length, BAR - 1, COLOURS.get(i));
-                add("<text x='%.1f' y='%d' font-size='11'>%s</text>", LEFT + length + 4, y + 10, Tables.percent(share));
+                add(
+                        "<text x='%.1f' y='%d' font-size='11'>%s</text>",
+                        LEFT + length + 4, y + 10, MarkdownTables.percent(share));
             }
             top += ROW;
         }

@@ -121,11 +121,11 @@ public final class CollectorBenchmark implements Callable<Integer> {
                 .with("network.backend", "proxy")
                 .with("proxy.transport", transport);
         try (LocalGroup local = ExpertGroup.openLocal(spec, 2, options)) {
-            List<RankLayer> layers = RankLayer.on(local, DispatchOptions.defaults());
+            List<RankLayer> layers = RankLayer.forEachRank(local, DispatchOptions.defaults());
             byte[][] live = new byte[(int) (((long) liveMebibytes << 20) / OBJECT_BYTES)][];
             Arrays.setAll(live, i -> newObject());
             if (!child.equals("idle")) {
-                Thread litterer = new Thread(() -> litter(live), "garbage");
+                Thread litterer = new Thread(() -> allocateGarbage(live), "garbage");
                 litterer.setDaemon(true);
                 litterer.start();
             }
@@ -170,7 +170,7 @@ public final class CollectorBenchmark implements Callable<Integer> {
         return slowest;
     }
 
-    private void litter(byte[][] live) {
+    private void allocateGarbage(byte[][] live) {
         SplittableRandom random = new SplittableRandom(1);
         long perMillisecond = ((long) garbageMebibytes << 20) / 1000 / OBJECT_BYTES;
         for (long due = System.nanoTime(), bytes = 0; ; due += 1_000_000) {

@@ -42,14 +42,14 @@ public class FacadeBenchmark {
         boolean gpu = !device.equals("cpu");
         boolean decode = layout == Layout.MASKED;
         GroupSpec.Builder spec = gpu
-                ? Model.DEEPSEEK_V3.spec(128)
-                : Model.DEEPSEEK_V3.withHidden(128).spec(1);
+                ? LayerShape.DEEPSEEK_V3.spec(128)
+                : LayerShape.DEEPSEEK_V3.withHidden(128).spec(1);
         GroupOptions options = GroupOptions.defaults()
                 .with("device", device)
                 .with("path", decode ? "low-latency" : "full")
                 .with("timeout", "10s");
         local = ExpertGroup.openLocal(spec.layouts(layout).build(), gpu ? 8 : 1, options);
-        ranks = RankLayer.on(
+        ranks = RankLayer.forEachRank(
                         local, DispatchOptions.defaults().withLayout(layout).withCastToFp8(decode))
                 .toArray(RankLayer[]::new);
         batches = new Dispatched[ranks.length];

@@ -27,11 +27,11 @@ public class KernelBenchmark {
         /** A dispatch by expert, of rows too short to count. */
         ROUTE(8, BY_EXPERT),
         /** A dispatch of one row for each token. */
-        COPY(Model.DEEPSEEK_V3.hidden(), BY_TOKEN),
+        COPY(LayerShape.DEEPSEEK_V3.hidden(), BY_TOKEN),
         /** The same, cast to FP8. */
-        CAST(Model.DEEPSEEK_V3.hidden(), BY_TOKEN.withCastToFp8(true)),
+        CAST(LayerShape.DEEPSEEK_V3.hidden(), BY_TOKEN.withCastToFp8(true)),
         /** A weighted combine of eight rows for each token. */
-        SUM(Model.DEEPSEEK_V3.hidden(), BY_EXPERT);
+        SUM(LayerShape.DEEPSEEK_V3.hidden(), BY_EXPERT);
 
         private final int hidden;
         private final DispatchOptions options;
@@ -55,10 +55,10 @@ public class KernelBenchmark {
     @Setup
     public void open() {
         local = ExpertGroup.openLocal(
-                Model.DEEPSEEK_V3.withHidden(loop.hidden).spec(TOKENS).build(),
+                LayerShape.DEEPSEEK_V3.withHidden(loop.hidden).spec(TOKENS).build(),
                 1,
                 GroupOptions.defaults().with("device", "cpu").with("cpu.kernels", kernels));
-        rank = RankLayer.on(local, loop.options).get(0);
+        rank = RankLayer.forEachRank(local, loop.options).get(0);
     }
 
     /** Stands in for the experts too: outputs that were never written would all be one page of zeros. */

@@ -5,9 +5,9 @@ import io.ep4j.ExpertGroup;
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.LocalGroup;
+import io.ep4j.internal.monitor.CallRecorder;
 import io.ep4j.internal.monitor.Monitor;
 import io.ep4j.internal.monitor.Operation;
-import io.ep4j.internal.monitor.Probe;
 import java.time.Duration;
 import java.util.concurrent.TimeUnit;
 import jdk.jfr.Recording;
@@ -36,7 +36,7 @@ public class MonitoringBenchmark {
     @Param({"none", "slow", "all"})
     public String recorded;
 
-    private final Probe probe = new Monitor("benchmark", 0).probe("lane 0");
+    private final CallRecorder recorder = new Monitor("benchmark", 0).newRecorder("lane 0");
     private Recording recording;
     private LocalGroup local;
     private RankLayer layer;
@@ -46,7 +46,7 @@ public class MonitoringBenchmark {
         GroupSpec spec =
                 GroupSpec.builder().experts(1).topK(1).hidden(128).maxTokens(1).build();
         local = ExpertGroup.openLocal(spec, 1, GroupOptions.defaults().with("device", "cpu"));
-        layer = RankLayer.on(local, DispatchOptions.defaults()).get(0);
+        layer = RankLayer.forEachRank(local, DispatchOptions.defaults()).get(0);
         if (!recorded.equals("none")) {
             recording = new Recording();
             recording.setToDisk(false);
@@ -58,9 +58,9 @@ public class MonitoringBenchmark {
     /** All that one call does for counters, JFR and NVTX. */
     @Benchmark
     public void hooks() {
-        probe.begin(Operation.DISPATCH);
-        probe.describe("throughput", 1, 0);
-        probe.end();
+        recorder.begin(Operation.DISPATCH);
+        recorder.describe("throughput", 1, 0);
+        recorder.end();
     }
 
     @Benchmark

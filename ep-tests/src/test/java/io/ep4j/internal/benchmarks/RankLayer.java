@@ -7,23 +7,24 @@ import io.ep4j.GroupSpec;
 import io.ep4j.LocalGroup;
 import io.ep4j.Routing;
 import io.ep4j.Tensor;
+import io.ep4j.internal.cli.reference.ContiguousPlacement;
 import io.ep4j.internal.cli.reference.Inputs;
-import io.ep4j.internal.cli.reference.Placement;
 import io.ep4j.internal.cli.reference.RandomInputs;
 import java.util.List;
 
 /** One rank's seeded, evenly routed tokens on its device, and the calls that move them. */
 record RankLayer(ExpertGroup group, Tensor tokens, Routing routing, Tensor result, DispatchOptions options) {
     /** Gives every rank a full batch. */
-    static List<RankLayer> on(LocalGroup local, DispatchOptions options) {
+    static List<RankLayer> forEachRank(LocalGroup local, DispatchOptions options) {
         GroupSpec spec = local.ranks().get(0).spec();
-        Placement placement = new Placement(spec.experts(), local.ranks().size());
-        RandomInputs inputs = new RandomInputs(placement, spec.topK(), spec.hidden(), spec.maxTokens(), 0, 1);
+        ContiguousPlacement contiguousPlacement =
+                new ContiguousPlacement(spec.experts(), local.ranks().size());
+        RandomInputs inputs = new RandomInputs(contiguousPlacement, spec.topK(), spec.hidden(), spec.maxTokens(), 0, 1);
         return local.map(group -> {
-            Inputs.Part part = inputs.part(group.rank());
-            Tensor tokens = part.tokens().upload(group);
-            Routing routing =
-                    new Routing(part.ids().upload(group), part.weights().upload(group));
+            Inputs.RankInputs rankInputs = inputs.part(group.rank());
+            Tensor tokens = rankInputs.tokens().upload(group);
+            Routing routing = new Routing(
+                    rankInputs.ids().upload(group), rankInputs.weights().upload(group));
             return new RankLayer(group, tokens, routing, group.allocate(tokens.type(), tokens.shape()), options);
         });
     }

@@ -2,6 +2,7 @@ package io.ep4j.internal.benchmarks;
 
 import com.fasterxml.jackson.databind.ObjectMapper;
 import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.common.ExitStatus;
 import io.ep4j.internal.programs.Programs;
 import java.io.IOException;
 import java.io.PrintWriter;
@@ -28,7 +29,7 @@ import org.openjdk.jmh.runner.options.VerboseMode;
 
 /** A way to get some figures of one row of a table. */
 record Trial(String row, String command, Callable<Map<String, Double>> measure) {
-    private static final Pattern VERDICT =
+    private static final Pattern MEDIAN_LINE =
             Pattern.compile("(?m)^median (.+): ep4j ([0-9.e+]+) us, Open MPI ([0-9.e+]+) us");
 
     /** Runs {@code ep bench} in this JVM, and gives the numbers of its JSON. */
@@ -40,7 +41,7 @@ record Trial(String row, String command, Callable<Map<String, Double>> measure) 
                     Main.execute(new PrintWriter(out), new PrintWriter(err), ("bench --json " + options).split(" +"));
             // Host tensors are direct buffers, which only a collection frees.
             System.gc();
-            if (status != Main.DONE) {
+            if (status != ExitStatus.DONE) {
                 throw new IOException(err.toString().strip());
             }
             Map<String, Double> figures = new TreeMap<>();
@@ -89,14 +90,14 @@ record Trial(String row, String command, Callable<Map<String, Double>> measure) 
                     new ArrayList<>(List.of(checkout.resolve("tools/bench-mpi").toString()));
             command.addAll(List.of(options.split(" +")));
             Path folder = Files.createDirectories(checkout.resolve("target"));
-            Programs.Outcome outcome = Programs.run(folder, Duration.ofMinutes(20), command);
+            Programs.ProcessResult processResult = Programs.run(folder, Duration.ofMinutes(20), command);
             Map<String, Double> figures = new TreeMap<>();
-            for (Matcher line = VERDICT.matcher(outcome.output()); line.find(); ) {
+            for (Matcher line = MEDIAN_LINE.matcher(processResult.output()); line.find(); ) {
                 figures.put(line.group(1).contains("window") ? "window_us" : "ep4j_us", Double.valueOf(line.group(2)));
                 figures.put("mpi_us", Double.valueOf(line.group(3)));
             }
-            if (outcome.status() != 0 || figures.isEmpty()) {
-                throw new IOException(outcome.output().strip());
+            if (processResult.status() != 0 || figures.isEmpty()) {
+                throw new IOException(processResult.output().strip());
             }
             return figures;
         });

@@ -1,6 +1,6 @@
 /**
  * The JMH benchmarks, and the program behind {@code tools/benchmarks}. Start at {@link
- * io.ep4j.internal.benchmarks.Benchmarks}; {@link io.ep4j.internal.benchmarks.Suite} lists what is measured.
+ * io.ep4j.internal.benchmarks.Benchmarks}; {@link io.ep4j.internal.benchmarks.BenchmarkSuite} lists what is measured.
  */
 @NullMarked
 package io.ep4j.internal.benchmarks;

@@ -4,7 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import com.fasterxml.jackson.databind.JsonNode;
-import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.common.ExitStatus;
 import java.io.IOException;
 import java.util.List;
 import java.util.stream.Stream;
@@ -30,7 +30,7 @@ class BenchCollectivesTest {
                 "reduce-scatter 8 --nodes 2,1",
                 "all-to-all 4096 --nodes 1,1",
                 "all-to-all 4100 --ranks 3");
-        return Ep.devices().stream()
+        return EpCommand.devices().stream()
                 .flatMap(device -> ways.stream()
                         .map(way -> way.split(" ", 3))
                         .map(words -> Arguments.of(device, words[0], Long.parseLong(words[1]), words[2])));
@@ -39,7 +39,8 @@ class BenchCollectivesTest {
     @ParameterizedTest
     @MethodSource("ways")
     void saysWhatItTimed(String device, String op, long bytes, String way) throws IOException {
-        JsonNode json = Ep.run(BRIEF + " --json" + Ep.on(device) + " " + way, "--op", op, "--bytes", bytes)
+        JsonNode json = EpCommand.run(
+                        BRIEF + " --json" + EpCommand.on(device) + " " + way, "--op", op, "--bytes", bytes)
                 .json();
         assertThat(json.get("op").asText()).isEqualTo(op);
         assertThat(json.get("bytes").asLong()).isEqualTo(bytes);
@@ -50,15 +51,18 @@ class BenchCollectivesTest {
 
     @Test
     void printsTheTimeAndNoLayer() {
-        assertThat(Ep.run(BRIEF + " --device cpu --op all-gather").succeeded().out())
+        assertThat(EpCommand.run(BRIEF + " --device cpu --op all-gather")
+                        .succeeded()
+                        .out())
                 .contains("all-gather of 1048576 bytes", "us a call", "matches the reference")
                 .doesNotContain("layer");
     }
 
     @Test
     void graphsGiveTheTimeOfOneCall() throws IOException {
-        assumeTrue(Ep.devices().contains("cuda"), "no GPU target is chosen");
-        JsonNode json = Ep.run(BRIEF + " --json --ranks 4 --op all-reduce --bytes 65536 --graph 3" + Ep.on("cuda"))
+        assumeTrue(EpCommand.devices().contains("cuda"), "no GPU target is chosen");
+        JsonNode json = EpCommand.run(
+                        BRIEF + " --json --ranks 4 --op all-reduce --bytes 65536 --graph 3" + EpCommand.on("cuda"))
                 .json();
         assertThat(json.get("calls_per_step").asInt()).isEqualTo(3);
         assertThat(json.get("time_us").asDouble()).isPositive();
@@ -76,6 +80,6 @@ class BenchCollectivesTest {
         "--in-window, --op"
     })
     void refusesOptionsThatMakeNoSense(String options, String word) {
-        Ep.run(BRIEF + " --device cpu " + options).failed(Main.BAD_USAGE, word);
+        EpCommand.run(BRIEF + " --device cpu " + options).failed(ExitStatus.BAD_USAGE, word);
     }
 }

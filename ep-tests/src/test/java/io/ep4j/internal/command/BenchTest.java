@@ -5,7 +5,7 @@ import static org.assertj.core.api.Assertions.withinPercentage;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import com.fasterxml.jackson.databind.JsonNode;
-import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.common.ExitStatus;
 import java.io.IOException;
 import java.util.List;
 import java.util.stream.Stream;
@@ -27,13 +27,14 @@ class BenchTest {
                 "--nodes 2,1 --path proxy --layout expert --align 8 --fp8",
                 "--ranks 3 --path low-latency --layout masked --fp8 --skew 2",
                 "--ranks 2 --path full --spawn processes");
-        return Ep.devices().stream().flatMap(device -> ways.stream().map(way -> Arguments.of(device, way)));
+        return EpCommand.devices().stream().flatMap(device -> ways.stream().map(way -> Arguments.of(device, way)));
     }
 
     @ParameterizedTest
     @MethodSource("ways")
     void theSharesOfCopyFollowFromTheBytesAndTimes(String device, String way) throws IOException {
-        JsonNode json = Ep.run(SMALL + " --json" + Ep.on(device) + " " + way).json();
+        JsonNode json = EpCommand.run(SMALL + " --json" + EpCommand.on(device) + " " + way)
+                .json();
         for (String phase : List.of("dispatch", "combine")) {
             double micros = json.get(phase + "_us").asDouble();
             assertThat(micros).isPositive();
@@ -50,9 +51,10 @@ class BenchTest {
     void bytesCountEachTokenOnceAndEachReceivedRowOnce() throws IOException {
         // With top-4 of 4 experts on 2 ranks, each of the 20 tokens makes 2 rows by token and 4 by expert.
         String shape = "bench --json --experts 4 --top-k 4 --hidden 128 --tokens 10 --steps 1 --warm-up 1";
-        JsonNode byToken = Ep.run(shape).json();
+        JsonNode byToken = EpCommand.run(shape).json();
         assertThat(byToken.get("dispatch_bytes").asLong()).isEqualTo((20 + 40) * 256);
-        JsonNode byExpert = Ep.run(shape + " --layout expert --align 16 --fp8").json();
+        JsonNode byExpert =
+                EpCommand.run(shape + " --layout expert --align 16 --fp8").json();
         assertThat(byExpert.get("dispatch_bytes").asLong()).isEqualTo(20 * 256 + 80 * 128);
         assertThat(byExpert.get("combine_bytes").asLong()).isEqualTo((20 + 80) * 256);
     }
@@ -60,14 +62,14 @@ class BenchTest {
     @ParameterizedTest
     @ValueSource(strings = {"--path low-latency --layout masked --fp8", "--path full"})
     void graphsGiveTheTimeOfAWholeStep(String way) throws IOException {
-        assumeTrue(Ep.devices().contains("cuda"), "no GPU target is chosen");
-        JsonNode json = Ep.run(SMALL + " --json --ranks 4 --graph 3" + Ep.on("cuda") + " " + way)
+        assumeTrue(EpCommand.devices().contains("cuda"), "no GPU target is chosen");
+        JsonNode json = EpCommand.run(SMALL + " --json --ranks 4 --graph 3" + EpCommand.on("cuda") + " " + way)
                 .json();
         assertThat(json.get("step_us").asDouble()).isPositive();
     }
 
     @Test
     void graphsNeedAGpu() {
-        Ep.run(SMALL + " --device cpu --graph 3").failed(Main.BAD_USAGE, "--graph", "cuda");
+        EpCommand.run(SMALL + " --device cpu --graph 3").failed(ExitStatus.BAD_USAGE, "--graph", "cuda");
     }
 }

@@ -4,7 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.withinPercentage;
 
 import io.ep4j.DataType;
-import io.ep4j.internal.cli.reference.Placement;
+import io.ep4j.internal.cli.reference.ContiguousPlacement;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.internal.cli.tensor.SafetensorsReader;
 import java.util.Arrays;
@@ -57,11 +57,11 @@ record CaseOutput(SafetensorsReader actual, SafetensorsReader expected, int rank
      *
      * @param maskedRows each expert's rows in layout {@code masked}, or 0
      */
-    void checkByExpert(Placement placement, int alignment, int maskedRows) {
+    void checkByExpert(ContiguousPlacement contiguousPlacement, int alignment, int maskedRows) {
         Rows ours = ourRows();
         Rows theirs = theirRows();
         HostTensor ids = wanted("recv_topk_idx");
-        long[] counts = new long[placement.count(rank)];
+        long[] counts = new long[contiguousPlacement.count(rank)];
         int next = 0;
         for (int expert = 0; expert < counts.length; expert++) {
             int local = expert;

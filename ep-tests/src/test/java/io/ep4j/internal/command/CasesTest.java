@@ -5,7 +5,7 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import io.ep4j.GroupOptions;
-import io.ep4j.internal.cli.reference.Placement;
+import io.ep4j.internal.cli.reference.ContiguousPlacement;
 import io.ep4j.internal.cli.tensor.SafetensorsReader;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.contract.harness.Targets;
@@ -36,7 +36,7 @@ class CasesTest {
 
     record Case(String name, int ranks, String nodes) {}
 
-    record Run(Case input, String device, String path, boolean onNodes, String layout, boolean fp8) {
+    record CaseRun(Case input, String device, String path, boolean onNodes, String layout, boolean fp8) {
         String options() {
             return " --path " + path + (onNodes ? " --nodes " + input.nodes() : "") + " --layout " + layout
                     + (layout.equals("expert") ? " --align " + ALIGNMENT : "") + (fp8 ? " --fp8" : "");
@@ -48,18 +48,18 @@ class CasesTest {
         }
     }
 
-    static List<Run> all() {
-        List<Run> runs = new ArrayList<>();
-        for (String device : Ep.devices()) {
+    static List<CaseRun> all() {
+        List<CaseRun> runs = new ArrayList<>();
+        for (String device : EpCommand.devices()) {
             for (Case input : CASES) {
                 for (String layout : List.of("token", "expert", "masked")) {
                     for (boolean fp8 : new boolean[] {false, true}) {
                         if (!layout.equals("masked")) {
-                            runs.add(new Run(input, device, "full", false, layout, fp8));
-                            runs.add(new Run(input, device, "proxy", true, layout, fp8));
+                            runs.add(new CaseRun(input, device, "full", false, layout, fp8));
+                            runs.add(new CaseRun(input, device, "proxy", true, layout, fp8));
                         }
-                        runs.add(new Run(input, device, "low-latency", false, layout, fp8));
-                        runs.add(new Run(input, device, "low-latency", true, layout, fp8));
+                        runs.add(new CaseRun(input, device, "low-latency", false, layout, fp8));
+                        runs.add(new CaseRun(input, device, "low-latency", true, layout, fp8));
                     }
                 }
             }
@@ -68,79 +68,81 @@ class CasesTest {
     }
 
     /** Each starts a JVM for every rank, so a sample takes one run of each case of up to three ranks. */
-    static List<Run> sample() {
+    static List<CaseRun> sample() {
         return Targets.isExhaustive()
                 ? all()
                 : Targets.sample(
-                        all().stream().filter(run -> run.input().ranks() <= 3).toList(),
+                        all().stream()
+                                .filter(caseRun -> caseRun.input().ranks() <= 3)
+                                .toList(),
                         "cases",
                         1,
-                        run -> List.of(run.input(), run.device()));
+                        caseRun -> List.of(caseRun.input(), caseRun.device()));
     }
 
     @ParameterizedTest(name = "{0}")
     @MethodSource("all")
-    void withThreads(Run run) throws Exception {
-        check(run, "threads");
+    void withThreads(CaseRun caseRun) throws Exception {
+        check(caseRun, "threads");
     }
 
     @ParameterizedTest(name = "{0}")
     @MethodSource("sample")
-    void withProcesses(Run run) throws Exception {
-        check(run, "processes");
+    void withProcesses(CaseRun caseRun) throws Exception {
+        check(caseRun, "processes");
     }
 
     /** Each case in both protocols. Without a NIC, NVSHMEM's peer transport joins the processes. */
-    static List<Run> forIbgda() {
+    static List<CaseRun> forIbgda() {
         return CASES.stream()
                 .flatMap(input -> Stream.of(
-                        new Run(input, "cuda", "full", true, "token", false),
-                        new Run(input, "cuda", "full", true, "expert", true),
-                        new Run(input, "cuda", "low-latency", true, "masked", true)))
+                        new CaseRun(input, "cuda", "full", true, "token", false),
+                        new CaseRun(input, "cuda", "full", true, "expert", true),
+                        new CaseRun(input, "cuda", "low-latency", true, "masked", true)))
                 .toList();
     }
 
     @ParameterizedTest(name = "{0}")
     @MethodSource("forIbgda")
-    void throughIbgda(Run run) throws Exception {
-        assumeTrue(Ep.devices().contains("cuda"), "it needs a GPU");
+    void throughIbgda(CaseRun caseRun) throws Exception {
+        assumeTrue(EpCommand.devices().contains("cuda"), "it needs a GPU");
         String peers = "ibgda.peer-transport";
         Availability nvshmem =
                 new IbgdaBackend().probe(Settings.load(GroupOptions.defaults().with(peers, "true")));
         assumeTrue(nvshmem.available(), nvshmem.toString());
-        JsonNode json = check(run, "processes --set network.backend=ibgda --set " + peers + "=true");
+        JsonNode json = check(caseRun, "processes --set network.backend=ibgda --set " + peers + "=true");
         assertThat(json.get("network").asText()).isEqualTo("ibgda");
     }
 
-    private JsonNode check(Run run, String spawn) throws Exception {
-        Path input = Ep.caseFile(run.input().name());
+    private JsonNode check(CaseRun caseRun, String spawn) throws Exception {
+        Path input = EpCommand.caseFile(caseRun.input().name());
         Path output = folder.resolve("out.safetensors");
-        JsonNode json = Ep.run(
-                        "run --json --spawn " + spawn + Ep.on(run.device()) + run.options(),
+        JsonNode json = EpCommand.run(
+                        "run --json --spawn " + spawn + EpCommand.on(caseRun.device()) + caseRun.options(),
                         "--input",
                         input,
                         "--output",
                         output)
                 .json();
-        assertThat(json.get("device").asText()).isEqualTo(run.device());
-        assertThat(json.get("path").asText()).isEqualTo(run.path());
+        assertThat(json.get("device").asText()).isEqualTo(caseRun.device());
+        assertThat(json.get("path").asText()).isEqualTo(caseRun.path());
         assertThat(json.get("islands"))
-                .hasSize(run.onNodes() ? run.input().nodes().split(",").length : 1);
-        assertThat(json.get("network").asText().equals("none")).isEqualTo(!run.onNodes());
-        assertThat(json.get("network_row_bytes").asLong() > 0).isEqualTo(run.onNodes());
-        compare(run, input, output);
+                .hasSize(caseRun.onNodes() ? caseRun.input().nodes().split(",").length : 1);
+        assertThat(json.get("network").asText().equals("none")).isEqualTo(!caseRun.onNodes());
+        assertThat(json.get("network_row_bytes").asLong() > 0).isEqualTo(caseRun.onNodes());
+        compare(caseRun, input, output);
         return json;
     }
 
-    static void compare(Run run, Path input, Path output) throws Exception {
-        int ranks = run.input().ranks();
+    static void compare(CaseRun caseRun, Path input, Path output) throws Exception {
+        int ranks = caseRun.input().ranks();
         try (SafetensorsReader source = SafetensorsReader.open(input);
                 SafetensorsReader actual = SafetensorsReader.open(output);
-                SafetensorsReader expected =
-                        SafetensorsReader.open(Ep.caseFile(run.input().name() + ".expected"))) {
+                SafetensorsReader expected = SafetensorsReader.open(
+                        EpCommand.caseFile(caseRun.input().name() + ".expected"))) {
             assertThat(actual.header().metadata()).isEqualTo(expected.header().metadata());
-            Placement placement =
-                    new Placement(Integer.parseInt(source.header().metadata().get("experts")), ranks);
+            ContiguousPlacement contiguousPlacement = new ContiguousPlacement(
+                    Integer.parseInt(source.header().metadata().get("experts")), ranks);
             int maxTokens = IntStream.range(0, ranks)
                     .map(rank -> source.read("rank" + rank + ".x").size(0))
                     .max()
@@ -148,12 +150,13 @@ class CasesTest {
             // The real model's file has its results alone.
             boolean realModel = !expected.has("rank0.recv_x");
             for (int rank = 0; rank < ranks; rank++) {
-                CaseOutput part = new CaseOutput(actual, expected, rank, run.fp8());
+                CaseOutput part = new CaseOutput(actual, expected, rank, caseRun.fp8());
                 part.checkCombined(realModel);
-                if (!realModel && run.layout().equals("token")) {
+                if (!realModel && caseRun.layout().equals("token")) {
                     part.checkByToken();
                 } else if (!realModel) {
-                    part.checkByExpert(placement, ALIGNMENT, run.layout().equals("masked") ? ranks * maxTokens : 0);
+                    part.checkByExpert(
+                            contiguousPlacement, ALIGNMENT, caseRun.layout().equals("masked") ? ranks * maxTokens : 0);
                 }
             }
         }

@@ -5,8 +5,8 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
-import io.ep4j.internal.cli.BadInputException;
-import io.ep4j.internal.cli.paste.Paste;
+import io.ep4j.internal.cli.common.BadInputException;
+import io.ep4j.internal.cli.paste.PastedHost;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
@@ -25,8 +25,8 @@ class DoctorTest {
     @TempDir
     Path folder;
 
-    private Ep doctor(String text) throws IOException {
-        return Ep.run("doctor --json", Files.writeString(folder.resolve("paste.txt"), text));
+    private EpCommand doctor(String text) throws IOException {
+        return EpCommand.run("doctor --json", Files.writeString(folder.resolve("paste.txt"), text));
     }
 
     @Test
@@ -36,8 +36,8 @@ class DoctorTest {
         for (Map.Entry<String, JsonNode> file : new ObjectMapper()
                 .readTree(machines.resolve("expected.json").toFile())
                 .properties()) {
-            JsonNode got =
-                    Ep.run("doctor --json", machines.resolve(file.getKey())).json();
+            JsonNode got = EpCommand.run("doctor --json", machines.resolve(file.getKey()))
+                    .json();
             for (Map.Entry<String, JsonNode> label : file.getValue().properties()) {
                 assertThat(holds(got, label.getKey(), label.getValue()))
                         .as("%s: %s in %s", file.getKey(), label, got)
@@ -76,7 +76,7 @@ class DoctorTest {
             assertThat(doctor(form).json()).as(form).isEqualTo(wanted);
         }
         Path wide = Files.writeString(folder.resolve("wide.txt"), "\ufeff" + text, StandardCharsets.UTF_16LE);
-        assertThat(Ep.run("doctor --json", wide).json()).isEqualTo(wanted);
+        assertThat(EpCommand.run("doctor --json", wide).json()).isEqualTo(wanted);
     }
 
     @Test
@@ -92,8 +92,8 @@ class DoctorTest {
     @Test
     void strictFailsOnAWarning() throws IOException {
         Path file = Files.writeString(folder.resolve("gids"), HOST.replaceAll("(?m)^mlx5_0\t1\t3.*", ""));
-        assertThat(Ep.run("doctor", file).succeeded().out()).contains("only link-local", "fix: ");
-        assertThat(Ep.run("doctor --strict", file).status()).isEqualTo(1);
+        assertThat(EpCommand.run("doctor", file).succeeded().out()).contains("only link-local", "fix: ");
+        assertThat(EpCommand.run("doctor --strict", file).status()).isEqualTo(1);
     }
 
     @Test
@@ -135,7 +135,7 @@ class DoctorTest {
                             List.of("", "\n", " ", "99999999999", "X").get(i % 5))
                     .toString();
             try {
-                assertThat(new Paste()
+                assertThat(new PastedHost()
                                 .add("f", text.lines().toList())
                                 .host()
                                 .survey()

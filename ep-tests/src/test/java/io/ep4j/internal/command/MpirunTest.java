@@ -26,7 +26,7 @@ class MpirunTest {
         assumeTrue(installed || "true".equals(System.getenv("CI")), "mpirun is not installed");
         List<String> command =
                 new ArrayList<>(List.of("mpirun --allow-run-as-root --oversubscribe --timeout 100 -n 3".split(" ")));
-        command.addAll(Ep.process(words + " --json --set device=cpu").command());
+        command.addAll(EpCommand.process(words + " --json --set device=cpu").command());
         File out = folder.resolve("out").toFile();
         File err = folder.resolve("err").toFile();
         Process job = new ProcessBuilder(command)

@@ -15,11 +15,11 @@ class PlanTest {
     @TempDir
     Path folder;
 
-    private Ep plan(String machine, String options) throws IOException {
+    private EpCommand plan(String machine, String options) throws IOException {
         String topo = Pastes.topo(
                 8,
                 (a, b) -> machine.equals("nvswitch") || (machine.equals("cube") && (a / 4 == b / 4 || a % 4 == b % 4)));
-        return Ep.run("plan --json " + options + " --machine", Files.writeString(folder.resolve("topo"), topo));
+        return EpCommand.run("plan --json " + options + " --machine", Files.writeString(folder.resolve("topo"), topo));
     }
 
     @ParameterizedTest
@@ -74,8 +74,10 @@ class PlanTest {
 
     @Test
     void theProxyKeepsToTheConfiguredPorts() {
-        Ep.run("run --device cpu --nodes 2,2 --set network.ports=21000,21099").succeeded();
-        Ep.run("run --device cpu --nodes 2,2 --set network.ports=21100,21100").failed(1, "network.ports");
+        EpCommand.run("run --device cpu --nodes 2,2 --set network.ports=21000,21099")
+                .succeeded();
+        EpCommand.run("run --device cpu --nodes 2,2 --set network.ports=21100,21100")
+                .failed(1, "network.ports");
     }
 
     @Test

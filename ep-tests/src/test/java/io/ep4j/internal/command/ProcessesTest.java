@@ -2,7 +2,7 @@ package io.ep4j.internal.command;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.common.ExitStatus;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
@@ -39,12 +39,12 @@ class ProcessesTest {
         try (ServerSocket free = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
             port = Integer.toString(free.getLocalPort());
         }
-        Path input = Ep.caseFile("two-ranks");
+        Path input = EpCommand.caseFile("two-ranks");
         List<Process> ranks = new ArrayList<>();
         for (String rank : List.of("0", "1")) {
             // Folders of their own stand for hosts with no file system in common.
             Path home = Files.createDirectory(folder.resolve(rank));
-            ProcessBuilder builder = Ep.process(
+            ProcessBuilder builder = EpCommand.process(
                     "run --device cpu --path full --output out --set rendezvous.port=" + port, "--input", input);
             builder.environment()
                     .putAll(Map.of(
@@ -63,20 +63,20 @@ class ProcessesTest {
             ranks.add(start(builder.directory(home.toFile()), rank));
         }
         for (int rank = 0; rank < 2; rank++) {
-            assertThat(exitOf(ranks.get(rank))).as(errors("" + rank)).isEqualTo(Main.DONE);
+            assertThat(exitOf(ranks.get(rank))).as(errors("" + rank)).isEqualTo(ExitStatus.DONE);
         }
         assertThat(folder.resolve("0.out")).content().contains("matches the reference");
         assertThat(folder.resolve("1.out")).isEmptyFile();
         assertThat(folder.resolve("1")).isEmptyDirectory();
         CasesTest.compare(
-                new CasesTest.Run(new CasesTest.Case("two-ranks", 2, ""), "cpu", "full", false, "token", false),
+                new CasesTest.CaseRun(new CasesTest.Case("two-ranks", 2, ""), "cpu", "full", false, "token", false),
                 input,
                 folder.resolve("0/out"));
     }
 
     @Test
     void childrenEndWithTheirParentAndNeverShowTheSecret() throws Exception {
-        Process parent = start(Ep.process(ENDLESS), "parent");
+        Process parent = start(EpCommand.process(ENDLESS), "parent");
         List<ProcessHandle> children = childrenOf(parent);
         for (ProcessHandle child : children) {
             assertThat(proc(child, "cmdline")).doesNotContainIgnoringCase("secret=");
@@ -92,14 +92,14 @@ class ProcessesTest {
 
     @Test
     void aKilledChildEndsTheRestAndIsNamed() throws Exception {
-        Process parent = start(Ep.process(ENDLESS), "parent");
+        Process parent = start(EpCommand.process(ENDLESS), "parent");
         List<ProcessHandle> children = childrenOf(parent);
         for (ProcessHandle child : children) {
             if (proc(child, "cmdline").contains("rank=1")) {
                 child.destroyForcibly();
             }
         }
-        assertThat(exitOf(parent)).isEqualTo(Main.FAILED);
+        assertThat(exitOf(parent)).isEqualTo(ExitStatus.FAILED);
         assertThat(errors("parent")).contains("rank 1 was ended by signal 9");
         assertThat(children).noneMatch(ProcessesTest::isRunning);
     }

@@ -4,12 +4,12 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import io.ep4j.DataType;
-import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.common.ExitStatus;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.internal.cli.tensor.SafetensorsReader;
 import io.ep4j.internal.cli.tensor.SafetensorsWriter;
-import io.ep4j.internal.contract.harness.Recipe;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -25,14 +25,14 @@ import org.junit.jupiter.params.provider.ValueSource;
 /** {@code ep run} beyond the stored cases. */
 @Timeout(120)
 class RunTest {
-    private static final String DEVICES = "io.ep4j.internal.command.Ep#devices";
+    private static final String DEVICES = "io.ep4j.internal.command.EpCommand#devices";
 
     @TempDir
     Path folder;
 
     @Test
     void withNoOptionsItRunsASmallLayerOnFourRanks() {
-        assertThat(Ep.run("run").succeeded().out())
+        assertThat(EpCommand.run("run").succeeded().out())
                 .containsPattern("ranks +4 on")
                 .containsPattern("path +low-latency")
                 .containsPattern("dispatch +\\d+ us")
@@ -42,12 +42,12 @@ class RunTest {
     @ParameterizedTest
     @MethodSource(DEVICES)
     void proxyWithoutNodesPutsEveryRankInItsOwnIsland(String device) throws IOException {
-        Inputs.Stored inputs = Recipe.ofRanks(3)
+        Inputs.Stored inputs = InputsBuilder.ofRanks(3)
                 .experts(3)
                 .tokens(4, 2, 1)
                 .router((token, slot, drawn) -> slot / 2)
                 .build();
-        JsonNode json = Ep.run("run --json --path proxy" + Ep.on(device), "--input", write(inputs))
+        JsonNode json = EpCommand.run("run --json --path proxy" + EpCommand.on(device), "--input", write(inputs))
                 .json();
         assertThat(json.get("islands")).hasToString("[[0],[1],[2]]");
         assertThat(json.get("network").asText()).isEqualTo("shm");
@@ -57,7 +57,7 @@ class RunTest {
 
     @Test
     void nodesSetTheSampleLayersRanks() throws IOException {
-        JsonNode json = Ep.run("run --json --device cpu --nodes 3,2,1").json();
+        JsonNode json = EpCommand.run("run --json --device cpu --nodes 3,2,1").json();
         assertThat(json.get("islands")).hasToString("[[0,1,2],[3,4],[5]]");
     }
 
@@ -65,9 +65,9 @@ class RunTest {
     @ValueSource(strings = {"FP16", "FP32"})
     void resultsKeepTheInputsTypes(DataType type) {
         Inputs.Stored inputs =
-                Recipe.ofRanks(2).type(type).idType(DataType.INT32).build();
+                InputsBuilder.ofRanks(2).type(type).idType(DataType.INT32).build();
         Path output = folder.resolve("out");
-        Ep.run("run --fp8", "--input", write(inputs), "--output", output).succeeded();
+        EpCommand.run("run --fp8", "--input", write(inputs), "--output", output).succeeded();
         try (SafetensorsReader file = SafetensorsReader.open(output)) {
             assertThat(file.read("rank1.combined").type()).isEqualTo(type);
             assertThat(file.read("rank1.recv_topk_idx").type()).isEqualTo(DataType.INT32);
@@ -79,8 +79,8 @@ class RunTest {
     @ValueSource(strings = {"token", "expert", "masked"})
     void ranksMayHaveNoTokensAndNoExperts(String layout) {
         Path output = folder.resolve("out");
-        Path input = write(Recipe.ofRanks(3).experts(2).tokens(0).build());
-        Ep.run("run --fp8 --layout " + layout, "--input", input, "--output", output)
+        Path input = write(InputsBuilder.ofRanks(3).experts(2).tokens(0).build());
+        EpCommand.run("run --fp8 --layout " + layout, "--input", input, "--output", output)
                 .succeeded();
         try (SafetensorsReader file = SafetensorsReader.open(output)) {
             assertThat(file.read("rank2.combined").shape()).containsExactly(0, 200);
@@ -90,8 +90,8 @@ class RunTest {
 
     @Test
     void maskedWorksPastTheLowLatencyPathsTokens() throws IOException {
-        Path input = write(Recipe.ofRanks(2).hidden(8).tokens(300).build());
-        assertThat(Ep.run("run --json --layout masked", "--input", input)
+        Path input = write(InputsBuilder.ofRanks(2).hidden(8).tokens(300).build());
+        assertThat(EpCommand.run("run --json --layout masked", "--input", input)
                         .json()
                         .get("path")
                         .asText())
@@ -101,9 +101,9 @@ class RunTest {
     /** The rows are several times the window through which processes send them to rank 0. */
     @Test
     void processesWriteTheSameFileAsThreads() {
-        Path input = write(Recipe.ofRanks(2).hidden(4096).tokens(700).build());
+        Path input = write(InputsBuilder.ofRanks(2).hidden(4096).tokens(700).build());
         for (String spawn : new String[] {"threads", "processes"}) {
-            Ep.run("run --device cpu --spawn " + spawn, "--input", input, "--output", folder.resolve(spawn))
+            EpCommand.run("run --device cpu --spawn " + spawn, "--input", input, "--output", folder.resolve(spawn))
                     .succeeded();
         }
         assertThat(folder.resolve("processes")).hasSameBinaryContentAs(folder.resolve("threads"));
@@ -112,12 +112,12 @@ class RunTest {
     @ParameterizedTest
     @ValueSource(strings = {"threads", "processes"})
     void aBadIdIsReportedOnceAndTheOldOutputIsKept(String spawn) throws IOException {
-        Inputs.Stored inputs = Recipe.ofRanks(2).build();
+        Inputs.Stored inputs = InputsBuilder.ofRanks(2).build();
         inputs.ids(1).row(3).setLong(2, 99);
         Path output = Files.writeString(folder.resolve("out"), "old");
-        Ep ep = Ep.run("run --spawn " + spawn, "--input", write(inputs), "--output", output);
-        ep.failed(Main.BAD_USAGE, "rank 1", "token 3", "slot 2", "99");
-        assertThat(ep.err()).containsOnlyOnce("token 3");
+        EpCommand epCommand = EpCommand.run("run --spawn " + spawn, "--input", write(inputs), "--output", output);
+        epCommand.failed(ExitStatus.BAD_USAGE, "rank 1", "token 3", "slot 2", "99");
+        assertThat(epCommand.err()).containsOnlyOnce("token 3");
         assertThat(output).hasContent("old");
     }
 

@@ -2,7 +2,7 @@ package io.ep4j.internal.command;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.common.ExitStatus;
 import java.nio.file.Path;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -42,26 +42,26 @@ class UsageTest {
             bench --tokens 4000000                     | 2 GiB
             """)
     void isExplained(String command, String words) {
-        Ep ep = Ep.run(command);
-        ep.failed(Main.BAD_USAGE, words);
-        assertThat(ep.err().lines()).hasSizeLessThan(5);
+        EpCommand epCommand = EpCommand.run(command);
+        epCommand.failed(ExitStatus.BAD_USAGE, words);
+        assertThat(epCommand.err().lines()).hasSizeLessThan(5);
     }
 
     @Test
     void theOptionsMustAgreeWithTheInputsRanks() throws Exception {
-        Ep.run("run --nodes 2,1", "--input", Ep.caseFile("two-ranks"))
-                .failed(Main.BAD_USAGE, "--nodes adds up to 3", "two-ranks.safetensors holds 2");
+        EpCommand.run("run --nodes 2,1", "--input", EpCommand.caseFile("two-ranks"))
+                .failed(ExitStatus.BAD_USAGE, "--nodes adds up to 3", "two-ranks.safetensors holds 2");
     }
 
     @Test
     void verboseAddsTheStackTrace() {
-        Ep ep = Ep.run("run --verbose", "--input", folder.resolve("absent"));
-        assertThat(ep.status()).isEqualTo(Main.BAD_USAGE);
-        assertThat(ep.err()).contains("no such file", "\tat io.ep4j");
+        EpCommand epCommand = EpCommand.run("run --verbose", "--input", folder.resolve("absent"));
+        assertThat(epCommand.status()).isEqualTo(ExitStatus.BAD_USAGE);
+        assertThat(epCommand.err()).contains("no such file", "\tat io.ep4j");
     }
 
     @Test
     void aPathThatCannotRunHereIsAFailedRun() {
-        Ep.run("run --device cpu --path full --nodes 2,2").failed(Main.FAILED, "full");
+        EpCommand.run("run --device cpu --path full --nodes 2,2").failed(ExitStatus.FAILED, "full");
     }
 }

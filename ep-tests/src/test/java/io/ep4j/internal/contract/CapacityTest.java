@@ -11,11 +11,11 @@ import io.ep4j.Layout;
 import io.ep4j.Protocol;
 import io.ep4j.Sizing;
 import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import io.ep4j.topology.DataPath;
 import java.util.List;
 import java.util.stream.IntStream;
@@ -29,47 +29,53 @@ class CapacityTest {
     void aBatchOverCapacityIsRefusedAndOneThatJustFitsIsNot(Target target) {
         int last = target.ranks() - 1;
         int rows = TOKENS * target.ranks();
-        Recipe recipe = Recipe.on(target)
+        InputsBuilder inputsBuilder = InputsBuilder.forTarget(target)
                 .experts(target.ranks())
                 .tokens(TOKENS)
                 .router((token, slot, drawn) -> slot == 0 ? last : -1);
-        Inputs.Stored over = recipe.build();
-        Inputs.Stored fits = recipe.build();
+        Inputs.Stored over = inputsBuilder.build();
+        Inputs.Stored fits = inputsBuilder.build();
         fits.ids(0).setLong(0, 0);
-        try (Rig rig = Rig.open(target, Rig.spec(target, over).maxReceivedRows(rows - 1), over.ranks())) {
+        try (TestGroup testGroup =
+                TestGroup.open(target, TestGroup.spec(target, over).maxReceivedRows(rows - 1), over.ranks())) {
             for (Layout layout : List.of(Layout.TOKEN, Layout.EXPERT)) {
                 DispatchOptions options = DispatchOptions.defaults().withLayout(layout);
-                assertThat(refusal(rig, over, options)).contains("rank " + last + ":", " " + rows, "maxReceivedRows");
+                assertThat(refusal(testGroup, over, options))
+                        .contains("rank " + last + ":", " " + rows, "maxReceivedRows");
                 // Padding comes on top of the capacity.
-                rig.roundTrip(fits, options.withExpertAlignment(7));
+                testGroup.roundTrip(fits, options.withExpertAlignment(7));
             }
         }
     }
 
     @OnTargets
     void theLowLatencyProtocolTakesMaxDecodeTokens(Target target) {
-        Recipe recipe = Recipe.on(target);
+        InputsBuilder inputsBuilder = InputsBuilder.forTarget(target);
         int[] tokens = IntStream.range(0, target.ranks())
                 .map(rank -> rank == 1 ? 5 : 4)
                 .toArray();
-        Inputs.Stored over = recipe.tokens(tokens).build();
+        Inputs.Stored over = inputsBuilder.tokens(tokens).build();
         DispatchOptions decode = DispatchOptions.defaults().withProtocol(Protocol.LOW_LATENCY);
-        try (Rig rig = Rig.open(target, Rig.spec(target, over).maxTokens(TOKENS).maxDecodeTokens(4), over.ranks())) {
-            assertThat(refusal(rig, over, decode)).contains("rank 1:", "5 tokens", "maxDecodeTokens");
-            rig.roundTrip(recipe.tokens(4).build(), decode);
+        try (TestGroup testGroup = TestGroup.open(
+                target, TestGroup.spec(target, over).maxTokens(TOKENS).maxDecodeTokens(4), over.ranks())) {
+            assertThat(refusal(testGroup, over, decode)).contains("rank 1:", "5 tokens", "maxDecodeTokens");
+            testGroup.roundTrip(inputsBuilder.tokens(4).build(), decode);
         }
     }
 
     @OnTargets(heavy = true, paths = DataPath.FULL)
     void whereTheWorstCaseIsLargeTheDefaultIsTwiceARanksShare(Target target) {
         // With every token to one of the 8 ranks, it would receive 512 MiB.
-        Inputs.Stored inputs = Recipe.ofRanks(8).topK(1).hidden(8192).tokens(1).build();
-        var spec =
-                Rig.spec(target, inputs).maxTokens(4096).layouts(Layout.TOKEN).rowTypes(DataType.BF16);
-        try (Rig rig = Rig.open(target, spec, inputs.ranks())) {
-            rig.each(rig.prepare(inputs, DispatchOptions.defaults()), step -> {
-                step.dispatch();
-                try (Dispatched batch = step.batch) {
+        Inputs.Stored inputs =
+                InputsBuilder.ofRanks(8).topK(1).hidden(8192).tokens(1).build();
+        var spec = TestGroup.spec(target, inputs)
+                .maxTokens(4096)
+                .layouts(Layout.TOKEN)
+                .rowTypes(DataType.BF16);
+        try (TestGroup testGroup = TestGroup.open(target, spec, inputs.ranks())) {
+            testGroup.runOnEach(testGroup.prepare(inputs, DispatchOptions.defaults()), rankStep -> {
+                rankStep.dispatch();
+                try (Dispatched batch = rankStep.batch) {
                     assertThat(batch.rows().size(0)).isBetween(4096L, 2 * 4096L);
                 }
             });
@@ -78,7 +84,8 @@ class CapacityTest {
 
     @OnTargets
     void sizingSaysExactlyWhatAGroupTakes(Target target) {
-        var spec = Rig.spec(target, Recipe.ofRanks(target.ranksWithLanes()).build())
+        var spec = TestGroup.spec(
+                        target, InputsBuilder.ofRanks(target.ranksWithLanes()).build())
                 .lanes(2)
                 .channelBytes(1000);
         int[] islands = target.islands(target.ranksWithLanes()).stream()
@@ -87,8 +94,8 @@ class CapacityTest {
         Footprint predicted = Sizing.of(target.path(), islands)
                 .withOptions(target.options(target.ranksWithLanes()))
                 .footprint(spec.build());
-        try (Rig rig = Rig.open(target, spec, target.ranksWithLanes())) {
-            rig.run(rank -> assertThat(rank.footprint()).isEqualTo(predicted));
+        try (TestGroup testGroup = TestGroup.open(target, spec, target.ranksWithLanes())) {
+            testGroup.run(rank -> assertThat(rank.footprint()).isEqualTo(predicted));
         }
         assertThat(predicted.stagingBytes() == 0).isEqualTo(target.isOneIsland());
     }
@@ -123,9 +130,9 @@ class CapacityTest {
     }
 
     /** Returns the error of a dispatch, which every rank must word alike. */
-    private static String refusal(Rig rig, Inputs.Stored inputs, DispatchOptions options) {
-        List<Step> steps = rig.prepare(inputs, options);
-        List<String> errors = rig.map(rank -> steps.get(rank.rank()).refusedDispatch());
+    private static String refusal(TestGroup testGroup, Inputs.Stored inputs, DispatchOptions options) {
+        List<RankStep> steps = testGroup.prepare(inputs, options);
+        List<String> errors = testGroup.map(rank -> steps.get(rank.rank()).rejectedDispatch());
         assertThat(errors).containsOnly(errors.get(0));
         return errors.get(0);
     }

@@ -9,11 +9,11 @@ import io.ep4j.DispatchOptions;
 import io.ep4j.ExpertGroup;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import java.util.List;
 import java.util.SplittableRandom;
 import java.util.function.Consumer;
@@ -25,8 +25,8 @@ class ChannelsTest {
 
     @OnTargets
     void anAllGatherWorksUnchangedOnEveryTarget(Target target) {
-        try (Rig rig = open(target, (long) PART * target.ranks())) {
-            rig.run(rank -> {
+        try (TestGroup testGroup = open(target, (long) PART * target.ranks())) {
+            testGroup.run(rank -> {
                 for (int round = 0; round < 4; round++) {
                     allGatherAndCheck(rank, round);
                 }
@@ -39,8 +39,8 @@ class ChannelsTest {
     void aSignalLandsAfterAllEarlierPuts(Target target) {
         int pieces = 40;
         int bytes = pieces * PART;
-        try (Rig rig = open(target, 2L * bytes)) {
-            rig.run(rank -> {
+        try (TestGroup testGroup = open(target, 2L * bytes)) {
+            testGroup.run(rank -> {
                 int previous = (rank.rank() + rank.ranks() - 1) % rank.ranks();
                 Channel next = rank.channel((rank.rank() + 1) % rank.ranks());
                 write(rank, 0, noise(rank.rank(), bytes));
@@ -60,8 +60,8 @@ class ChannelsTest {
         int bytes = 1 << 20;
         int rounds = 4;
         int last = target.ranks() - 1;
-        try (Rig rig = open(target, (long) rounds * bytes)) {
-            rig.run(rank -> {
+        try (TestGroup testGroup = open(target, (long) rounds * bytes)) {
+            testGroup.run(rank -> {
                 for (int round = 0; round < rounds && rank.rank() == 0; round++) {
                     write(rank, 0, noise(round, bytes));
                     rank.channel(last).putWithSignal((long) round * bytes, 0, bytes);
@@ -78,8 +78,8 @@ class ChannelsTest {
 
     @OnTargets
     void aRankHasAChannelToItself(Target target) {
-        try (Rig rig = open(target, 2 * PART)) {
-            rig.run(rank -> {
+        try (TestGroup testGroup = open(target, 2 * PART)) {
+            testGroup.run(rank -> {
                 Channel self = rank.channel(rank.rank());
                 assertThat(self.peer()).isEqualTo(rank.rank());
                 write(rank, 0, noise(rank.rank(), PART));
@@ -93,8 +93,8 @@ class ChannelsTest {
     @OnTargets
     void aRangeOutsideTheWindowIsRefusedAndTheChannelStillWorks(Target target) {
         long size = (long) PART * target.ranks();
-        try (Rig rig = open(target, size)) {
-            ExpertGroup first = rig.ranks().get(rig.firstOwnRank());
+        try (TestGroup testGroup = open(target, size)) {
+            ExpertGroup first = testGroup.ranks().get(testGroup.firstLocalRank());
             Channel channel = first.channel(target.ranks() - 1);
             for (long[] put : new long[][] {
                 {size - 7, 0, 8}, {0, size - 7, 8}, {-1, 0, 8}, {0, -1, 8}, {0, 0, -1}, {Long.MAX_VALUE, 0, 8}
@@ -103,22 +103,22 @@ class ChannelsTest {
                         .hasMessageContaining(Long.toString(size));
             }
             assertThatThrownBy(() -> first.channel(target.ranks())).hasMessageContaining("rank");
-            rig.run(rank -> allGatherAndCheck(rank, 0));
+            testGroup.run(rank -> allGatherAndCheck(rank, 0));
         }
     }
 
     @OnTargets
     void channelsWorkBetweenADispatchAndItsCombine(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
-        try (Rig rig = open(target, (long) PART * target.ranks())) {
-            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
-            rig.each(steps, step -> {
-                step.dispatch();
-                allGatherAndCheck(step.group, 0);
-                step.checkDispatchAndRunExperts();
-                step.combine();
-                allGatherAndCheck(step.group, 1);
-                step.checkCombine();
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        try (TestGroup testGroup = open(target, (long) PART * target.ranks())) {
+            List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
+            testGroup.runOnEach(steps, rankStep -> {
+                rankStep.dispatch();
+                allGatherAndCheck(rankStep.group, 0);
+                rankStep.checkDispatchAndRunExperts();
+                rankStep.combine();
+                allGatherAndCheck(rankStep.group, 1);
+                rankStep.checkCombine();
             });
         }
     }
@@ -144,8 +144,11 @@ class ChannelsTest {
         }
     }
 
-    private static Rig open(Target target, long windowBytes) {
-        return Rig.open(target, Rig.spec(target, Recipe.on(target).build()).channelBytes(windowBytes), target.ranks());
+    private static TestGroup open(Target target, long windowBytes) {
+        return TestGroup.open(
+                target,
+                TestGroup.spec(target, InputsBuilder.forTarget(target).build()).channelBytes(windowBytes),
+                target.ranks());
     }
 
     private static HostTensor noise(long seed, int bytes) {

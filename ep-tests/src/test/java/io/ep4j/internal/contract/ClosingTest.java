@@ -20,12 +20,12 @@ import io.ep4j.RoutingHandle;
 import io.ep4j.SetupException;
 import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
 import io.ep4j.internal.contract.harness.Targets;
+import io.ep4j.internal.contract.harness.TestGroup;
 import io.ep4j.topology.DataPath;
 import java.util.ArrayList;
 import java.util.List;
@@ -37,32 +37,32 @@ import org.assertj.core.api.ThrowableAssert.ThrowingCallable;
 
 /** Closing at any moment, from any thread, and what is used afterwards. A fault here tends to end the JVM. */
 class ClosingTest {
-    private static final Inputs.Stored INPUTS = Recipe.ofRanks(2).build();
+    private static final Inputs.Stored INPUTS = InputsBuilder.ofRanks(2).build();
     private static final int ROUNDS = Integer.getInteger("closing.rounds", 6);
 
     @OnTargets(heavy = true)
     void everythingThatAGroupLentRefusesUseAfterItsClose(Target target) {
-        Rig rig = open(target);
-        ExpertGroup group = rig.ranks().get(rig.firstOwnRank());
+        TestGroup testGroup = open(target);
+        ExpertGroup group = testGroup.ranks().get(testGroup.firstLocalRank());
         Lane second = group.lane(1);
         Channel channel = group.channel(1);
         RoutingHandle handle = group.newHandle();
         Tensor window = group.window();
-        List<Step> steps = rig.prepare(inputs(target), DispatchOptions.defaults());
-        Step step = steps.get(group.rank());
-        rig.each(steps, Step::dispatch);
-        Dispatched batch = step.batch;
-        List<Tensor> lent = List.of(window, batch.rows(), batch.expertCounts(), step.tokens.slice(0, 1));
-        List<Pending<Tensor>> combines = rig.map(rank ->
-                rank.sendCombine(steps.get(rank.rank()).batch, steps.get(rank.rank()).result, step.combineOptions));
-        rig.close();
+        List<RankStep> steps = testGroup.prepare(inputs(target), DispatchOptions.defaults());
+        RankStep rankStep = steps.get(group.rank());
+        testGroup.runOnEach(steps, RankStep::dispatch);
+        Dispatched batch = rankStep.batch;
+        List<Tensor> lent = List.of(window, batch.rows(), batch.expertCounts(), rankStep.tokens.slice(0, 1));
+        List<Pending<Tensor>> combines = testGroup.map(rank ->
+                rank.sendCombine(steps.get(rank.rank()).batch, steps.get(rank.rank()).result, rankStep.combineOptions));
+        testGroup.close();
 
         List<ThrowingCallable> uses = new ArrayList<>(List.of(
-                step::dispatch,
+                rankStep::dispatch,
                 combines.get(group.rank())::receive,
-                () -> second.sendDispatch(step.tokens, handle, step.options),
-                () -> second.combine(batch, step.result),
-                () -> second.copy(step.tokens, step.result),
+                () -> second.sendDispatch(rankStep.tokens, handle, rankStep.options),
+                () -> second.combine(batch, rankStep.result),
+                () -> second.copy(rankStep.tokens, rankStep.result),
                 () -> second.useStream(0),
                 second::stream,
                 second::synchronize,
@@ -73,14 +73,14 @@ class ClosingTest {
                 channel::flush,
                 () -> channel.put(0, 0, 8),
                 group.collectives()::barrier,
-                () -> group.collectives().allReduce(step.tokens, step.result),
+                () -> group.collectives().allReduce(rankStep.tokens, rankStep.result),
                 () -> group.allocate(DataType.FP32, 1),
                 () -> group.setPlacement(group.placement()),
                 group::newHandle,
                 group::load,
                 group::window,
                 group::check,
-                () -> rig.run(rank -> {})));
+                () -> testGroup.run(rank -> {})));
         lent.forEach(tensor -> uses.add(tensor::address));
         uses.forEach(use -> assertThatIllegalStateException().isThrownBy(use).withMessageContaining("closed"));
         handle.close();
@@ -89,49 +89,51 @@ class ClosingTest {
 
     @OnTargets(heavy = true)
     void anotherGroupRefusesAClosedGroupsTensorsAndGoesOn(Target target) {
-        try (Rig rig = open(target)) {
-            List<Step> steps = rig.prepare(inputs(target), DispatchOptions.defaults());
-            Step first = steps.get(rig.firstOwnRank());
+        try (TestGroup testGroup = open(target)) {
+            List<RankStep> steps = testGroup.prepare(inputs(target), DispatchOptions.defaults());
+            RankStep first = steps.get(testGroup.firstLocalRank());
             Tensor sound = first.tokens;
             Tensor freed;
-            try (Rig other = open(target.forSecondGroup())) {
+            try (TestGroup other = open(target.forSecondGroup())) {
                 freed = other.ranks().get(first.rank()).allocate(sound.type(), sound.shape());
             }
-            rig.on(steps, 0, step -> step.tokens = freed);
-            rig.each(steps, step -> assertThat(step.refusedDispatch()).contains("tokens whose group is closed"));
+            testGroup.onRank(steps, 0, rankStep -> rankStep.tokens = freed);
+            testGroup.runOnEach(
+                    steps,
+                    rankStep -> assertThat(rankStep.rejectedDispatch()).contains("tokens whose group is closed"));
             first.tokens = sound;
             assertThatExceptionOfType(BadCallException.class).isThrownBy(() -> first.lane.copy(sound, freed));
 
-            rig.each(steps, Step::dispatch);
-            rig.each(
+            testGroup.runOnEach(steps, RankStep::dispatch);
+            testGroup.runOnEach(
                     steps,
-                    step -> assertRefused(step.group, () -> {
-                        try (Dispatched batch = step.batch) {
-                            step.lane.combine(batch, step.rank() == 0 ? freed : step.result);
+                    rankStep -> assertRefused(rankStep.group, () -> {
+                        try (Dispatched batch = rankStep.batch) {
+                            rankStep.lane.combine(batch, rankStep.rank() == 0 ? freed : rankStep.result);
                         }
                     }));
-            rig.each(steps, step -> {
-                Tensor output = step.rank() == 0 ? freed : step.result;
-                assertRefused(step.group, () -> step.group.collectives().allReduce(step.tokens, output));
+            testGroup.runOnEach(steps, rankStep -> {
+                Tensor output = rankStep.rank() == 0 ? freed : rankStep.result;
+                assertRefused(rankStep.group, () -> rankStep.group.collectives().allReduce(rankStep.tokens, output));
             });
-            rig.roundTrip(steps);
+            testGroup.roundTrip(steps);
         }
     }
 
     /** The peer comes late, so the call is waiting for it when the memory that it will write is closed. */
     @OnTargets(heavy = true)
     void closingWhatACallWasGivenWaitsForTheCall(Target target) {
-        try (Rig rig = open(target);
-                Rig owner = open(target.forSecondGroup())) {
-            List<Step> steps = rig.prepare(inputs(target), DispatchOptions.defaults());
-            rig.on(steps, 0, first -> {
+        try (TestGroup testGroup = open(target);
+                TestGroup owner = open(target.forSecondGroup())) {
+            List<RankStep> steps = testGroup.prepare(inputs(target), DispatchOptions.defaults());
+            testGroup.onRank(steps, 0, first -> {
                 first.result = owner.ranks().get(0).allocate(first.result.type(), first.result.shape());
                 first.keepIn = first.group.newHandle();
             });
-            rig.each(steps, Step::dispatch);
+            testGroup.runOnEach(steps, RankStep::dispatch);
             List<CompletableFuture<Throwable>> combining = new ArrayList<>();
             List<CompletableFuture<Throwable>> closing = new ArrayList<>();
-            rig.on(steps, 0, first -> {
+            testGroup.onRank(steps, 0, first -> {
                 combining.add(inThread(first::combine));
                 while (first.group.metrics().stream()
                         .noneMatch(metric -> metric.tags().containsValue("combine") && metric.value() > 0)) {
@@ -142,9 +144,9 @@ class ClosingTest {
                 LockSupport.parkNanos(100_000_000);
                 assertThat(closing).noneMatch(CompletableFuture::isDone);
             });
-            rig.each(steps, step -> {
-                if (step.rank() != 0) {
-                    step.combine();
+            testGroup.runOnEach(steps, rankStep -> {
+                if (rankStep.rank() != 0) {
+                    rankStep.combine();
                 }
             });
             combining.forEach(combined -> assertThat(combined.join()).isNull());
@@ -157,18 +159,18 @@ class ClosingTest {
     void severalThreadsMayCloseInMidCall(Target target) {
         Random random = new Random(Targets.seed());
         for (int round = 0; round < ROUNDS; round++) {
-            Rig rig = open(target, target.options(2));
-            List<Step> steps = rig.prepare(INPUTS, DispatchOptions.defaults());
+            TestGroup testGroup = open(target, target.options(2));
+            List<RankStep> steps = testGroup.prepare(INPUTS, DispatchOptions.defaults());
             List<CompletableFuture<Throwable>> users = new ArrayList<>();
             int kind = round;
-            steps.forEach(step -> step.keepIn = step.group.newHandle());
-            List<Tensor> sums = rig.map(rank -> rank.allocate(DataType.FP32, 64));
-            steps.forEach(step -> users.add(inThread(() -> useForEver(step, sums.get(step.rank()), kind))));
+            steps.forEach(rankStep -> rankStep.keepIn = rankStep.group.newHandle());
+            List<Tensor> sums = testGroup.map(rank -> rank.allocate(DataType.FP32, 64));
+            steps.forEach(rankStep -> users.add(inThread(() -> useForEver(rankStep, sums.get(rankStep.rank()), kind))));
             LockSupport.parkNanos(random.nextInt(10_000_000));
             boolean interrupted = random.nextBoolean();
             List<CompletableFuture<Throwable>> closers = new ArrayList<>();
             for (int i = 0; i < 4; i++) {
-                ExpertGroup group = rig.ranks().get(i % 2);
+                ExpertGroup group = testGroup.ranks().get(i % 2);
                 closers.add(inThread(() -> {
                     if (interrupted) {
                         Thread.currentThread().interrupt();
@@ -185,58 +187,58 @@ class ClosingTest {
                                     .hasNoSuppressedExceptions()));
             users.forEach(
                     user -> assertThat(user.join()).isInstanceOfAny(EpException.class, IllegalStateException.class));
-            rig.close();
+            testGroup.close();
         }
     }
 
     @OnTargets(heavy = true, threadsOnly = true, paths = DataPath.FULL)
     void tooLittleMemoryIsAnErrorWithTheSizesAndTheGroupGoesOn(Target target) {
         assertThatExceptionOfType(SetupException.class)
-                .isThrownBy(() -> Rig.open(
+                .isThrownBy(() -> TestGroup.open(
                         target,
-                        Rig.spec(target, INPUTS)
+                        TestGroup.spec(target, INPUTS)
                                 .channelBytes(1L << 40)
                                 .lanes(16)
                                 .hidden(1 << 24)
                                 .maxTokens(1 << 12),
                         2))
                 .withMessageMatching(".*a rank needs \\d+ bytes.*has \\d+ .*free.*");
-        try (Rig rig = open(target, target.options(2))) {
+        try (TestGroup testGroup = open(target, target.options(2))) {
             assertThatExceptionOfType(SetupException.class)
-                    .isThrownBy(() -> rig.ranks().get(0).allocate(DataType.UINT8, 1L << 45))
+                    .isThrownBy(() -> testGroup.ranks().get(0).allocate(DataType.UINT8, 1L << 45))
                     .withMessageContainingAll("32.0 TiB", "free");
-            rig.roundTrip(INPUTS, DispatchOptions.defaults());
+            testGroup.roundTrip(INPUTS, DispatchOptions.defaults());
         }
     }
 
-    private static void useForEver(Step step, Tensor sum, int kind) {
-        ExpertGroup group = step.group;
+    private static void useForEver(RankStep rankStep, Tensor sum, int kind) {
+        ExpertGroup group = rankStep.group;
         while (true) {
             switch (kind % 6) {
                 case 0 -> {
-                    step.dispatch();
-                    step.batch.rowCount();
-                    step.combine();
+                    rankStep.dispatch();
+                    rankStep.batch.rowCount();
+                    rankStep.combine();
                 }
                 case 1 -> {
                     try (Dispatched batch = group.lane(1)
-                            .sendDispatch(step.tokens, step.routing(), step.options)
+                            .sendDispatch(rankStep.tokens, rankStep.routing(), rankStep.options)
                             .receive()) {
                         group.lane(1)
-                                .sendCombine(batch, step.result, step.combineOptions)
+                                .sendCombine(batch, rankStep.result, rankStep.combineOptions)
                                 .receive();
                     }
                     group.lane(1).synchronize();
                 }
                 case 2 -> group.collectives().allReduce(sum, sum);
                 case 3 -> {
-                    group.channel(1 - step.rank()).putWithSignal(0, 512, 512);
-                    group.channel(1 - step.rank()).await();
+                    group.channel(1 - rankStep.rank()).putWithSignal(0, 512, 512);
+                    group.channel(1 - rankStep.rank()).await();
                 }
                 case 4 -> group.setPlacement(group.placement());
                 default -> {
                     // Ranks that wait for each other in different ways, which only a close can end.
-                    if (step.rank() == 0) {
+                    if (rankStep.rank() == 0) {
                         group.setPlacement(group.placement());
                     } else {
                         group.channel(0).await();
@@ -258,17 +260,17 @@ class ClosingTest {
     }
 
     private static Inputs.Stored inputs(Target target) {
-        return Recipe.ofRanks(target.ranksOr(2)).build();
+        return InputsBuilder.ofRanks(target.ranksOr(2)).build();
     }
 
-    private static Rig open(Target target) {
+    private static TestGroup open(Target target) {
         return open(target, target.options(target.ranksOr(2)));
     }
 
-    private static Rig open(Target target, GroupOptions options) {
-        GroupSpec.Builder spec = Rig.spec(target, inputs(target)).lanes(2).channelBytes(1024);
+    private static TestGroup open(Target target, GroupOptions options) {
+        GroupSpec.Builder spec = TestGroup.spec(target, inputs(target)).lanes(2).channelBytes(1024);
         // Two such groups must fit on one GPU together.
-        return Rig.open(target, spec, target.ranksOr(2), options.with("sms", "4"));
+        return TestGroup.open(target, spec, target.ranksOr(2), options.with("sms", "4"));
     }
 
     /** Gives what the action throws, or null. */

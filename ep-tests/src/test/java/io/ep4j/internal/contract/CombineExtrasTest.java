@@ -9,16 +9,16 @@ import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.ExpectedSum;
+import io.ep4j.internal.cli.reference.HostRouting;
 import io.ep4j.internal.cli.reference.Inputs;
-import io.ep4j.internal.cli.reference.Routes;
 import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.ExpertInput;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Seating;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.PlacementReference;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
-import io.ep4j.internal.contract.harness.Visit;
+import io.ep4j.internal.contract.harness.TestGroup;
 import java.util.List;
 import java.util.function.BiFunction;
 import java.util.function.Function;
@@ -28,8 +28,8 @@ class CombineExtrasTest {
     private static final CombineOptions PLAIN = CombineOptions.defaults();
 
     /** Token 2 is routed nowhere, every third token repeats an id, and slots are skipped here and there. */
-    private static Recipe recipe(Target target) {
-        return Recipe.on(target).topK(5).tokens(13, 5, 0, 20).router((token, slot, drawn) -> {
+    private static InputsBuilder recipe(Target target) {
+        return InputsBuilder.forTarget(target).topK(5).tokens(13, 5, 0, 20).router((token, slot, drawn) -> {
             if (token == 2 || (token + slot) % 4 == 0) {
                 return -1;
             }
@@ -40,51 +40,61 @@ class CombineExtrasTest {
     @OnTargets
     void weightGradientsComeBackToTheirSlots(Target target) {
         Inputs.Stored inputs = recipe(target).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            rig.everyWay().forEach(options -> checkWeightGradients(rig, inputs, options, Seating.current(rig)));
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            testGroup
+                    .allVariants()
+                    .forEach(options ->
+                            checkWeightGradients(testGroup, inputs, options, PlacementReference.current(testGroup)));
         }
     }
 
     @OnTargets
     void weightGradientsComeBackFromReplicasWithTop40(Target target) {
         Inputs.Stored inputs = recipe(target).experts(50).topK(40).hidden(24).build();
-        try (Rig rig = Rig.open(target, Rig.spec(target, inputs).spareSlots(7), inputs.ranks())) {
-            Seating seating = Seating.random(rig, 7, 1).install(rig);
-            rig.layouts().forEach(options -> checkWeightGradients(rig, inputs, options, seating));
+        try (TestGroup testGroup =
+                TestGroup.open(target, TestGroup.spec(target, inputs).spareSlots(7), inputs.ranks())) {
+            PlacementReference placementReference =
+                    PlacementReference.random(testGroup, 7, 1).install(testGroup);
+            testGroup
+                    .layoutVariants()
+                    .forEach(options -> checkWeightGradients(testGroup, inputs, options, placementReference));
         }
     }
 
-    private static void checkWeightGradients(Rig rig, Inputs.Stored inputs, DispatchOptions options, Seating seating) {
-        List<Step> steps = seating.expect(rig.prepare(inputs, options));
-        for (Step step : steps) {
-            Tensor gradients = nans(step.weights).upload(step.group);
-            step.combineOptions = PLAIN.withWeighted(options.castToFp8()).withWeightGradients(gradients);
+    private static void checkWeightGradients(
+            TestGroup testGroup, Inputs.Stored inputs, DispatchOptions options, PlacementReference placementReference) {
+        List<RankStep> steps = placementReference.applyTo(testGroup.prepare(inputs, options));
+        for (RankStep rankStep : steps) {
+            Tensor gradients = nans(rankStep.weights).upload(rankStep.group);
+            rankStep.combineOptions = PLAIN.withWeighted(options.castToFp8()).withWeightGradients(gradients);
         }
-        rig.each(steps, Step::dispatch);
-        rig.each(steps, step -> {
-            step.checkDispatchAndRunExperts();
+        testGroup.runOnEach(steps, RankStep::dispatch);
+        testGroup.runOnEach(steps, rankStep -> {
+            rankStep.checkDispatchAndRunExperts();
             // What belongs to no local expert stays NaN, and must reach no one.
-            HostTensor owned = nans(step.batch.weightGradients());
-            Routes routes = step.received.routes();
-            for (Visit visit : Visit.allOf(step.received)) {
-                long expert = seating.table().expertsOn(step.rank()).get(visit.localExpert());
-                long source = routes.sourceRanks().getLong(visit.row());
+            HostTensor owned = nans(rankStep.batch.weightGradients());
+            HostRouting hostRouting = rankStep.hostBatch.routing();
+            for (ExpertInput expertInput : ExpertInput.allOf(rankStep.hostBatch)) {
+                long expert =
+                        placementReference.table().expertsOn(rankStep.rank()).get(expertInput.localExpert());
+                long source = hostRouting.sourceRanks().getLong(expertInput.row());
                 owned.setFloat(
-                        visit.weight(), gradient(source, routes.sourceTokens().getLong(visit.row()), expert));
+                        expertInput.weightIndex(),
+                        gradient(source, hostRouting.sourceTokens().getLong(expertInput.row()), expert));
             }
-            step.lane.copy(owned.view(), step.batch.weightGradients());
+            rankStep.lane.copy(owned.view(), rankStep.batch.weightGradients());
         });
-        rig.each(steps, Step::combine);
-        rig.each(steps, step -> {
-            step.checkCombine();
-            HostTensor ids = inputs.ids(step.rank());
+        testGroup.runOnEach(steps, RankStep::combine);
+        testGroup.runOnEach(steps, rankStep -> {
+            rankStep.checkCombine();
+            HostTensor ids = inputs.ids(rankStep.rank());
             float[] expected = new float[ids.elements()];
             for (int i = 0; i < expected.length; i++) {
-                expected[i] = ids.getLong(i) < 0 ? 0 : gradient(step.rank(), i / inputs.topK(), ids.getLong(i));
+                expected[i] = ids.getLong(i) < 0 ? 0 : gradient(rankStep.rank(), i / inputs.topK(), ids.getLong(i));
             }
-            assertThat(HostTensor.download(step.lane, step.combineOptions.weightGradients())
+            assertThat(HostTensor.download(rankStep.lane, rankStep.combineOptions.weightGradients())
                             .floats())
-                    .as("the gradients of rank %d with %s", step.rank(), options)
+                    .as("the gradients of rank %d with %s", rankStep.rank(), options)
                     .containsExactly(expected);
         });
     }
@@ -103,55 +113,59 @@ class CombineExtrasTest {
     @OnTargets
     void aBiasIsAddedOnceInEveryType(Target target) {
         for (DataType type : List.of(DataType.BF16, DataType.FP16, DataType.FP32)) {
-            checkBias(target, recipe(target).type(type), (step, bias) -> bias);
+            checkBias(target, recipe(target).type(type), (rankStep, bias) -> bias);
         }
     }
 
     @OnTargets
     void aBiasMayBeUnalignedAndStrided(Target target) {
-        checkBias(target, recipe(target), (step, bias) -> step.relaid(bias, 1, 203, 1));
+        checkBias(target, recipe(target), (rankStep, bias) -> rankStep.copyWithStrides(bias, 1, 203, 1));
     }
 
     @OnTargets
     void aBiasMayBeTheResult(Target target) {
-        checkBias(target, recipe(target), (step, bias) -> step.result);
-        checkBias(target, recipe(target).hidden(77), (step, bias) -> step.result = step.relaid(bias, 3, 79, 1));
+        checkBias(target, recipe(target), (rankStep, bias) -> rankStep.result);
+        checkBias(
+                target,
+                recipe(target).hidden(77),
+                (rankStep, bias) -> rankStep.result = rankStep.copyWithStrides(bias, 3, 79, 1));
     }
 
-    private static void checkBias(Target target, Recipe recipe, BiFunction<Step, Tensor, Tensor> place) {
-        Inputs.Stored inputs = recipe.build();
-        Inputs.Stored biases = recipe.seed(1).build();
-        Function<Step, HostTensor> biasOf =
-                step -> biases.parts().get(step.rank()).tokens();
-        try (Rig rig = Rig.open(target, inputs)) {
-            for (DispatchOptions options : rig.layouts()) {
-                List<Step> steps = rig.roundTrip(inputs, options);
-                List<HostTensor> plain =
-                        rig.mapHere(rank -> steps.get(rank.rank()).downloadResult());
-                steps.forEach(step -> step.combineOptions =
-                        PLAIN.withBias(place.apply(step, biasOf.apply(step).upload(step.group))));
-                rig.each(steps, step -> {
-                    step.dispatch();
-                    step.checkDispatchAndRunExperts();
-                    step.lane.copy(biasOf.apply(step).view(), step.combineOptions.bias());
-                    step.combine();
-                    step.group.check();
+    private static void checkBias(
+            Target target, InputsBuilder inputsBuilder, BiFunction<RankStep, Tensor, Tensor> place) {
+        Inputs.Stored inputs = inputsBuilder.build();
+        Inputs.Stored biases = inputsBuilder.seed(1).build();
+        Function<RankStep, HostTensor> biasOf =
+                rankStep -> biases.parts().get(rankStep.rank()).tokens();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            for (DispatchOptions options : testGroup.layoutVariants()) {
+                List<RankStep> steps = testGroup.roundTrip(inputs, options);
+                List<HostTensor> plain = testGroup.mapOnCallingThread(
+                        rank -> steps.get(rank.rank()).downloadResult());
+                steps.forEach(rankStep -> rankStep.combineOptions = PLAIN.withBias(
+                        place.apply(rankStep, biasOf.apply(rankStep).upload(rankStep.group))));
+                testGroup.runOnEach(steps, rankStep -> {
+                    rankStep.dispatch();
+                    rankStep.checkDispatchAndRunExperts();
+                    rankStep.lane.copy(biasOf.apply(rankStep).view(), rankStep.combineOptions.bias());
+                    rankStep.combine();
+                    rankStep.group.check();
                 });
-                for (Step step : steps) {
-                    HostTensor result = step.downloadResult();
+                for (RankStep rankStep : steps) {
+                    HostTensor result = rankStep.downloadResult();
                     for (int token = 0; token < result.size(0); token++) {
                         ExpectedSum expected = new ExpectedSum(inputs.hidden());
-                        expected.add(1, plain.get(step.rank()).row(token).floats());
-                        expected.add(1, biasOf.apply(step).row(token).floats());
-                        expected.check(step.rank(), token, result.row(token));
+                        expected.add(1, plain.get(rankStep.rank()).row(token).floats());
+                        expected.add(1, biasOf.apply(rankStep).row(token).floats());
+                        expected.check(rankStep.rank(), token, result.row(token));
                     }
                 }
-                rig.on(
+                testGroup.onRank(
                         steps,
                         0,
-                        step -> assertThat(step.downloadResult().row(2).floats())
+                        rankStep -> assertThat(rankStep.downloadResult().row(2).floats())
                                 .as("a token routed nowhere")
-                                .containsExactly(biasOf.apply(step).row(2).floats()));
+                                .containsExactly(biasOf.apply(rankStep).row(2).floats()));
             }
         }
     }
@@ -159,31 +173,37 @@ class CombineExtrasTest {
     @OnTargets
     void aBiasOrGradientsThatDoNotFitAreRefusedOnEveryRank(Target target) {
         Inputs.Stored inputs = recipe(target).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            assertRefused(rig, inputs, step -> PLAIN.withBias(step.result.slice(0, 4)), "bias");
-            assertRefused(rig, inputs, step -> PLAIN.withBias(step.group.allocate(DataType.FP32, 5, 200)), "bias");
-            assertRefused(rig, inputs, step -> PLAIN.withWeightGradients(step.weights.slice(0, 4)), "radients");
-            assertRefused(rig, inputs, step -> PLAIN.withWeightGradients(step.ids), "radients");
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            assertRefused(testGroup, inputs, rankStep -> PLAIN.withBias(rankStep.result.slice(0, 4)), "bias");
+            assertRefused(
+                    testGroup,
+                    inputs,
+                    rankStep -> PLAIN.withBias(rankStep.group.allocate(DataType.FP32, 5, 200)),
+                    "bias");
+            assertRefused(
+                    testGroup, inputs, rankStep -> PLAIN.withWeightGradients(rankStep.weights.slice(0, 4)), "radients");
+            assertRefused(testGroup, inputs, rankStep -> PLAIN.withWeightGradients(rankStep.ids), "radients");
             // These fit, but no other rank asks for gradients.
-            assertRefused(rig, inputs, step -> PLAIN.withWeightGradients(step.weights), "radients");
+            assertRefused(testGroup, inputs, rankStep -> PLAIN.withWeightGradients(rankStep.weights), "radients");
         }
     }
 
-    private static void assertRefused(Rig rig, Inputs.Stored inputs, Function<Step, CombineOptions> bad, String word) {
-        List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
-        rig.on(steps, 1, step -> step.combineOptions = bad.apply(step));
-        List<String> errors = rig.map(rank -> {
-            Step step = steps.get(rank.rank());
-            step.dispatch();
-            step.checkDispatchAndRunExperts();
+    private static void assertRefused(
+            TestGroup testGroup, Inputs.Stored inputs, Function<RankStep, CombineOptions> bad, String word) {
+        List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
+        testGroup.onRank(steps, 1, rankStep -> rankStep.combineOptions = bad.apply(rankStep));
+        List<String> errors = testGroup.map(rank -> {
+            RankStep rankStep = steps.get(rank.rank());
+            rankStep.dispatch();
+            rankStep.checkDispatchAndRunExperts();
             BadCallException error = catchThrowableOfType(BadCallException.class, () -> {
-                step.combine();
+                rankStep.combine();
                 rank.check();
             });
             return error == null ? "no error" : error.getMessage();
         });
         assertThat(errors).containsOnly(errors.get(0));
         assertThat(errors.get(0)).contains("rank 1", word);
-        rig.roundTrip(inputs, DispatchOptions.defaults());
+        testGroup.roundTrip(inputs, DispatchOptions.defaults());
     }
 }

@@ -9,11 +9,11 @@ import io.ep4j.Layout;
 import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -23,13 +23,13 @@ import java.util.List;
 class CombineTest {
     @OnTargets
     void unweightedCombineCountsEachExpertOnce(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            for (DispatchOptions options : rig.layouts()) {
-                List<Step> steps = rig.prepare(inputs, options);
-                steps.forEach(
-                        step -> step.combineOptions = CombineOptions.defaults().withWeighted(false));
-                rig.roundTrip(steps);
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            for (DispatchOptions options : testGroup.layoutVariants()) {
+                List<RankStep> steps = testGroup.prepare(inputs, options);
+                steps.forEach(rankStep ->
+                        rankStep.combineOptions = CombineOptions.defaults().withWeighted(false));
+                testGroup.roundTrip(steps);
             }
         }
     }
@@ -37,35 +37,36 @@ class CombineTest {
     /** Odd ranks use the window; of the others, every second brings a strided tensor that stops after its last row. */
     @OnTargets
     void outputsMayBeAnyTensorAndAreLeftUnchanged(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            for (DispatchOptions options : rig.layouts()) {
-                List<Step> steps = rig.prepare(inputs, options);
-                rig.each(steps, Step::dispatch);
-                rig.run(rank -> rank.check());
-                rig.each(steps, step -> {
-                    Tensor own = step.group.allocate(
-                            DataType.BF16, step.batch.outputs().shape());
-                    if (step.rank() % 4 == 0 && options.layout() != Layout.MASKED) {
-                        own = step.relaid(own.slice(0, step.batch.rowCount()), 1, inputs.hidden() + 3, 1);
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            for (DispatchOptions options : testGroup.layoutVariants()) {
+                List<RankStep> steps = testGroup.prepare(inputs, options);
+                testGroup.runOnEach(steps, RankStep::dispatch);
+                testGroup.run(rank -> rank.check());
+                testGroup.runOnEach(steps, rankStep -> {
+                    Tensor own = rankStep.group.allocate(
+                            DataType.BF16, rankStep.batch.outputs().shape());
+                    if (rankStep.rank() % 4 == 0 && options.layout() != Layout.MASKED) {
+                        own = rankStep.copyWithStrides(
+                                own.slice(0, rankStep.batch.rowCount()), 1, inputs.hidden() + 3, 1);
                     }
-                    if (step.rank() % 2 == 0) {
-                        step.combineOptions = CombineOptions.defaults().withOutputs(own);
+                    if (rankStep.rank() % 2 == 0) {
+                        rankStep.combineOptions = CombineOptions.defaults().withOutputs(own);
                     }
-                    step.checkDispatchAndRunExperts();
+                    rankStep.checkDispatchAndRunExperts();
                 });
                 List<ByteBuffer> before = ownOutputs(steps);
-                rig.each(steps, Step::combine);
-                rig.each(steps, Step::checkCombine);
+                testGroup.runOnEach(steps, RankStep::combine);
+                testGroup.runOnEach(steps, RankStep::checkCombine);
                 assertThat(ownOutputs(steps)).isEqualTo(before);
             }
         }
     }
 
-    private static List<ByteBuffer> ownOutputs(List<Step> steps) {
+    private static List<ByteBuffer> ownOutputs(List<RankStep> steps) {
         return steps.stream()
-                .filter(step -> step.combineOptions.outputs() != null)
-                .map(step -> HostTensor.download(step.lane, step.combineOptions.outputs())
+                .filter(rankStep -> rankStep.combineOptions.outputs() != null)
+                .map(rankStep -> HostTensor.download(rankStep.lane, rankStep.combineOptions.outputs())
                         .bytes())
                 .toList();
     }
@@ -73,39 +74,43 @@ class CombineTest {
     /** In BF16, 256 + 1 is 256; in FP32, 256 and four ones make 260, which BF16 can hold. */
     @OnTargets
     void sumsRunInFp32(Target target) {
-        Inputs.Stored inputs = Recipe.on(target)
+        Inputs.Stored inputs = InputsBuilder.forTarget(target)
                 .experts(5 * target.ranks())
                 .topK(5)
                 .router((token, slot, drawn) -> slot)
                 .build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults().withLayout(Layout.EXPERT));
-            for (Step step : steps) {
-                step.combineOptions = CombineOptions.defaults().withWeighted(false);
-                step.experts = (expert, token) -> {
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps =
+                    testGroup.prepare(inputs, DispatchOptions.defaults().withLayout(Layout.EXPERT));
+            for (RankStep rankStep : steps) {
+                rankStep.combineOptions = CombineOptions.defaults().withWeighted(false);
+                rankStep.referenceExperts = (expert, token) -> {
                     float[] output = new float[token.length];
                     Arrays.fill(output, expert == 2 ? 256 : 1);
                     return output;
                 };
             }
-            rig.each(
-                    rig.roundTrip(steps),
-                    step -> assertThat(step.downloadResult().floats()).containsOnly(260f));
+            testGroup.runOnEach(
+                    testGroup.roundTrip(steps),
+                    rankStep -> assertThat(rankStep.downloadResult().floats()).containsOnly(260f));
         }
     }
 
     @OnTargets
     void onePlanGivesTheSameBitsOnEveryRun(Target target) {
         // FP32 results show a change in the order of a sum, which rounding to BF16 would mostly hide.
-        Inputs.Stored inputs =
-                Recipe.on(target).type(DataType.FP32).topK(8).hidden(72).build();
+        Inputs.Stored inputs = InputsBuilder.forTarget(target)
+                .type(DataType.FP32)
+                .topK(8)
+                .hidden(72)
+                .build();
         List<List<ByteBuffer>> runs = new ArrayList<>();
         for (int opening = 0; opening < 2; opening++) {
-            try (Rig rig = Rig.open(target, inputs)) {
+            try (TestGroup testGroup = TestGroup.open(target, inputs)) {
                 for (int repeat = 0; repeat < 2; repeat++) {
-                    runs.add(rig.layouts().stream()
-                            .flatMap(options -> rig.roundTrip(inputs, options).stream())
-                            .map(step -> step.downloadResult().bytes())
+                    runs.add(testGroup.layoutVariants().stream()
+                            .flatMap(options -> testGroup.roundTrip(inputs, options).stream())
+                            .map(rankStep -> rankStep.downloadResult().bytes())
                             .toList());
                 }
             }
@@ -115,11 +120,11 @@ class CombineTest {
 
     @OnTargets
     void aBatchNeedNotBeCombined(Target target) {
-        Recipe recipe = Recipe.on(target);
-        try (Rig rig = Rig.open(target, recipe.build())) {
-            List<Step> dropped = rig.prepare(recipe.seed(1).build(), DispatchOptions.defaults());
-            List<Step> kept = rig.prepare(recipe.seed(2).build(), DispatchOptions.defaults());
-            rig.run(rank -> {
+        InputsBuilder inputsBuilder = InputsBuilder.forTarget(target);
+        try (TestGroup testGroup = TestGroup.open(target, inputsBuilder.build())) {
+            List<RankStep> dropped = testGroup.prepare(inputsBuilder.seed(1).build(), DispatchOptions.defaults());
+            List<RankStep> kept = testGroup.prepare(inputsBuilder.seed(2).build(), DispatchOptions.defaults());
+            testGroup.run(rank -> {
                 for (int i = 0; i < 5; i++) {
                     dropped.get(rank.rank()).dispatch();
                     dropped.get(rank.rank()).batch.close();

@@ -17,14 +17,14 @@ import io.ep4j.SetupException;
 import io.ep4j.Shrunk;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.GraphRecorder;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Recording;
-import io.ep4j.internal.contract.harness.Recordings;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Seating;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.PlacementReference;
+import io.ep4j.internal.contract.harness.RankStep;
+import io.ep4j.internal.contract.harness.RecordedStep;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import java.time.Duration;
 import java.util.Collections;
 import java.util.List;
@@ -40,13 +40,15 @@ class FaultsTest {
     private static final Duration SHORT = Duration.ofMillis(400);
     private static final DispatchOptions OPTIONS = DispatchOptions.defaults();
 
-    private final Inputs.Stored inputs = Recipe.ofRanks(RANKS).experts(10).build();
+    private final Inputs.Stored inputs =
+            InputsBuilder.ofRanks(RANKS).experts(10).build();
 
     @OnTargets(threadsOnly = true)
     void aRankThatStopsCallingIsNamedAndBothAShrunkGroupAndANewOneWork(Target target) {
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.roundTrip(inputs, OPTIONS);
-            for (Fault fault : faults(rig, 0, rank -> steps.get(rank.rank()).dispatch())) {
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps = testGroup.roundTrip(inputs, OPTIONS);
+            for (Fault fault :
+                    faults(testGroup, 0, rank -> steps.get(rank.rank()).dispatch())) {
                 assertBlames(fault, Fault.Kind.STALLED, 0);
                 assertThat(fault.call()).endsWith("dispatch");
                 assertThat(fault.place()).isEqualTo("lane 0");
@@ -54,17 +56,20 @@ class FaultsTest {
                 assertThat(fault.unheard()).extracting(Fault.Peer::rank).contains(0);
                 Fault.Peer culprit = fault.culprits().get(0);
                 assertThat(culprit.host())
-                        .isEqualTo(rig.ranks().get(0).plan().sites().get(0).hostName());
+                        .isEqualTo(
+                                testGroup.ranks().get(0).plan().sites().get(0).hostName());
                 assertThat(culprit.link()).matches("peer memory|" + target.transport() + " to 127.0.0.1.*");
                 assertThat(culprit.lastSeen()).contains("last heard in call 2 on lane 0", "had made 2 calls");
             }
-            List<Shrunk> shrunk =
-                    rig.map(rank -> rank.rank() == 0 ? null : rank.shrink()).subList(1, RANKS);
-            try (Rig rest = Rig.adopt(target, shrunk.stream().map(Shrunk::group).toList())) {
+            List<Shrunk> shrunk = testGroup
+                    .map(rank -> rank.rank() == 0 ? null : rank.shrink())
+                    .subList(1, RANKS);
+            try (TestGroup rest =
+                    TestGroup.ofRanks(target, shrunk.stream().map(Shrunk::group).toList())) {
                 assertThat(shrunk).extracting(Shrunk::newRanks).containsOnly(Map.of(1, 0, 2, 1, 3, 2));
                 assertThat(shrunk).extracting(Shrunk::lostExperts).containsOnly(List.of(0, 1, 2));
-                assertThatIllegalStateException().isThrownBy(rig.ranks().get(1)::check);
-                rig.ranks().get(1).close();
+                assertThatIllegalStateException().isThrownBy(testGroup.ranks().get(1)::check);
+                testGroup.ranks().get(1).close();
                 assertThat(HostTensor.download(rest.ranks().get(0), steps.get(1).ids)
                                 .longs())
                         .as("a tensor that the old group allocated")
@@ -72,37 +77,38 @@ class FaultsTest {
                 goOn(rest);
             }
             assertThatExceptionOfType(SetupException.class)
-                    .isThrownBy(rig.ranks().get(0)::shrink)
+                    .isThrownBy(testGroup.ranks().get(0)::shrink)
                     .withMessageContainingAll("only rank 0 of 4", "no strict majority");
         }
-        try (Rig again = Rig.open(target, inputs)) {
+        try (TestGroup again = TestGroup.open(target, inputs)) {
             again.roundTrip(inputs, OPTIONS);
         }
     }
 
-    private static void goOn(Rig rest) {
+    private static void goOn(TestGroup rest) {
         ExpertGroup first = rest.ranks().get(0);
         List<List<Integer>> kept = List.of(List.of(3, 4, 5), List.of(6, 7), List.of(8, 9));
         assertThat(first.placement().expertsByRank()).isEqualTo(kept);
         assertThat(first.generation()).isEqualTo(1);
         Inputs.Stored spared = onlyExpertsFrom(3);
-        rest.roundTrip(Seating.current(rest).expect(rest.prepare(spared, OPTIONS)));
+        rest.roundTrip(PlacementReference.current(rest).applyTo(rest.prepare(spared, OPTIONS)));
 
         spared.ids(1).setLong(2 * spared.topK() + 1, 2);
-        List<Step> refused = rest.prepare(spared, OPTIONS);
-        assertThat(rest.map(rank -> refused.get(rank.rank()).refusedDispatch()))
+        List<RankStep> refused = rest.prepare(spared, OPTIONS);
+        assertThat(rest.map(rank -> refused.get(rank.rank()).rejectedDispatch()))
                 .allMatch(text -> text.startsWith("rank 1: token 2, slot 1 has expert id 2, which was lost"));
 
         ExpertPlacement whole = first.placement().completed(first.spec(), Collections.nCopies(10, 0L));
         for (int rank = 0; rank < kept.size(); rank++) {
             assertThat(whole.expertsOn(rank)).startsWith(kept.get(rank).toArray(Integer[]::new));
         }
-        rest.roundTrip(Seating.of(rest, whole).install(rest).expect(rest.prepare(onlyExpertsFrom(0), OPTIONS)));
+        rest.roundTrip(
+                PlacementReference.of(rest, whole).install(rest).applyTo(rest.prepare(onlyExpertsFrom(0), OPTIONS)));
     }
 
     private static Inputs.Stored onlyExpertsFrom(int lowest) {
         Inputs.Stored made =
-                Recipe.ofRanks(RANKS - 1).experts(10).tokens(5, 9, 4).build();
+                InputsBuilder.ofRanks(RANKS - 1).experts(10).tokens(5, 9, 4).build();
         for (int rank = 0; rank < made.ranks(); rank++) {
             for (int i = 0; i < made.ids(rank).elements(); i++) {
                 if (made.ids(rank).getLong(i) < lowest) {
@@ -116,25 +122,26 @@ class FaultsTest {
     /** The host makes no call here, so only the kernels know the call's number. */
     @OnTargets(threadsOnly = true)
     void aFaultInAReplayIsNamedAndLeavesNoResult(Target target) {
-        try (Rig rig = Rig.open(target, inputs);
-                Recordings recordings = new Recordings(rig)) {
-            List<Recording> graphs = recordings.of(inputs, OPTIONS.withLayout(Layout.EXPERT));
-            rig.run(rank -> graphs.get(rank.rank()).replayAndCheck(inputs));
-            rig.run(rank -> graphs.get(rank.rank()).replayAndCheck(inputs));
-            for (Fault fault : faults(rig, 2, rank -> graphs.get(rank.rank()).replay(inputs))) {
+        try (TestGroup testGroup = TestGroup.open(target, inputs);
+                GraphRecorder graphRecorder = new GraphRecorder(testGroup)) {
+            List<RecordedStep> graphs = graphRecorder.recordSteps(inputs, OPTIONS.withLayout(Layout.EXPERT));
+            testGroup.run(rank -> graphs.get(rank.rank()).replayAndCheck(inputs));
+            testGroup.run(rank -> graphs.get(rank.rank()).replayAndCheck(inputs));
+            for (Fault fault :
+                    faults(testGroup, 2, rank -> graphs.get(rank.rank()).replay(inputs))) {
                 assertBlames(fault, Fault.Kind.STALLED, 2);
                 assertThat(fault.callNumber()).isEqualTo(5);
             }
             if (target.isGpu()) {
-                assertThat(graphs.get(0).step.downloadResult().floats()).containsOnly(Float.NaN);
+                assertThat(graphs.get(0).rankStep.downloadResult().floats()).containsOnly(Float.NaN);
             }
         }
     }
 
     @OnTargets(threadsOnly = true)
     void aRankThatMissesACollectiveIsNamed(Target target) {
-        try (Rig rig = Rig.open(target, inputs)) {
-            for (Fault fault : faults(rig, 1, rank -> rank.collectives().barrier())) {
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            for (Fault fault : faults(testGroup, 1, rank -> rank.collectives().barrier())) {
                 assertBlames(fault, Fault.Kind.STALLED, 1);
                 assertThat(fault.place()).isEqualTo("the collectives");
             }
@@ -144,9 +151,9 @@ class FaultsTest {
     /** Each rank waits for the next. */
     @OnTargets(threadsOnly = true)
     void theBlamePassesOverRanksThatAreWaitingThemselves(Target target) {
-        try (Rig rig = Rig.open(target, withChannels(target), RANKS)) {
+        try (TestGroup testGroup = TestGroup.open(target, withChannels(target), RANKS)) {
             List<Fault> faults =
-                    faults(rig, 3, rank -> rank.channel(rank.rank() + 1).await());
+                    faults(testGroup, 3, rank -> rank.channel(rank.rank() + 1).await());
             faults.forEach(fault -> assertBlames(fault, Fault.Kind.STALLED, 3));
             assertThat(faults).extracting(Fault::place).containsOnly("the channels");
             assertThat(faults.get(0).unheard()).singleElement().satisfies(peer -> {
@@ -159,17 +166,17 @@ class FaultsTest {
     /** Ranks 1 and 3 come late, and until then it is one against one. */
     @OnTargets(threadsOnly = true)
     void theRankThatMakesAnotherCallIsTheOneBlamed(Target target) {
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.prepare(inputs, OPTIONS);
-            rig.each(steps, Step::dispatch);
-            List<Fault> faults = rig.map(rank -> faultOf(rank, group -> {
-                Step step = steps.get(rank.rank());
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps = testGroup.prepare(inputs, OPTIONS);
+            testGroup.runOnEach(steps, RankStep::dispatch);
+            List<Fault> faults = testGroup.map(rank -> faultOf(rank, group -> {
+                RankStep rankStep = steps.get(rank.rank());
                 if (rank.rank() == 0) {
-                    step.batch.close();
-                    step.dispatch();
+                    rankStep.batch.close();
+                    rankStep.dispatch();
                 } else {
                     pause(rank.rank() == 2 ? Duration.ZERO : SHORT.multipliedBy(2));
-                    step.combine();
+                    rankStep.combine();
                 }
             }));
             faults.forEach(fault -> assertBlames(fault, Fault.Kind.DIFFERENT_CALLS, 0));
@@ -179,9 +186,9 @@ class FaultsTest {
 
     @OnTargets(threadsOnly = true)
     void soIsOneThatWaitsInAnotherPlaceAndAShrinkKeepsIt(Target target) {
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.prepare(inputs, OPTIONS);
-            List<Fault> faults = faults(rig, -1, rank -> {
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps = testGroup.prepare(inputs, OPTIONS);
+            List<Fault> faults = faults(testGroup, -1, rank -> {
                 if (rank.rank() == 2) {
                     rank.collectives().barrier();
                 } else {
@@ -189,7 +196,8 @@ class FaultsTest {
                 }
             });
             faults.forEach(fault -> assertBlames(fault, Fault.Kind.DIFFERENT_CALLS, 2));
-            try (Rig all = Rig.adopt(target, rig.map(rank -> rank.shrink().group()))) {
+            try (TestGroup all = TestGroup.ofRanks(
+                    target, testGroup.map(rank -> rank.shrink().group()))) {
                 all.ranks().forEach(rank -> rank.setTimeout(Duration.ofSeconds(30)));
                 all.roundTrip(inputs, OPTIONS);
             }
@@ -198,16 +206,16 @@ class FaultsTest {
 
     @OnTargets(threadsOnly = true)
     void aRankThatClosesEarlyIsNamedLongBeforeTheTimeout(Target target) {
-        try (Rig rig = Rig.open(target, withChannels(target), RANKS)) {
-            rig.run(rank -> rank.setTimeout(Duration.ofHours(1)));
-            rig.run(rank -> rank.collectives().barrier());
-            rig.ranks().get(3).close();
-            rig.run(rank -> {
+        try (TestGroup testGroup = TestGroup.open(target, withChannels(target), RANKS)) {
+            testGroup.run(rank -> rank.setTimeout(Duration.ofHours(1)));
+            testGroup.run(rank -> rank.collectives().barrier());
+            testGroup.ranks().get(3).close();
+            testGroup.run(rank -> {
                 if (rank.rank() != 3) {
                     rank.check();
                 }
             });
-            rig.run(rank -> {
+            testGroup.run(rank -> {
                 if (rank.rank() != 3) {
                     assertBlames(faultOf(rank, group -> group.setPlacement(group.placement())), Fault.Kind.CLOSED, 3);
                 }
@@ -217,12 +225,12 @@ class FaultsTest {
 
     @OnTargets(threadsOnly = true)
     void anAbortEndsAWaitAndTellsThoseWhoWaitForThatRank(Target target) {
-        try (Rig rig = Rig.open(target, withChannels(target), RANKS)) {
-            rig.run(rank -> rank.setTimeout(Duration.ofHours(1)));
+        try (TestGroup testGroup = TestGroup.open(target, withChannels(target), RANKS)) {
+            testGroup.run(rank -> rank.setTimeout(Duration.ofHours(1)));
             CompletableFuture.delayedExecutor(100, TimeUnit.MILLISECONDS)
-                    .execute(() -> rig.ranks().get(1).abort("the watchdog barked"));
-            List<GroupFailedException> errors =
-                    rig.map(rank -> errorOf(rank, group -> group.channel(1).await()));
+                    .execute(() -> testGroup.ranks().get(1).abort("the watchdog barked"));
+            List<GroupFailedException> errors = testGroup.map(
+                    rank -> errorOf(rank, group -> group.channel(1).await()));
             assertThat(errors).allSatisfy(error -> assertThat(error).hasMessageContaining("the watchdog barked"));
             assertThat(errors.get(1).fault()).isEmpty();
             assertBlames(errors.get(0).fault().orElseThrow(), Fault.Kind.CLOSED, 1);
@@ -231,19 +239,19 @@ class FaultsTest {
 
     @OnTargets(threadsOnly = true)
     void idleTimeNeverCountsAndANewTimeoutHoldsForAWaitInProgress(Target target) throws InterruptedException {
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.roundTrip(inputs, OPTIONS);
-            rig.run(rank -> rank.setTimeout(SHORT));
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps = testGroup.roundTrip(inputs, OPTIONS);
+            testGroup.run(rank -> rank.setTimeout(SHORT));
             Thread.sleep(2 * SHORT.toMillis());
-            rig.holdBack(1, 50, rank -> steps.get(rank.rank()).dispatch(), (rank, left) -> {
+            testGroup.callWithLateRank(1, 50, rank -> steps.get(rank.rank()).dispatch(), (rank, left) -> {
                 rank.setTimeout(Duration.ofSeconds(30));
                 pause(SHORT.multipliedBy(2));
             });
-            rig.run(rank -> rank.setTimeout(Duration.ofSeconds(30)));
-            rig.each(steps, Step::checkDispatchAndRunExperts);
-            rig.run(ExpertGroup::check);
+            testGroup.run(rank -> rank.setTimeout(Duration.ofSeconds(30)));
+            testGroup.runOnEach(steps, RankStep::checkDispatchAndRunExperts);
+            testGroup.run(ExpertGroup::check);
             assertThatExceptionOfType(BadConfigException.class)
-                    .isThrownBy(() -> rig.ranks().get(0).setTimeout(Duration.ZERO));
+                    .isThrownBy(() -> testGroup.ranks().get(0).setTimeout(Duration.ZERO));
         }
     }
 
@@ -254,18 +262,18 @@ class FaultsTest {
     }
 
     private GroupSpec.Builder withChannels(Target target) {
-        return Rig.spec(target, inputs).channelBytes(64);
+        return TestGroup.spec(target, inputs).channelBytes(64);
     }
 
     /** Has all ranks but one make a call, with little patience, and returns their faults. The one must hear of it too. */
-    private static List<Fault> faults(Rig rig, int absent, Consumer<ExpertGroup> call) {
-        rig.run(rank -> rank.setTimeout(SHORT));
-        List<Fault> faults = rig.map(rank -> rank.rank() == absent ? null : faultOf(rank, call)).stream()
+    private static List<Fault> faults(TestGroup testGroup, int absent, Consumer<ExpertGroup> call) {
+        testGroup.run(rank -> rank.setTimeout(SHORT));
+        List<Fault> faults = testGroup.map(rank -> rank.rank() == absent ? null : faultOf(rank, call)).stream()
                 .filter(Objects::nonNull)
                 .toList();
         if (absent >= 0) {
-            Fault own =
-                    faultOf(rig.ranks().get(absent), rank -> rank.collectives().barrier());
+            Fault own = faultOf(
+                    testGroup.ranks().get(absent), rank -> rank.collectives().barrier());
             assertBlames(own, faults.get(0).kind(), absent);
         }
         return faults;

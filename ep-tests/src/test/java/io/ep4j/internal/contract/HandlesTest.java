@@ -9,16 +9,16 @@ import io.ep4j.ExpertGroup;
 import io.ep4j.Layout;
 import io.ep4j.Protocol;
 import io.ep4j.internal.cli.reference.Inputs;
-import io.ep4j.internal.contract.harness.Job;
+import io.ep4j.internal.contract.harness.GraphRecorder;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Recording;
-import io.ep4j.internal.contract.harness.Recordings;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Seating;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.PlacementReference;
+import io.ep4j.internal.contract.harness.RankStep;
+import io.ep4j.internal.contract.harness.RecordedStep;
+import io.ep4j.internal.contract.harness.SuiteJob;
 import io.ep4j.internal.contract.harness.Target;
 import io.ep4j.internal.contract.harness.Targets;
+import io.ep4j.internal.contract.harness.TestGroup;
 import io.ep4j.topology.DataPath;
 import java.util.ArrayList;
 import java.util.Collections;
@@ -33,40 +33,42 @@ class HandlesTest {
 
     @OnTargets
     void severalAreKeptAtOnceAndReplayedInReverse(Target target) {
-        try (Rig rig = Rig.open(target, recipe(target).tokens(20).build())) {
-            List<List<Step>> backward = new ArrayList<>();
-            for (DispatchOptions options : rig.everyWay()) {
-                Recipe recipe =
+        try (TestGroup testGroup =
+                TestGroup.open(target, recipe(target).tokens(20).build())) {
+            List<List<RankStep>> backward = new ArrayList<>();
+            for (DispatchOptions options : testGroup.allVariants()) {
+                InputsBuilder inputsBuilder =
                         recipe(target).tokens(20 - backward.size(), 0, 7).seed(backward.size());
-                List<Step> forward = forward(rig, recipe.build(), options);
+                List<RankStep> forward = forward(testGroup, inputsBuilder.build(), options);
                 // Gradients travel in their own type, whatever the forward pass was cast to.
-                backward.add(backward(rig, forward, recipe.seed(99).build(), options.withCastToFp8(false)));
+                backward.add(
+                        backward(testGroup, forward, inputsBuilder.seed(99).build(), options.withCastToFp8(false)));
             }
             Collections.reverse(backward);
-            backward.forEach(rig::roundTrip);
+            backward.forEach(testGroup::roundTrip);
             // Using a handle does not use it up.
-            rig.roundTrip(backward.get(0));
+            testGroup.roundTrip(backward.get(0));
         }
     }
 
     @OnTargets
     void aHandleServesOtherTypesAndSplitCallsOnAnotherLane(Target target) {
         Inputs.Stored inputs = recipe(target).idType(DataType.INT32).build();
-        var spec = Rig.spec(target, inputs).lanes(2).rowTypes(DataType.BF16, DataType.FP32, DataType.FP8_E4M3);
-        try (Rig rig = Rig.open(target, spec, inputs.ranks())) {
-            for (DispatchOptions options : rig.layouts()) {
-                List<Step> forward = forward(rig, inputs, options);
+        var spec = TestGroup.spec(target, inputs).lanes(2).rowTypes(DataType.BF16, DataType.FP32, DataType.FP8_E4M3);
+        try (TestGroup testGroup = TestGroup.open(target, spec, inputs.ranks())) {
+            for (DispatchOptions options : testGroup.layoutVariants()) {
+                List<RankStep> forward = forward(testGroup, inputs, options);
                 Inputs.Stored wide = recipe(target).type(DataType.FP32).seed(1).build();
-                rig.roundTrip(backward(rig, forward, wide, options.withCastToFp8(true)));
-                List<Step> backward = backward(rig, forward, wide, options);
-                rig.each(backward, step -> {
-                    step.lane = step.group.lane(1);
-                    step.batch = step.lane
-                            .sendDispatch(step.tokens, step.routeBy, options)
+                testGroup.roundTrip(backward(testGroup, forward, wide, options.withCastToFp8(true)));
+                List<RankStep> backward = backward(testGroup, forward, wide, options);
+                testGroup.runOnEach(backward, rankStep -> {
+                    rankStep.lane = rankStep.group.lane(1);
+                    rankStep.batch = rankStep.lane
+                            .sendDispatch(rankStep.tokens, rankStep.routeBy, options)
                             .receive();
-                    step.checkDispatchAndRunExperts();
-                    step.combine();
-                    step.checkCombine();
+                    rankStep.checkDispatchAndRunExperts();
+                    rankStep.combine();
+                    rankStep.checkCombine();
                 });
             }
         }
@@ -76,35 +78,37 @@ class HandlesTest {
     void aHandleKeepsThePlacementOfItsTime(Target target) {
         Inputs.Stored inputs = recipe(target).build();
         Inputs.Stored gradients = recipe(target).seed(1).build();
-        try (Rig rig = Rig.open(target, Rig.spec(target, inputs).spareSlots(target.ranks()), inputs.ranks())) {
-            for (DispatchOptions options : rig.layouts()) {
-                Seating then = Seating.random(
-                                rig, target.ranks(), options.layout().ordinal())
-                        .install(rig);
-                List<Step> forward = keeping(rig.prepare(inputs, options));
-                List<Step> backward = then.expect(backward(rig, forward, gradients, options));
-                rig.roundTrip(then.expect(forward));
-                Seating now = Seating.random(rig, 1, 77).install(rig);
-                rig.roundTrip(backward);
-                rig.roundTrip(now.expect(rig.prepare(inputs, options)));
+        try (TestGroup testGroup =
+                TestGroup.open(target, TestGroup.spec(target, inputs).spareSlots(target.ranks()), inputs.ranks())) {
+            for (DispatchOptions options : testGroup.layoutVariants()) {
+                PlacementReference then = PlacementReference.random(
+                                testGroup, target.ranks(), options.layout().ordinal())
+                        .install(testGroup);
+                List<RankStep> forward = keeping(testGroup.prepare(inputs, options));
+                List<RankStep> backward = then.applyTo(backward(testGroup, forward, gradients, options));
+                testGroup.roundTrip(then.applyTo(forward));
+                PlacementReference now =
+                        PlacementReference.random(testGroup, 1, 77).install(testGroup);
+                testGroup.roundTrip(backward);
+                testGroup.roundTrip(now.applyTo(testGroup.prepare(inputs, options)));
             }
         }
     }
 
     @OnTargets
     void graphsFillAndUseAHandle(Target target) {
-        Recipe recipe = recipe(target);
-        try (Rig rig = Rig.open(target, recipe.build());
-                Recordings recordings = new Recordings(rig)) {
-            List<Step> kept = keeping(rig.prepare(recipe.build(), BY_EXPERT));
-            List<Step> replayed = backward(rig, kept, recipe.build(), BY_EXPERT);
-            List<Recording> forward = recordings.of(kept);
-            List<Recording> backward = recordings.of(replayed);
+        InputsBuilder inputsBuilder = recipe(target);
+        try (TestGroup testGroup = TestGroup.open(target, inputsBuilder.build());
+                GraphRecorder graphRecorder = new GraphRecorder(testGroup)) {
+            List<RankStep> kept = keeping(testGroup.prepare(inputsBuilder.build(), BY_EXPERT));
+            List<RankStep> replayed = backward(testGroup, kept, inputsBuilder.build(), BY_EXPERT);
+            List<RecordedStep> forward = graphRecorder.recordSteps(kept);
+            List<RecordedStep> backward = graphRecorder.recordSteps(replayed);
             for (int round = 0; round < Targets.size(6, 3); round++) {
-                Inputs.Stored inputs = recipe.seed(2L * round).build();
-                Inputs.Stored gradients = recipe.seed(2L * round + 1).build();
+                Inputs.Stored inputs = inputsBuilder.seed(2L * round).build();
+                Inputs.Stored gradients = inputsBuilder.seed(2L * round + 1).build();
                 Inputs.Stored expected = routedLike(inputs, gradients);
-                rig.run(rank -> {
+                testGroup.run(rank -> {
                     forward.get(rank.rank()).replayAndCheck(inputs);
                     // Only the handle has the routing now.
                     kept.get(rank.rank()).load(gradients);
@@ -118,50 +122,53 @@ class HandlesTest {
     @OnTargets
     void aHandleThatIsEmptyClosedOrAnothers(Target target) {
         Inputs.Stored inputs = recipe(target).build();
-        try (Rig rig = Rig.open(target, inputs);
-                Rig other = Rig.open(target.forSecondGroup(), inputs)) {
-            List<Step> forward = forward(rig, inputs, BY_TOKEN);
-            List<Step> closed = forward(rig, inputs, BY_TOKEN);
-            rig.on(closed, 1, step -> {
-                step.keepIn.close();
-                step.keepIn.close();
+        try (TestGroup testGroup = TestGroup.open(target, inputs);
+                TestGroup other = TestGroup.open(target.forSecondGroup(), inputs)) {
+            List<RankStep> forward = forward(testGroup, inputs, BY_TOKEN);
+            List<RankStep> closed = forward(testGroup, inputs, BY_TOKEN);
+            testGroup.onRank(closed, 1, rankStep -> {
+                rankStep.keepIn.close();
+                rankStep.keepIn.close();
             });
-            List<Step> foreign = forward(other, inputs, BY_TOKEN);
-            assertRefused(rig, forward, 1, step -> step.routeBy = step.group.newHandle(), "handle");
-            assertRefused(rig, forward, 1, step -> step.routeBy = () -> {}, "handle");
-            if (!Job.isOn()) {
+            List<RankStep> foreign = forward(other, inputs, BY_TOKEN);
+            assertRefused(testGroup, forward, 1, rankStep -> rankStep.routeBy = rankStep.group.newHandle(), "handle");
+            assertRefused(testGroup, forward, 1, rankStep -> rankStep.routeBy = () -> {}, "handle");
+            if (!SuiteJob.isEnabled()) {
                 // Only a thread can get hold of a peer's.
-                assertRefused(rig, forward, 1, step -> step.routeBy = forward.get(0).keepIn, "handle");
+                assertRefused(testGroup, forward, 1, rankStep -> rankStep.routeBy = forward.get(0).keepIn, "handle");
             }
-            for (List<Step> bad : List.of(closed, foreign)) {
-                assertRefused(rig, forward, 1, step -> step.routeBy = bad.get(1).keepIn, "handle");
-                List<Step> steps = rig.prepare(inputs, BY_TOKEN);
-                rig.on(steps, 1, step -> step.keepIn = bad.get(1).keepIn);
-                assertAllSay(rig, steps, 1, "handle");
+            for (List<RankStep> bad : List.of(closed, foreign)) {
+                assertRefused(testGroup, forward, 1, rankStep -> rankStep.routeBy = bad.get(1).keepIn, "handle");
+                List<RankStep> steps = testGroup.prepare(inputs, BY_TOKEN);
+                testGroup.onRank(steps, 1, rankStep -> rankStep.keepIn = bad.get(1).keepIn);
+                assertAllSay(testGroup, steps, 1, "handle");
             }
-            rig.roundTrip(forward);
+            testGroup.roundTrip(forward);
         }
     }
 
     @OnTargets
     void aHandleOfAnotherTokenCountOrLayout(Target target) {
         Inputs.Stored inputs = recipe(target).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> forward = forward(rig, inputs, BY_TOKEN);
-            List<Step> byExpert = forward(rig, inputs, BY_EXPERT);
-            assertRefused(rig, forward, 0, step -> step.tokens = step.tokens.slice(0, 12), "12", "13");
-            assertRefused(rig, forward, 1, step -> step.routeBy = byExpert.get(1).keepIn, "handle", "EXPERT");
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> forward = forward(testGroup, inputs, BY_TOKEN);
+            List<RankStep> byExpert = forward(testGroup, inputs, BY_EXPERT);
+            assertRefused(
+                    testGroup, forward, 0, rankStep -> rankStep.tokens = rankStep.tokens.slice(0, 12), "12", "13");
+            assertRefused(
+                    testGroup, forward, 1, rankStep -> rankStep.routeBy = byExpert.get(1).keepIn, "handle", "EXPERT");
         }
     }
 
     @OnTargets(paths = {DataPath.FULL, DataPath.PROXY})
     void aHandleOfAnotherProtocol(Target target) {
         Inputs.Stored inputs = recipe(target).build();
-        try (Rig rig = Rig.open(target, Rig.spec(target, inputs).maxDecodeTokens(inputs.maxTokens()), inputs.ranks())) {
-            List<Step> large = forward(rig, inputs, BY_TOKEN.withProtocol(Protocol.THROUGHPUT));
-            List<Step> small = forward(rig, inputs, BY_TOKEN.withProtocol(Protocol.LOW_LATENCY));
-            assertRefused(rig, large, 1, step -> step.routeBy = small.get(1).keepIn, "handle");
-            assertRefused(rig, small, 0, step -> step.routeBy = large.get(0).keepIn, "handle");
+        try (TestGroup testGroup = TestGroup.open(
+                target, TestGroup.spec(target, inputs).maxDecodeTokens(inputs.maxTokens()), inputs.ranks())) {
+            List<RankStep> large = forward(testGroup, inputs, BY_TOKEN.withProtocol(Protocol.THROUGHPUT));
+            List<RankStep> small = forward(testGroup, inputs, BY_TOKEN.withProtocol(Protocol.LOW_LATENCY));
+            assertRefused(testGroup, large, 1, rankStep -> rankStep.routeBy = small.get(1).keepIn, "handle");
+            assertRefused(testGroup, small, 0, rankStep -> rankStep.routeBy = large.get(0).keepIn, "handle");
         }
     }
 
@@ -170,43 +177,49 @@ class HandlesTest {
         Inputs.Stored inputs = recipe(target).build();
         Inputs.Stored bad = recipe(target).build();
         bad.ids(0).setLong(4, bad.experts());
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> good = forward(rig, inputs, BY_TOKEN);
-            List<Step> refused = forward(rig, inputs, BY_TOKEN);
-            rig.each(refused, step -> step.load(bad));
-            assertAllSay(rig, refused, 0, "token 1");
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> good = forward(testGroup, inputs, BY_TOKEN);
+            List<RankStep> refused = forward(testGroup, inputs, BY_TOKEN);
+            testGroup.runOnEach(refused, rankStep -> rankStep.load(bad));
+            assertAllSay(testGroup, refused, 0, "token 1");
             // Rank 1's own routing was good, but it belongs to no batch.
             for (int culprit = 0; culprit < 2; culprit++) {
-                assertRefused(rig, good, culprit, step -> step.routeBy = refused.get(step.rank()).keepIn, "handle");
+                assertRefused(
+                        testGroup,
+                        good,
+                        culprit,
+                        rankStep -> rankStep.routeBy = refused.get(rankStep.rank()).keepIn,
+                        "handle");
             }
-            rig.each(refused, step -> step.load(inputs));
-            rig.roundTrip(backward(rig, rig.roundTrip(refused), inputs, BY_TOKEN));
+            testGroup.runOnEach(refused, rankStep -> rankStep.load(inputs));
+            testGroup.roundTrip(backward(testGroup, testGroup.roundTrip(refused), inputs, BY_TOKEN));
         }
     }
 
-    private static Recipe recipe(Target target) {
-        return Recipe.ofRanks(target.ranksWithLanes())
+    private static InputsBuilder recipe(Target target) {
+        return InputsBuilder.ofRanks(target.ranksWithLanes())
                 .hidden(136)
                 .router((token, slot, drawn) -> (token + slot) % 5 == 0 ? -1 : drawn);
     }
 
-    private static List<Step> keeping(List<Step> steps) {
-        steps.forEach(step -> step.keepIn = step.group.newHandle());
+    private static List<RankStep> keeping(List<RankStep> steps) {
+        steps.forEach(rankStep -> rankStep.keepIn = rankStep.group.newHandle());
         return steps;
     }
 
     /** Runs a checked step that fills a new handle on each rank. */
-    private static List<Step> forward(Rig rig, Inputs.Stored inputs, DispatchOptions options) {
-        return rig.roundTrip(keeping(rig.prepare(inputs, options)));
+    private static List<RankStep> forward(TestGroup testGroup, Inputs.Stored inputs, DispatchOptions options) {
+        return testGroup.roundTrip(keeping(testGroup.prepare(inputs, options)));
     }
 
     /** Prepares to send the tokens of {@code gradients} by the handles of a forward step, and to sum them unweighted. */
-    private static List<Step> backward(Rig rig, List<Step> forward, Inputs.Stored gradients, DispatchOptions options) {
-        Inputs.Stored routing = forward.get(rig.firstOwnRank()).inputs;
-        List<Step> steps = rig.prepare(routedLike(routing, gradients), options);
-        steps.forEach(step -> {
-            step.routeBy = forward.get(step.rank()).keepIn;
-            step.combineOptions = CombineOptions.defaults().withWeighted(false);
+    private static List<RankStep> backward(
+            TestGroup testGroup, List<RankStep> forward, Inputs.Stored gradients, DispatchOptions options) {
+        Inputs.Stored routing = forward.get(testGroup.firstLocalRank()).inputs;
+        List<RankStep> steps = testGroup.prepare(routedLike(routing, gradients), options);
+        steps.forEach(rankStep -> {
+            rankStep.routeBy = forward.get(rankStep.rank()).keepIn;
+            rankStep.combineOptions = CombineOptions.defaults().withWeighted(false);
         });
         return steps;
     }
@@ -215,24 +228,25 @@ class HandlesTest {
         return new Inputs.Stored(
                 routing.experts(),
                 IntStream.range(0, routing.ranks())
-                        .mapToObj(rank -> new Inputs.Part(
+                        .mapToObj(rank -> new Inputs.RankInputs(
                                 tokens.parts().get(rank).tokens(), null, routing.ids(rank), routing.weights(rank)))
                         .toList());
     }
 
     /** Spoils one rank's backward dispatch, and then shows that the handles still work. */
-    private static void assertRefused(Rig rig, List<Step> forward, int culprit, Consumer<Step> spoil, String... words) {
-        Step first = forward.get(rig.firstOwnRank());
-        List<Step> steps = backward(rig, forward, first.inputs, first.options);
-        rig.on(steps, culprit, spoil);
-        assertAllSay(rig, steps, culprit, words);
-        rig.roundTrip(backward(rig, forward, first.inputs, first.options));
+    private static void assertRefused(
+            TestGroup testGroup, List<RankStep> forward, int culprit, Consumer<RankStep> spoil, String... words) {
+        RankStep first = forward.get(testGroup.firstLocalRank());
+        List<RankStep> steps = backward(testGroup, forward, first.inputs, first.options);
+        testGroup.onRank(steps, culprit, spoil);
+        assertAllSay(testGroup, steps, culprit, words);
+        testGroup.roundTrip(backward(testGroup, forward, first.inputs, first.options));
     }
 
-    private static void assertAllSay(Rig rig, List<Step> steps, int culprit, String... words) {
-        List<String> errors = rig.map(rank -> steps.get(rank.rank()).refusedDispatch());
+    private static void assertAllSay(TestGroup testGroup, List<RankStep> steps, int culprit, String... words) {
+        List<String> errors = testGroup.map(rank -> steps.get(rank.rank()).rejectedDispatch());
         assertThat(errors).containsOnly(errors.get(0));
         assertThat(errors.get(0)).containsPattern("rank " + culprit + "\\b").contains(words);
-        rig.run(ExpertGroup::check);
+        testGroup.run(ExpertGroup::check);
     }
 }

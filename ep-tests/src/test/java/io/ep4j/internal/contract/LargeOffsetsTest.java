@@ -13,11 +13,11 @@ import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.reference.RandomInputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import java.util.List;
 
 /** Offsets past 2^31 bytes, in the caller's tensors and in the windows. */
@@ -34,18 +34,19 @@ class LargeOffsetsTest {
 
     @OnTargets(heavy = true)
     void callersRowsMayLieGigabytesApart(Target target) {
-        Inputs.Stored inputs = Recipe.ofRanks(target.ranksOr(2)).tokens(6, 1).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
+        Inputs.Stored inputs =
+                InputsBuilder.ofRanks(target.ranksOr(2)).tokens(6, 1).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
 
             long stride = 1L << 28;
-            rig.on(steps, 0, first -> {
-                first.tokens = first.relaid(first.tokens, 0, stride, 1);
-                first.result = first.relaid(first.result, 0, stride, 1);
+            testGroup.onRank(steps, 0, first -> {
+                first.tokens = first.copyWithStrides(first.tokens, 0, stride, 1);
+                first.result = first.copyWithStrides(first.result, 0, stride, 1);
             });
-            for (DispatchOptions options : rig.everyWay()) {
-                steps.forEach(step -> step.options = options);
-                rig.roundTrip(steps);
+            for (DispatchOptions options : testGroup.allVariants()) {
+                steps.forEach(rankStep -> rankStep.options = options);
+                testGroup.roundTrip(steps);
             }
         }
     }
@@ -63,8 +64,8 @@ class LargeOffsetsTest {
                 .layouts(Layout.TOKEN);
         HostTensor source = RandomInputs.fill(HostTensor.zeros(DataType.BF16, HIDDEN + SHIFT * TOKENS), 1);
         GroupOptions patient = target.options(2).with("timeout", target.isGpu() ? "10s" : "120s");
-        try (Rig rig = Rig.open(target, spec, 2, patient)) {
-            List<Tensor[]> arguments = rig.map(rank -> {
+        try (TestGroup testGroup = TestGroup.open(target, spec, 2, patient)) {
+            List<Tensor[]> arguments = testGroup.map(rank -> {
                 int count = rank.rank() == 0 ? TOKENS : 0;
                 HostTensor ids = HostTensor.zeros(DataType.INT32, count, 1);
                 for (int token = 0; token < count; token++) {
@@ -79,7 +80,7 @@ class LargeOffsetsTest {
                     rank.allocate(DataType.BF16, count, HIDDEN)
                 };
             });
-            rig.run(rank -> {
+            testGroup.run(rank -> {
                 Tensor[] own = arguments.get(rank.rank());
                 try (Dispatched batch = rank.dispatch(own[0], new Routing(own[1], own[2]))) {
                     assertThat(batch.rowCount()).isEqualTo(rank.rank() * TOKENS);

@@ -12,11 +12,11 @@ import io.ep4j.ExpertGroup;
 import io.ep4j.GroupFailedException;
 import io.ep4j.GroupOptions;
 import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import java.util.List;
 import java.util.function.Consumer;
 import org.assertj.core.api.ThrowableAssertAlternative;
@@ -25,14 +25,14 @@ import org.assertj.core.api.ThrowableAssertAlternative;
 class LifecycleTest {
     @OnTargets
     void aSilentPeerEndsTheGroupAndIsNamed(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
         GroupOptions impatient = target.options(inputs.ranks()).with("timeout", "500ms");
-        untilItFails(Rig.open(target, Rig.spec(target, inputs), inputs.ranks(), impatient), rig -> {
-            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
-            rig.each(steps, step -> {
-                if (step.rank() != 1) {
-                    assertFails(step).withMessageMatching("(?s).*ranks? 1\\b.*");
-                    assertFails(step);
+        untilItFails(TestGroup.open(target, TestGroup.spec(target, inputs), inputs.ranks(), impatient), testGroup -> {
+            List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
+            testGroup.runOnEach(steps, rankStep -> {
+                if (rankStep.rank() != 1) {
+                    assertFails(rankStep).withMessageMatching("(?s).*ranks? 1\\b.*");
+                    assertFails(rankStep);
                 }
             });
         });
@@ -40,19 +40,19 @@ class LifecycleTest {
 
     @OnTargets
     void ranksMakingDifferentCallsEndTheGroup(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
-        untilItFails(Rig.open(target, inputs), rig -> {
-            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
-            rig.each(steps, Step::dispatch);
-            rig.each(steps, step -> {
-                if (step.rank() == 1) {
-                    step.batch.close();
-                    assertFails(step).withMessageContainingAll("dispatch", "combine");
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        untilItFails(TestGroup.open(target, inputs), testGroup -> {
+            List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
+            testGroup.runOnEach(steps, RankStep::dispatch);
+            testGroup.runOnEach(steps, rankStep -> {
+                if (rankStep.rank() == 1) {
+                    rankStep.batch.close();
+                    assertFails(rankStep).withMessageContainingAll("dispatch", "combine");
                 } else {
                     assertThatExceptionOfType(GroupFailedException.class)
                             .isThrownBy(() -> {
-                                step.combine();
-                                step.group.check();
+                                rankStep.combine();
+                                rankStep.group.check();
                             })
                             .withMessageContainingAll("dispatch", "combine");
                 }
@@ -63,96 +63,96 @@ class LifecycleTest {
     /** The rank's peers are not told, and need not be: no call was made. */
     @OnTargets
     void callsOutOfOrderAreRefusedOnTheSpotAndDoNoHarm(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
-            Step first = steps.get(rig.firstOwnRank());
-            rig.each(steps, Step::dispatch);
-            rig.each(steps, Step::checkDispatchAndRunExperts);
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
+            RankStep first = steps.get(testGroup.firstLocalRank());
+            testGroup.runOnEach(steps, RankStep::dispatch);
+            testGroup.runOnEach(steps, RankStep::checkDispatchAndRunExperts);
             assertThatIllegalStateException().isThrownBy(first::dispatch).withMessageContaining("still open");
-            rig.each(steps, step -> step.lane.combine(step.batch, step.result));
+            testGroup.runOnEach(steps, rankStep -> rankStep.lane.combine(rankStep.batch, rankStep.result));
             assertThatIllegalStateException().isThrownBy(first::combine).withMessageContaining("once");
             assertThatIllegalStateException().isThrownBy(first.batch::rows).withMessageContaining("closed");
-            rig.each(steps, Step::checkCombine);
-            steps.forEach(step -> step.batch.close());
-            rig.roundTrip(steps);
+            testGroup.runOnEach(steps, RankStep::checkCombine);
+            steps.forEach(rankStep -> rankStep.batch.close());
+            testGroup.roundTrip(steps);
         }
     }
 
     @OnTargets
     void closingTwiceIsSafeAndCallsAfterItAreRefused(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
-        Rig rig = Rig.open(target, inputs);
-        List<Step> steps;
-        try (rig) {
-            steps = rig.roundTrip(inputs, DispatchOptions.defaults());
-            steps.forEach(step -> step.batch.close());
-            rig.roundTrip(steps);
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        TestGroup testGroup = TestGroup.open(target, inputs);
+        List<RankStep> steps;
+        try (testGroup) {
+            steps = testGroup.roundTrip(inputs, DispatchOptions.defaults());
+            steps.forEach(rankStep -> rankStep.batch.close());
+            testGroup.roundTrip(steps);
         }
-        rig.close();
-        rig.ranks().forEach(ExpertGroup::close);
-        Step first = steps.get(rig.firstOwnRank());
+        testGroup.close();
+        testGroup.ranks().forEach(ExpertGroup::close);
+        RankStep first = steps.get(testGroup.firstLocalRank());
         first.batch.close();
         assertThatThrownBy(first::dispatch).hasMessageContaining("closed");
     }
 
     @OnTargets
     void aGroupClosesWithABatchStillOpen(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
-        List<Step> steps;
-        try (Rig rig = Rig.open(target, inputs)) {
-            steps = rig.prepare(inputs, DispatchOptions.defaults());
-            rig.each(steps, Step::dispatch);
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        List<RankStep> steps;
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            steps = testGroup.prepare(inputs, DispatchOptions.defaults());
+            testGroup.runOnEach(steps, RankStep::dispatch);
         }
-        steps.forEach(step -> assertThatThrownBy(step.batch::rowCount).hasMessageContaining("closed"));
+        steps.forEach(rankStep -> assertThatThrownBy(rankStep.batch::rowCount).hasMessageContaining("closed"));
     }
 
     @OnTargets(gpuOnly = true)
     void closeThrowsAnErrorThatNobodyAskedFor(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
         inputs.ids(1).setLong(0, inputs.experts());
-        Rig rig = Rig.open(target, inputs);
+        TestGroup testGroup = TestGroup.open(target, inputs);
         assertThatExceptionOfType(BadCallException.class)
                 .isThrownBy(() -> {
-                    try (rig) {
-                        rig.each(rig.prepare(inputs, DispatchOptions.defaults()), Step::dispatch);
+                    try (testGroup) {
+                        testGroup.runOnEach(testGroup.prepare(inputs, DispatchOptions.defaults()), RankStep::dispatch);
                     }
                 })
                 .withMessageContaining("rank 1");
-        rig.close();
+        testGroup.close();
     }
 
     @OnTargets
     void twoGroupsMayBeOpenAtOnce(Target target) {
-        Inputs.Stored one = Recipe.ofRanks(target.ranksOr(3)).build();
+        Inputs.Stored one = InputsBuilder.ofRanks(target.ranksOr(3)).build();
         Inputs.Stored other =
-                Recipe.ofRanks(target.ranksOr(2)).hidden(72).topK(2).build();
-        try (Rig first = Rig.open(target, one);
-                Rig second = Rig.open(target.forSecondGroup(), other)) {
-            List<Step> held = first.prepare(one, DispatchOptions.defaults());
-            first.each(held, Step::dispatch);
-            first.each(held, Step::checkDispatchAndRunExperts);
+                InputsBuilder.ofRanks(target.ranksOr(2)).hidden(72).topK(2).build();
+        try (TestGroup first = TestGroup.open(target, one);
+                TestGroup second = TestGroup.open(target.forSecondGroup(), other)) {
+            List<RankStep> held = first.prepare(one, DispatchOptions.defaults());
+            first.runOnEach(held, RankStep::dispatch);
+            first.runOnEach(held, RankStep::checkDispatchAndRunExperts);
             second.roundTrip(other, DispatchOptions.defaults());
-            first.each(held, Step::combine);
-            first.each(held, Step::checkCombine);
+            first.runOnEach(held, RankStep::combine);
+            first.runOnEach(held, RankStep::checkCombine);
         }
     }
 
-    private static ThrowableAssertAlternative<GroupFailedException> assertFails(Step step) {
+    private static ThrowableAssertAlternative<GroupFailedException> assertFails(RankStep rankStep) {
         return assertThatExceptionOfType(GroupFailedException.class).isThrownBy(() -> {
-            step.dispatch();
-            step.batch.close();
-            step.group.check();
+            rankStep.dispatch();
+            rankStep.batch.close();
+            rankStep.group.check();
         });
     }
 
     /** Runs a test that ends its group. Closing may then throw the failure once more, for a rank that had not seen it. */
-    private static void untilItFails(Rig rig, Consumer<Rig> test) {
+    private static void untilItFails(TestGroup testGroup, Consumer<TestGroup> test) {
         Throwable closing;
         try {
-            test.accept(rig);
+            test.accept(testGroup);
         } finally {
-            closing = catchThrowable(rig::close);
+            closing = catchThrowable(testGroup::close);
         }
         if (closing != null) {
             assertThat(closing).isInstanceOf(GroupFailedException.class);

@@ -7,16 +7,16 @@ import io.ep4j.ExpertGroup;
 import io.ep4j.ExpertPlacement;
 import io.ep4j.Layout;
 import io.ep4j.Load;
+import io.ep4j.internal.cli.reference.ContiguousPlacement;
 import io.ep4j.internal.cli.reference.Inputs;
-import io.ep4j.internal.cli.reference.Placement;
 import io.ep4j.internal.cli.reference.RandomInputs;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Seating;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.PlacementReference;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
 import io.ep4j.internal.contract.harness.Targets;
+import io.ep4j.internal.contract.harness.TestGroup;
 import io.ep4j.topology.DataPath;
 import java.util.Arrays;
 import java.util.Collections;
@@ -32,34 +32,34 @@ class LoadTest {
 
     @OnTargets
     void tokensPerExpertAreExactOverLanesAndSwaps(Target target) {
-        Recipe recipe = Recipe.ofRanks(target.ranksWithLanes())
+        InputsBuilder inputsBuilder = InputsBuilder.ofRanks(target.ranksWithLanes())
                 .hidden(24)
                 .router((token, slot, drawn) -> drawn == token ? -1 : drawn);
-        var spec = Rig.spec(target, recipe.build())
+        var spec = TestGroup.spec(target, inputsBuilder.build())
                 .spareSlots(target.ranksWithLanes())
                 .lanes(2);
-        try (Rig rig = Rig.open(target, spec, target.ranksWithLanes())) {
-            long[] expected = new long[recipe.build().experts()];
-            assertTokens(rig, expected);
-            Seating seating = Seating.current(rig);
-            for (int round = 0; round < 2 * rig.layouts().size(); round++) {
-                Inputs.Stored inputs = recipe.seed(round).build();
-                List<Step> steps =
-                        seating.expect(rig.prepare(inputs, rig.layouts().get(round / 2)));
-                for (Step step : steps) {
-                    step.lane = step.group.lane(round % 2);
+        try (TestGroup testGroup = TestGroup.open(target, spec, target.ranksWithLanes())) {
+            long[] expected = new long[inputsBuilder.build().experts()];
+            assertTokens(testGroup, expected);
+            PlacementReference placementReference = PlacementReference.current(testGroup);
+            for (int round = 0; round < 2 * testGroup.layoutVariants().size(); round++) {
+                Inputs.Stored inputs = inputsBuilder.seed(round).build();
+                List<RankStep> steps = placementReference.applyTo(
+                        testGroup.prepare(inputs, testGroup.layoutVariants().get(round / 2)));
+                for (RankStep rankStep : steps) {
+                    rankStep.lane = rankStep.group.lane(round % 2);
                 }
-                ExpertGroup first = rig.ranks().get(rig.firstOwnRank());
+                ExpertGroup first = testGroup.ranks().get(testGroup.firstLocalRank());
                 Load before = first.load();
-                rig.roundTrip(steps);
+                testGroup.roundTrip(steps);
                 long[] added = tokensPerExpert(inputs);
                 assertThat(first.load().since(before).tokensPerExpert()).isEqualTo(boxed(added));
                 Arrays.setAll(expected, expert -> expected[expert] + added[expert]);
-                assertTokens(rig, expected);
+                assertTokens(testGroup, expected);
                 if (round % 2 == 1) {
-                    seating =
-                            Seating.random(rig, target.ranksWithLanes(), round).install(rig);
-                    assertTokens(rig, expected);
+                    placementReference = PlacementReference.random(testGroup, target.ranksWithLanes(), round)
+                            .install(testGroup);
+                    assertTokens(testGroup, expected);
                 }
             }
         }
@@ -67,13 +67,13 @@ class LoadTest {
 
     @OnTargets
     void aRefusedBatchDoesNotCount(Target target) {
-        Inputs.Stored good = Recipe.on(target).build();
-        Inputs.Stored bad = Recipe.on(target).build();
+        Inputs.Stored good = InputsBuilder.forTarget(target).build();
+        Inputs.Stored bad = InputsBuilder.forTarget(target).build();
         bad.ids(1).setLong(7, -2);
-        try (Rig rig = Rig.open(target, good)) {
-            rig.each(rig.prepare(bad, DispatchOptions.defaults()), Step::refusedDispatch);
-            rig.roundTrip(good, DispatchOptions.defaults());
-            assertTokens(rig, tokensPerExpert(good));
+        try (TestGroup testGroup = TestGroup.open(target, good)) {
+            testGroup.runOnEach(testGroup.prepare(bad, DispatchOptions.defaults()), RankStep::rejectedDispatch);
+            testGroup.roundTrip(good, DispatchOptions.defaults());
+            assertTokens(testGroup, tokensPerExpert(good));
         }
     }
 
@@ -81,11 +81,11 @@ class LoadTest {
     void aRankThatIsHeldBackShowsInItsPeersWaits(Target target) {
         int ranks = target.ranksOr(4);
         int late = ranks / 2;
-        Inputs.Stored inputs = Recipe.ofRanks(ranks).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.roundTrip(inputs, DispatchOptions.defaults());
-            List<Load> before = rig.map(ExpertGroup::load);
-            rig.holdBack(
+        Inputs.Stored inputs = InputsBuilder.ofRanks(ranks).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps = testGroup.roundTrip(inputs, DispatchOptions.defaults());
+            List<Load> before = testGroup.map(ExpertGroup::load);
+            testGroup.callWithLateRank(
                     late,
                     HELD_MILLIS,
                     rank -> {
@@ -96,7 +96,7 @@ class LoadTest {
                     // The rank is inside its call, and reading must not wait for that.
                     (rank, left) -> assertThat(rank.load().tokensPerExpert())
                             .isEqualTo(before.get(rank.rank()).tokensPerExpert()));
-            rig.ranks().stream().filter(rank -> rank.rank() != late).forEach(rank -> {
+            testGroup.ranks().stream().filter(rank -> rank.rank() != late).forEach(rank -> {
                 List<Long> waits = rank.load().since(before.get(rank.rank())).waitNanosPerRank();
                 assertThat(waits).hasSize(ranks).allMatch(nanos -> nanos >= 0);
                 assertThat(waits.get(late))
@@ -111,18 +111,23 @@ class LoadTest {
     void theBalancerEvensOutZipfRouting(Target target) {
         int ranks = 8;
         int tokens = 512;
-        RandomInputs zipf = new RandomInputs(new Placement(256, ranks), 8, 8, 2 * tokens, 1, Targets.seed());
+        RandomInputs zipf = new RandomInputs(new ContiguousPlacement(256, ranks), 8, 8, 2 * tokens, 1, Targets.seed());
         // The table comes from one batch, and is judged on the next.
         Inputs.Stored first = batchOf(zipf, 0, tokens);
         Inputs.Stored next = batchOf(zipf, tokens, 2 * tokens);
         DispatchOptions options = DispatchOptions.defaults().withLayout(Layout.EXPERT);
-        try (Rig rig = Rig.open(target, Rig.spec(target, first).spareSlots(32), ranks)) {
-            double before =
-                    busiestOverMean(rig, rig.roundTrip(Seating.current(rig).expect(rig.prepare(first, options))));
-            rig.run(rank -> rank.setPlacement(
+        try (TestGroup testGroup =
+                TestGroup.open(target, TestGroup.spec(target, first).spareSlots(32), ranks)) {
+            double before = busiestOverMean(
+                    testGroup,
+                    testGroup.roundTrip(
+                            PlacementReference.current(testGroup).applyTo(testGroup.prepare(first, options))));
+            testGroup.run(rank -> rank.setPlacement(
                     ExpertPlacement.balanced(rank.spec(), ranks, rank.load().tokensPerExpert())));
-            double after =
-                    busiestOverMean(rig, rig.roundTrip(Seating.current(rig).expect(rig.prepare(next, options))));
+            double after = busiestOverMean(
+                    testGroup,
+                    testGroup.roundTrip(
+                            PlacementReference.current(testGroup).applyTo(testGroup.prepare(next, options))));
             System.out.printf(
                     Locale.ROOT,
                     "%s: the busiest rank's rows fell from %.3f to %.3f of the mean%n",
@@ -139,17 +144,20 @@ class LoadTest {
                 all.placement().experts(),
                 IntStream.range(0, all.ranks())
                         .mapToObj(all::part)
-                        .map(part -> new Inputs.Part(
-                                part.tokens().slice(from, to),
+                        .map(rankInputs -> new Inputs.RankInputs(
+                                rankInputs.tokens().slice(from, to),
                                 null,
-                                part.ids().slice(from, to),
-                                part.weights().slice(from, to)))
+                                rankInputs.ids().slice(from, to),
+                                rankInputs.weights().slice(from, to)))
                         .toList());
     }
 
-    private static double busiestOverMean(Rig rig, List<Step> steps) {
+    private static double busiestOverMean(TestGroup testGroup, List<RankStep> steps) {
         LongSummaryStatistics rows =
-                rig.map(rank -> (long) steps.get(rank.rank()).received.routes().rowCount()).stream()
+                testGroup
+                        .map(rank -> (long)
+                                steps.get(rank.rank()).hostBatch.routing().rowCount())
+                        .stream()
                         .mapToLong(count -> count)
                         .summaryStatistics();
         return rows.getMax() / rows.getAverage();
@@ -158,9 +166,9 @@ class LoadTest {
     /** A token counts once for an expert, however often it names it. */
     private static long[] tokensPerExpert(Inputs.Stored inputs) {
         long[] tokens = new long[inputs.experts()];
-        for (Inputs.Part part : inputs.parts()) {
-            for (int token = 0; token < part.ids().size(0); token++) {
-                Arrays.stream(part.ids().row(token).longs())
+        for (Inputs.RankInputs rankInputs : inputs.parts()) {
+            for (int token = 0; token < rankInputs.ids().size(0); token++) {
+                Arrays.stream(rankInputs.ids().row(token).longs())
                         .distinct()
                         .filter(id -> id >= 0)
                         .forEach(id -> tokens[(int) id]++);
@@ -169,8 +177,9 @@ class LoadTest {
         return tokens;
     }
 
-    private static void assertTokens(Rig rig, long[] expected) {
-        rig.ranks()
+    private static void assertTokens(TestGroup testGroup, long[] expected) {
+        testGroup
+                .ranks()
                 .forEach(rank -> assertThat(rank.load().tokensPerExpert())
                         .as("on rank %d", rank.rank())
                         .isEqualTo(boxed(expected)));

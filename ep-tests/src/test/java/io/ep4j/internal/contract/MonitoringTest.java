@@ -12,12 +12,12 @@ import io.ep4j.GroupOptions;
 import io.ep4j.Metric;
 import io.ep4j.Routing;
 import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
 import io.ep4j.internal.contract.harness.Targets;
+import io.ep4j.internal.contract.harness.TestGroup;
 import io.ep4j.topology.DataPath;
 import java.io.IOException;
 import java.lang.management.ManagementFactory;
@@ -40,30 +40,31 @@ class MonitoringTest {
     /** The proxy's thread counts too. The least of a few rounds leaves out what happens once, such as linking. */
     @OnTargets
     void aStepAllocatesUnder100Bytes(Target target) {
-        Inputs.Stored inputs = Recipe.ofRanks(target.ranksOr(2)).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<DispatchOptions> ways = rig.everyWay();
-            List<Step> steps = rig.roundTrip(inputs, ways.get(0));
-            rig.each(steps, step -> {
+        Inputs.Stored inputs = InputsBuilder.ofRanks(target.ranksOr(2)).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<DispatchOptions> ways = testGroup.allVariants();
+            List<RankStep> steps = testGroup.roundTrip(inputs, ways.get(0));
+            testGroup.runOnEach(steps, rankStep -> {
                 long[] threads = Thread.getAllStackTraces().keySet().stream()
                         .filter(thread -> thread == Thread.currentThread()
-                                || thread.getName().equals("ep4j-proxy-" + step.rank()))
+                                || thread.getName().equals("ep4j-proxy-" + rankStep.rank()))
                         .mapToLong(Thread::getId)
                         .toArray();
-                Routing routing = step.routing();
+                Routing routing = rankStep.routing();
                 long least = Long.MAX_VALUE;
                 for (int round = 0; round < 3; round++) {
                     long before = allocated(threads);
                     for (int i = 0; i < STEPS; i++) {
-                        try (Dispatched batch = step.lane.dispatch(step.tokens, routing, ways.get(i % ways.size()))) {
+                        try (Dispatched batch =
+                                rankStep.lane.dispatch(rankStep.tokens, routing, ways.get(i % ways.size()))) {
                             batch.rowCount();
                             batch.rows();
-                            step.lane.combine(batch, step.result);
+                            rankStep.lane.combine(batch, rankStep.result);
                         }
                     }
                     least = Math.min(least, allocated(threads) - before);
                 }
-                step.group.check();
+                rankStep.group.check();
                 assertThat(least / STEPS).as("the bytes of a step").isLessThan(100);
             });
         }
@@ -71,27 +72,27 @@ class MonitoringTest {
 
     @OnTargets
     void metricsCountCallsBytesAndWaitsAndOutliveTheGroup(Target target) {
-        Inputs.Stored inputs = Recipe.ofRanks(target.ranksOr(2)).build();
+        Inputs.Stored inputs = InputsBuilder.ofRanks(target.ranksOr(2)).build();
         List<List<Metric>> metrics;
-        try (Rig rig = Rig.open(target, inputs)) {
-            metrics = rig.ranks().stream().map(ExpertGroup::metrics).toList();
-            List<Step> steps = rig.roundTrip(inputs, DispatchOptions.defaults());
-            rig.each(steps, step -> {
-                List<Metric> own = step.group.metrics();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            metrics = testGroup.ranks().stream().map(ExpertGroup::metrics).toList();
+            List<RankStep> steps = testGroup.roundTrip(inputs, DispatchOptions.defaults());
+            testGroup.runOnEach(steps, rankStep -> {
+                List<Metric> own = rankStep.group.metrics();
                 double bytes = sum(own, "ep4j.link.bytes", Map.of());
-                long rowBytes = step.group.networkRowBytes();
-                LockSupport.parkNanos(step.rank() == 1 ? 150_000_000 : 0);
-                step.roundTrip();
-                step.group.collectives().barrier();
-                step.group.check();
+                long rowBytes = rankStep.group.networkRowBytes();
+                LockSupport.parkNanos(rankStep.rank() == 1 ? 150_000_000 : 0);
+                rankStep.roundTrip();
+                rankStep.group.collectives().barrier();
+                rankStep.group.check();
                 assertThat(sum(own, "ep4j.link.bytes", Map.of()) - bytes)
                         .isGreaterThanOrEqualTo(
-                                step.group.plan().networkBackend().equals("proxy")
-                                        ? step.group.networkRowBytes() - rowBytes
+                                rankStep.group.plan().networkBackend().equals("proxy")
+                                        ? rankStep.group.networkRowBytes() - rowBytes
                                         : 0);
                 assertThat(sum(own, "ep4j.link.puts", Map.of("transport", target.transport())) > 0)
-                        .isEqualTo(step.group.plan().networkBackend().equals("proxy"));
-                if (step.rank() == 0) {
+                        .isEqualTo(rankStep.group.plan().networkBackend().equals("proxy"));
+                if (rankStep.rank() == 0) {
                     assertThat(sum(own, "ep4j.wait.seconds", Map.of("peer", "1")))
                             .isGreaterThan(0.02);
                 }
@@ -114,17 +115,17 @@ class MonitoringTest {
 
     @OnTargets(heavy = true, threadsOnly = true, paths = DataPath.FULL)
     void aFlightRecordingHasCallsRefusalsAndTheFault(Target target, @TempDir Path folder) throws IOException {
-        Inputs.Stored inputs = Recipe.ofRanks(2).build();
+        Inputs.Stored inputs = InputsBuilder.ofRanks(2).build();
         GroupOptions options = target.options(2).withName("recorded").with("timeout", "1s");
         Throwable fault;
         try (Recording recording = new Recording()) {
             recording.enable("io.ep4j.Call").withThreshold(Duration.ZERO);
             recording.start();
-            try (Rig rig = Rig.open(target, Rig.spec(target, inputs), 2, options)) {
-                List<Step> steps = rig.roundTrip(inputs, DispatchOptions.defaults());
-                Step first = steps.get(0);
+            try (TestGroup testGroup = TestGroup.open(target, TestGroup.spec(target, inputs), 2, options)) {
+                List<RankStep> steps = testGroup.roundTrip(inputs, DispatchOptions.defaults());
+                RankStep first = steps.get(0);
                 first.ids = first.weights;
-                rig.each(steps, Step::refusedDispatch);
+                testGroup.runOnEach(steps, RankStep::rejectedDispatch);
                 fault = catchThrowable(() -> {
                     first.group.collectives().barrier();
                     first.group.check();
@@ -132,7 +133,7 @@ class MonitoringTest {
                 assertThat(sum(first.group.metrics(), "ep4j.refusals", Map.of()))
                         .isOne();
                 assertThat(sum(first.group.metrics(), "ep4j.faults", Map.of())).isOne();
-                catchThrowable(rig::close);
+                catchThrowable(testGroup::close);
             }
             recording.dump(folder.resolve("recording.jfr"));
         }

@@ -6,10 +6,10 @@ import io.ep4j.DispatchOptions;
 import io.ep4j.ExpertGroup;
 import io.ep4j.GroupOptions;
 import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import io.ep4j.topology.DataPath;
 import java.util.Arrays;
 import java.util.List;
@@ -18,18 +18,18 @@ import java.util.List;
 class NetworkTest {
     @OnTargets(paths = {DataPath.FULL, DataPath.PROXY})
     void aTokenCrossesTheNetworkOncePerRemoteIsland(Target target) {
-        Inputs.Stored inputs = Recipe.on(target)
+        Inputs.Stored inputs = InputsBuilder.forTarget(target)
                 .topK(5)
                 .hidden(203)
                 .router((token, slot, drawn) -> token == slot ? -1 : drawn)
                 .build();
         List<List<Integer>> islands = target.islands(inputs.ranks());
-        try (Rig rig = Rig.open(target, inputs)) {
-            for (DispatchOptions options : rig.everyWay()) {
-                List<Long> before = rig.map(ExpertGroup::networkRowBytes);
-                rig.roundTrip(inputs, options);
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            for (DispatchOptions options : testGroup.allVariants()) {
+                List<Long> before = testGroup.map(ExpertGroup::networkRowBytes);
+                testGroup.roundTrip(inputs, options);
                 long rowBytes = inputs.hidden() * (options.castToFp8() ? 1L : 2L);
-                rig.run(rank -> assertThat(rank.networkRowBytes() - before.get(rank.rank()))
+                testGroup.run(rank -> assertThat(rank.networkRowBytes() - before.get(rank.rank()))
                         .isEqualTo(rowBytes * crossings(inputs, rank.rank(), islands)));
             }
         }
@@ -37,13 +37,15 @@ class NetworkTest {
 
     @OnTargets(paths = DataPath.PROXY)
     void chunksOfAnySizeAndLeadGiveTheSameRows(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).hidden(72).tokens(23, 0, 8, 1).build();
+        Inputs.Stored inputs =
+                InputsBuilder.forTarget(target).hidden(72).tokens(23, 0, 8, 1).build();
         for (int[] chunks : new int[][] {{1, 2}, {4, 1}, {8, 100}}) {
             GroupOptions options = target.options(inputs.ranks())
                     .with("throughput.chunk-tokens", Integer.toString(chunks[0]))
                     .with("throughput.chunk-lead", Integer.toString(chunks[1]));
-            try (Rig rig = Rig.open(target, Rig.spec(target, inputs), inputs.ranks(), options)) {
-                rig.everyWay().forEach(way -> rig.roundTrip(inputs, way));
+            try (TestGroup testGroup =
+                    TestGroup.open(target, TestGroup.spec(target, inputs), inputs.ranks(), options)) {
+                testGroup.allVariants().forEach(way -> testGroup.roundTrip(inputs, way));
             }
         }
     }
@@ -51,14 +53,14 @@ class NetworkTest {
     /** Megabytes from each rank: more than a socket's buffer or a transport's ring holds. */
     @OnTargets
     void aBatchLargerThanAnyBuffer(Target target) {
-        Inputs.Stored inputs = Recipe.ofRanks(target.ranksOr(3))
+        Inputs.Stored inputs = InputsBuilder.ofRanks(target.ranksOr(3))
                 .experts(target.ranksOr(3))
                 .topK(2)
                 .hidden(4096)
                 .tokens(600, 40)
                 .build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            rig.roundTrip(inputs, DispatchOptions.defaults());
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            testGroup.roundTrip(inputs, DispatchOptions.defaults());
         }
     }
 

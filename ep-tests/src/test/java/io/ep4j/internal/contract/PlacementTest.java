@@ -8,14 +8,14 @@ import io.ep4j.DispatchOptions;
 import io.ep4j.ExpertPlacement;
 import io.ep4j.Layout;
 import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.contract.harness.GraphRecorder;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Recording;
-import io.ep4j.internal.contract.harness.Recordings;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Seating;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.PlacementReference;
+import io.ep4j.internal.contract.harness.RankStep;
+import io.ep4j.internal.contract.harness.RecordedStep;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import java.util.Arrays;
 import java.util.List;
 import java.util.function.IntFunction;
@@ -27,28 +27,32 @@ class PlacementTest {
     @OnTargets
     void aGroupStartsWithBlocksAndEmptySpareSlots(Target target) {
         int ranks = target.ranksOr(3);
-        Inputs.Stored inputs = Recipe.ofRanks(ranks).experts(2 * ranks + 1).build();
+        Inputs.Stored inputs =
+                InputsBuilder.ofRanks(ranks).experts(2 * ranks + 1).build();
         ExpertPlacement blocks =
                 table(ranks, rank -> rank == 0 ? List.of(0, 1, 2) : List.of(2 * rank + 1, 2 * rank + 2));
-        try (Rig rig = open(target, inputs, ranks + 1)) {
-            rig.run(rank -> assertThat(rank.localExperts()).isEqualTo(rank.rank() < 2 ? 4 : 3));
-            assertPlacement(rig, blocks);
+        try (TestGroup testGroup = open(target, inputs, ranks + 1)) {
+            testGroup.run(rank -> assertThat(rank.localExperts()).isEqualTo(rank.rank() < 2 ? 4 : 3));
+            assertPlacement(testGroup, blocks);
             assertThat(ExpertPlacement.contiguous(inputs.experts(), ranks)).isEqualTo(blocks);
-            roundTrips(rig, inputs, Seating.current(rig));
+            roundTrips(testGroup, inputs, PlacementReference.current(testGroup));
         }
     }
 
     @OnTargets
     void randomTablesFollowOneAnother(Target target) {
-        Recipe recipe = Recipe.on(target).hidden(136).router((token, slot, drawn) -> drawn == token ? -1 : drawn);
+        InputsBuilder inputsBuilder =
+                InputsBuilder.forTarget(target).hidden(136).router((token, slot, drawn) -> drawn == token ? -1 : drawn);
         int spare = target.ranks() + 1;
-        try (Rig rig = open(target, recipe.build(), spare)) {
-            for (int round = 0; round < rig.everyWay().size(); round++) {
-                Seating seating =
-                        Seating.random(rig, round % 3 * spare / 2, round).install(rig);
-                assertPlacement(rig, seating.table());
-                rig.roundTrip(seating.expect(
-                        rig.prepare(recipe.seed(round).build(), rig.everyWay().get(round))));
+        try (TestGroup testGroup = open(target, inputsBuilder.build(), spare)) {
+            for (int round = 0; round < testGroup.allVariants().size(); round++) {
+                PlacementReference placementReference = PlacementReference.random(
+                                testGroup, round % 3 * spare / 2, round)
+                        .install(testGroup);
+                assertPlacement(testGroup, placementReference.table());
+                testGroup.roundTrip(placementReference.applyTo(testGroup.prepare(
+                        inputsBuilder.seed(round).build(),
+                        testGroup.allVariants().get(round))));
             }
         }
     }
@@ -57,34 +61,43 @@ class PlacementTest {
     void aPermutationNeedsNoSpareSlotsAndARankMayHoldNothing(Target target) {
         int ranks = target.ranksOr(3);
         int experts = ranks + 1;
-        Inputs.Stored inputs = Recipe.ofRanks(ranks).experts(experts).build();
-        try (Rig rig = open(target, inputs, 0)) {
+        Inputs.Stored inputs = InputsBuilder.ofRanks(ranks).experts(experts).build();
+        try (TestGroup testGroup = open(target, inputs, 0)) {
             ExpertPlacement permuted =
                     table(ranks, rank -> rank == 0 ? List.of(ranks, 1) : List.of(rank == 1 ? 0 : rank));
-            roundTrips(rig, inputs, Seating.of(rig, permuted).install(rig));
+            roundTrips(
+                    testGroup,
+                    inputs,
+                    PlacementReference.of(testGroup, permuted).install(testGroup));
         }
         IntFunction<List<Integer>> all = rank -> IntStream.range(0, experts)
                 .mapToObj(slot -> Math.floorMod(rank - slot, experts))
                 .toList();
-        try (Rig rig = open(target, inputs, (ranks - 1) * experts)) {
+        try (TestGroup testGroup = open(target, inputs, (ranks - 1) * experts)) {
             ExpertPlacement onOne = table(ranks, rank -> rank == 1 ? all.apply(rank) : List.of());
-            roundTrips(rig, inputs, Seating.of(rig, onOne).install(rig));
-            roundTrips(rig, inputs, Seating.of(rig, table(ranks, all)).install(rig));
+            roundTrips(
+                    testGroup, inputs, PlacementReference.of(testGroup, onOne).install(testGroup));
+            roundTrips(
+                    testGroup,
+                    inputs,
+                    PlacementReference.of(testGroup, table(ranks, all)).install(testGroup));
         }
     }
 
     @OnTargets
     void tokensTakeTheirIslandsReplicasInTurn(Target target) {
         int tokens = 12;
-        Inputs.Stored inputs = Recipe.ofRanks(4)
+        Inputs.Stored inputs = InputsBuilder.ofRanks(4)
                 .experts(4)
                 .topK(1)
                 .tokens(tokens)
                 .router((token, slot, drawn) -> 0)
                 .build();
-        try (Rig rig = open(target, inputs, 4)) {
-            Seating seating = Seating.of(rig, table("0", "1 0", "2", "3 0")).install(rig);
-            List<Step> steps = rig.roundTrip(seating.expect(rig.prepare(inputs, DispatchOptions.defaults())));
+        try (TestGroup testGroup = open(target, inputs, 4)) {
+            PlacementReference placementReference = PlacementReference.of(testGroup, table("0", "1 0", "2", "3 0"))
+                    .install(testGroup);
+            List<RankStep> steps = testGroup.roundTrip(
+                    placementReference.applyTo(testGroup.prepare(inputs, DispatchOptions.defaults())));
             // Each rank's 12 tokens are shared evenly by the replicas in its island, or else by all three.
             List<Integer> rows = switch (target.islands(4).toString()) {
                 case "[[0, 1, 2, 3]]" -> List.of(16, 16, 0, 16);
@@ -92,13 +105,15 @@ class PlacementTest {
                 case "[[0, 1], [2], [3]]" -> List.of(16, 16, 0, 16);
                 default -> throw new TestAbortedException("it has no figures for the islands " + target.islands(4));
             };
-            rig.each(
-                    steps, step -> assertThat(step.received.routes().rowCount()).isEqualTo(rows.get(step.rank())));
-            rig.on(
+            testGroup.runOnEach(
+                    steps,
+                    rankStep ->
+                            assertThat(rankStep.hostBatch.routing().rowCount()).isEqualTo(rows.get(rankStep.rank())));
+            testGroup.onRank(
                     steps,
                     0,
-                    step -> assertThat(step.received
-                                    .routes()
+                    rankStep -> assertThat(rankStep.hostBatch
+                                    .routing()
                                     .sourceTokens()
                                     .slice(0, 3)
                                     .longs())
@@ -108,26 +123,26 @@ class PlacementTest {
 
     @OnTargets
     void aGraphCapturedBeforeASwapFollowsTheNewTable(Target target) {
-        Recipe recipe = Recipe.on(target).hidden(40);
-        try (Rig rig = open(target, recipe.build(), target.ranks());
-                Recordings recordings = new Recordings(rig)) {
+        InputsBuilder inputsBuilder = InputsBuilder.forTarget(target).hidden(40);
+        try (TestGroup testGroup = open(target, inputsBuilder.build(), target.ranks());
+                GraphRecorder graphRecorder = new GraphRecorder(testGroup)) {
             // A recording's experts apply no weights, as they would have to in layout TOKEN.
-            List<List<Recording>> byLayout = rig.layouts().stream()
+            List<List<RecordedStep>> byLayout = testGroup.layoutVariants().stream()
                     .filter(options -> options.layout() != Layout.TOKEN)
-                    .map(options -> recordings.of(recipe.build(), options))
+                    .map(options -> graphRecorder.recordSteps(inputsBuilder.build(), options))
                     .toList();
             for (int round = 0; round < 4; round++) {
-                Seating seating = round == 0
-                        ? Seating.current(rig)
-                        : Seating.random(rig, round, round).install(rig);
-                Inputs.Stored inputs = recipe.seed(round).build();
-                Inputs.Stored seated = seating.bySlot(inputs);
-                for (List<Recording> recorded : byLayout) {
-                    rig.run(rank -> {
-                        Recording recording = recorded.get(rank.rank());
-                        recording.replay(inputs);
-                        recording.step.inputs = seated;
-                        recording.check();
+                PlacementReference placementReference = round == 0
+                        ? PlacementReference.current(testGroup)
+                        : PlacementReference.random(testGroup, round, round).install(testGroup);
+                Inputs.Stored inputs = inputsBuilder.seed(round).build();
+                Inputs.Stored seated = placementReference.withSlotIds(inputs);
+                for (List<RecordedStep> recorded : byLayout) {
+                    testGroup.run(rank -> {
+                        RecordedStep recordedStep = recorded.get(rank.rank());
+                        recordedStep.replay(inputs);
+                        recordedStep.rankStep.inputs = seated;
+                        recordedStep.check();
                     });
                 }
             }
@@ -140,7 +155,7 @@ class PlacementTest {
         int last = ranks - 1;
         // The highest expert. The last rank has two slots, and the others three.
         int top = 2 * last;
-        Inputs.Stored inputs = Recipe.ofRanks(ranks).experts(top + 1).build();
+        Inputs.Stored inputs = InputsBuilder.ofRanks(ranks).experts(top + 1).build();
         ExpertPlacement blocks = ExpertPlacement.contiguous(top + 1, ranks);
         ExpertPlacement good = table(
                 ranks,
@@ -148,25 +163,30 @@ class PlacementTest {
                         ? List.of(top, 0)
                         : rank == last ? List.of(top - 1) : List.of(2 * rank - 1, 2 * rank, top));
         ExpertPlacement other = changed(good, ranks, 0, 0, top);
-        try (Rig rig = open(target, inputs, ranks)) {
-            Seating seating = Seating.of(rig, good).install(rig);
-            assertRefused(rig, rank -> changed(blocks, ranks, 0, 0), "expert 1");
-            assertRefused(rig, rank -> changed(blocks, ranks, last, top, top), "expert " + top, "rank " + last);
-            assertRefused(rig, rank -> changed(blocks, ranks, last, top, top + 1), Integer.toString(top + 1));
-            assertRefused(rig, rank -> changed(blocks, ranks, 0, 0, 1, -1), "-1");
-            assertRefused(rig, rank -> changed(blocks, ranks, last, 0, 1, top), "rank " + last, "slots");
+        try (TestGroup testGroup = open(target, inputs, ranks)) {
+            PlacementReference placementReference =
+                    PlacementReference.of(testGroup, good).install(testGroup);
+            assertRefused(testGroup, rank -> changed(blocks, ranks, 0, 0), "expert 1");
+            assertRefused(testGroup, rank -> changed(blocks, ranks, last, top, top), "expert " + top, "rank " + last);
+            assertRefused(testGroup, rank -> changed(blocks, ranks, last, top, top + 1), Integer.toString(top + 1));
+            assertRefused(testGroup, rank -> changed(blocks, ranks, 0, 0, 1, -1), "-1");
+            assertRefused(testGroup, rank -> changed(blocks, ranks, last, 0, 1, top), "rank " + last, "slots");
             assertRefused(
-                    rig, rank -> ExpertPlacement.contiguous(top + 1, last), "for " + last + " rank", "has " + ranks);
-            assertRefused(rig, rank -> rank == last ? other : good, "rank");
-            assertRefused(rig, rank -> rank == 1 ? changed(blocks, ranks, 0, 0) : other, "rank");
-            assertPlacement(rig, good);
-            roundTrips(rig, inputs, seating);
-            roundTrips(rig, inputs, Seating.of(rig, other).install(rig));
+                    testGroup,
+                    rank -> ExpertPlacement.contiguous(top + 1, last),
+                    "for " + last + " rank",
+                    "has " + ranks);
+            assertRefused(testGroup, rank -> rank == last ? other : good, "rank");
+            assertRefused(testGroup, rank -> rank == 1 ? changed(blocks, ranks, 0, 0) : other, "rank");
+            assertPlacement(testGroup, good);
+            roundTrips(testGroup, inputs, placementReference);
+            roundTrips(
+                    testGroup, inputs, PlacementReference.of(testGroup, other).install(testGroup));
         }
     }
 
-    private static void assertRefused(Rig rig, IntFunction<ExpertPlacement> tables, String... words) {
-        List<String> errors = rig.map(rank -> {
+    private static void assertRefused(TestGroup testGroup, IntFunction<ExpertPlacement> tables, String... words) {
+        List<String> errors = testGroup.map(rank -> {
             BadCallException error =
                     catchThrowableOfType(BadCallException.class, () -> rank.setPlacement(tables.apply(rank.rank())));
             rank.check();
@@ -176,8 +196,8 @@ class PlacementTest {
         assertThat(errors.get(0)).contains(words);
     }
 
-    private static void assertPlacement(Rig rig, ExpertPlacement expected) {
-        rig.run(rank -> assertThat(rank.placement()).isEqualTo(expected));
+    private static void assertPlacement(TestGroup testGroup, ExpertPlacement expected) {
+        testGroup.run(rank -> assertThat(rank.placement()).isEqualTo(expected));
     }
 
     private static ExpertPlacement changed(ExpertPlacement base, int ranks, int which, Integer... experts) {
@@ -188,12 +208,15 @@ class PlacementTest {
         return new ExpertPlacement(IntStream.range(0, ranks).mapToObj(experts).toList());
     }
 
-    private static Rig open(Target target, Inputs.Stored inputs, int spareSlots) {
-        return Rig.open(target, Rig.spec(target, inputs).spareSlots(spareSlots), inputs.ranks());
+    private static TestGroup open(Target target, Inputs.Stored inputs, int spareSlots) {
+        return TestGroup.open(target, TestGroup.spec(target, inputs).spareSlots(spareSlots), inputs.ranks());
     }
 
-    private static void roundTrips(Rig rig, Inputs.Stored inputs, Seating seating) {
-        rig.layouts().forEach(options -> rig.roundTrip(seating.expect(rig.prepare(inputs, options))));
+    private static void roundTrips(TestGroup testGroup, Inputs.Stored inputs, PlacementReference placementReference) {
+        testGroup
+                .layoutVariants()
+                .forEach(
+                        options -> testGroup.roundTrip(placementReference.applyTo(testGroup.prepare(inputs, options))));
     }
 
     /** Reads each rank's experts, which spaces part. */

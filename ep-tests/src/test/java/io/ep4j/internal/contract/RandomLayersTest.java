@@ -8,12 +8,12 @@ import io.ep4j.DispatchOptions;
 import io.ep4j.Layout;
 import io.ep4j.ScaleFormat;
 import io.ep4j.internal.cli.reference.Inputs;
-import io.ep4j.internal.contract.harness.Job;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.InputsBuilder;
+import io.ep4j.internal.contract.harness.RankStep;
+import io.ep4j.internal.contract.harness.SuiteJob;
 import io.ep4j.internal.contract.harness.Target;
 import io.ep4j.internal.contract.harness.Targets;
+import io.ep4j.internal.contract.harness.TestGroup;
 import java.util.List;
 import net.jqwik.api.Arbitraries;
 import net.jqwik.api.Arbitrary;
@@ -48,32 +48,33 @@ class RandomLayersTest {
     void anySequenceOfCallsMatchesTheReference(
             @ForAll("targets") Target target, @ForAll("shapes") Shape shape, @ForAll("calls") List<Call> calls)
             throws Throwable {
-        Job.run("RandomLayersTest on " + target, () -> check(target, shape, calls));
+        SuiteJob.run("RandomLayersTest on " + target, () -> check(target, shape, calls));
     }
 
     private static void check(Target target, Shape shape, List<Call> calls) {
         int ranks = target.ranksOr(shape.ranks());
-        Recipe recipe = Recipe.ofRanks(ranks)
+        InputsBuilder inputsBuilder = InputsBuilder.ofRanks(ranks)
                 .experts(shape.experts())
                 .topK(shape.topK())
                 .hidden(shape.hidden())
                 .type(shape.type())
                 .idType(shape.idType());
-        var spec = Rig.spec(target, recipe.tokens(0).build()).maxTokens(MAX_TOKENS);
-        try (Rig rig = Rig.open(target, spec, ranks)) {
+        var spec = TestGroup.spec(target, inputsBuilder.tokens(0).build()).maxTokens(MAX_TOKENS);
+        try (TestGroup testGroup = TestGroup.open(target, spec, ranks)) {
             for (int i = 0; i < calls.size(); i++) {
                 Call call = calls.get(i);
-                Inputs.Stored inputs = recipe.seed(i)
+                Inputs.Stored inputs = inputsBuilder
+                        .seed(i)
                         .tokens(call.tokens().stream().mapToInt(count -> count).toArray())
                         .router((token, slot, drawn) ->
                                 (token + slot + drawn + 1) % call.skipEvery() == 0 ? -1 : drawn % call.hotExperts())
                         .build();
                 boolean served = target.layouts().contains(call.options().layout());
-                List<Step> steps = rig.prepare(
+                List<RankStep> steps = testGroup.prepare(
                         inputs, served ? call.options() : call.options().withLayout(Layout.EXPERT));
-                steps.forEach(
-                        step -> step.combineOptions = CombineOptions.defaults().withWeighted(call.weighted()));
-                rig.roundTrip(steps);
+                steps.forEach(rankStep ->
+                        rankStep.combineOptions = CombineOptions.defaults().withWeighted(call.weighted()));
+                testGroup.roundTrip(steps);
             }
         }
     }

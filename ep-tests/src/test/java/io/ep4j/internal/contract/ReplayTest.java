@@ -8,14 +8,14 @@ import io.ep4j.BadCallException;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Layout;
 import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.contract.harness.GraphRecorder;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Recording;
-import io.ep4j.internal.contract.harness.Recordings;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
+import io.ep4j.internal.contract.harness.RecordedStep;
 import io.ep4j.internal.contract.harness.Target;
 import io.ep4j.internal.contract.harness.Targets;
+import io.ep4j.internal.contract.harness.TestGroup;
 import io.ep4j.topology.DataPath;
 import java.util.ArrayList;
 import java.util.List;
@@ -32,18 +32,21 @@ class ReplayTest {
     @OnTargets
     void aThousandReplaysWithChangingRoutingAndBatchSizesStayExact(Target target) {
         int replays = Targets.size(target.isOneIsland() ? 1000 : 1000 / target.ranks(), 24);
-        Recipe recipe = Recipe.on(target).hidden(40).router((token, slot, drawn) -> drawn == token ? -1 : drawn);
+        InputsBuilder inputsBuilder =
+                InputsBuilder.forTarget(target).hidden(40).router((token, slot, drawn) -> drawn == token ? -1 : drawn);
         int[] sizes = new Random(1).ints(replays, 0, BATCH_SIZES.length).toArray();
         List<Inputs.Stored> inputs = IntStream.range(0, replays)
-                .mapToObj(i -> recipe.tokens(BATCH_SIZES[sizes[i]]).seed(i).build())
+                .mapToObj(
+                        i -> inputsBuilder.tokens(BATCH_SIZES[sizes[i]]).seed(i).build())
                 .toList();
-        try (Rig rig = Rig.open(target, recipe.tokens(BATCH_SIZES[0]).build());
-                Recordings recordings = new Recordings(rig)) {
-            List<List<Recording>> bySize = new ArrayList<>();
+        try (TestGroup testGroup = TestGroup.open(
+                        target, inputsBuilder.tokens(BATCH_SIZES[0]).build());
+                GraphRecorder graphRecorder = new GraphRecorder(testGroup)) {
+            List<List<RecordedStep>> bySize = new ArrayList<>();
             for (int[] size : BATCH_SIZES) {
-                bySize.add(recordings.of(recipe.tokens(size).build(), optionsOf(target)));
+                bySize.add(graphRecorder.recordSteps(inputsBuilder.tokens(size).build(), optionsOf(target)));
             }
-            rig.run(rank -> {
+            testGroup.run(rank -> {
                 for (int i = 0; i < replays; i++) {
                     bySize.get(sizes[i]).get(rank.rank()).replayAndCheck(inputs.get(i));
                 }
@@ -54,19 +57,20 @@ class ReplayTest {
 
     @OnTargets(paths = {DataPath.FULL, DataPath.PROXY})
     void replaysOfBothProtocolsAndPlainCallsShareOneGroup(Target target) {
-        Recipe recipe = Recipe.on(target).hidden(40);
-        Inputs.Stored prefill = recipe.tokens(20, 9).build();
-        var spec = Rig.spec(target, prefill).maxDecodeTokens(4).layouts(Layout.values());
-        try (Rig rig = Rig.open(target, spec, prefill.ranks());
-                Recordings recordings = new Recordings(rig)) {
-            List<Step> plain = rig.prepare(prefill, DispatchOptions.defaults());
-            List<Recording> large = recordings.of(prefill, optionsOf(target));
-            List<Recording> small = recordings.of(
-                    recipe.tokens(4, 2).build(), DispatchOptions.defaults().withLayout(Layout.MASKED));
+        InputsBuilder inputsBuilder = InputsBuilder.forTarget(target).hidden(40);
+        Inputs.Stored prefill = inputsBuilder.tokens(20, 9).build();
+        var spec = TestGroup.spec(target, prefill).maxDecodeTokens(4).layouts(Layout.values());
+        try (TestGroup testGroup = TestGroup.open(target, spec, prefill.ranks());
+                GraphRecorder graphRecorder = new GraphRecorder(testGroup)) {
+            List<RankStep> plain = testGroup.prepare(prefill, DispatchOptions.defaults());
+            List<RecordedStep> large = graphRecorder.recordSteps(prefill, optionsOf(target));
+            List<RecordedStep> small = graphRecorder.recordSteps(
+                    inputsBuilder.tokens(4, 2).build(),
+                    DispatchOptions.defaults().withLayout(Layout.MASKED));
             for (int round = 0; round < Targets.size(10, 3); round++) {
-                Inputs.Stored many = recipe.tokens(20, 9).seed(round).build();
-                Inputs.Stored few = recipe.tokens(4, 2).build();
-                rig.run(rank -> {
+                Inputs.Stored many = inputsBuilder.tokens(20, 9).seed(round).build();
+                Inputs.Stored few = inputsBuilder.tokens(4, 2).build();
+                testGroup.run(rank -> {
                     large.get(rank.rank()).replayAndCheck(many);
                     small.get(rank.rank()).replayAndCheck(few);
                     plain.get(rank.rank()).roundTrip();
@@ -78,49 +82,49 @@ class ReplayTest {
 
     @OnTargets(gpuOnly = true)
     void aBadIdDuringReplayReachesCheckOnEveryRank(Target target) {
-        Inputs.Stored good = Recipe.on(target).build();
-        Inputs.Stored bad = Recipe.on(target).build();
+        Inputs.Stored good = InputsBuilder.forTarget(target).build();
+        Inputs.Stored bad = InputsBuilder.forTarget(target).build();
         bad.ids(1).row(4).setLong(1, bad.experts());
-        try (Rig rig = Rig.open(target, good);
-                Recordings recordings = new Recordings(rig)) {
-            List<Recording> recorded = recordings.of(good, optionsOf(target));
-            rig.run(rank -> {
-                Recording recording = recorded.get(rank.rank());
-                recording.replayAndCheck(good);
-                recording.replay(bad);
-                assertThat(recording.step.downloadResult().floats()).containsOnly(Float.NaN);
+        try (TestGroup testGroup = TestGroup.open(target, good);
+                GraphRecorder graphRecorder = new GraphRecorder(testGroup)) {
+            List<RecordedStep> recorded = graphRecorder.recordSteps(good, optionsOf(target));
+            testGroup.run(rank -> {
+                RecordedStep recordedStep = recorded.get(rank.rank());
+                recordedStep.replayAndCheck(good);
+                recordedStep.replay(bad);
+                assertThat(recordedStep.rankStep.downloadResult().floats()).containsOnly(Float.NaN);
                 // The error must outlast later replays, which a server launches before it checks.
-                recording.replayAndCheck(good);
+                recordedStep.replayAndCheck(good);
             });
-            rig.run(rank -> {
+            testGroup.run(rank -> {
                 assertThatExceptionOfType(BadCallException.class)
                         .isThrownBy(rank::check)
                         .withMessageContainingAll("rank 1", "token 4", "slot 1");
                 rank.check();
             });
-            rig.run(rank -> recorded.get(rank.rank()).replayAndCheck(good));
+            testGroup.run(rank -> recorded.get(rank.rank()).replayAndCheck(good));
         }
     }
 
     @OnTargets(gpuOnly = true)
     void rowCountSaysThatItCannotBeCaptured(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.prepare(inputs, optionsOf(target));
-            rig.each(
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps = testGroup.prepare(inputs, optionsOf(target));
+            testGroup.runOnEach(
                     steps,
-                    step -> step.group
+                    rankStep -> rankStep.group
                             .device()
-                            .capture(step.lane.stream(), () -> {
-                                step.dispatch();
+                            .capture(rankStep.lane.stream(), () -> {
+                                rankStep.dispatch();
                                 assertThatIllegalStateException()
-                                        .isThrownBy(step.batch::rowCount)
+                                        .isThrownBy(rankStep.batch::rowCount)
                                         .withMessageContaining("captur");
-                                step.combine();
+                                rankStep.combine();
                             })
                             .close());
             // A graph that is never launched must leave no trace.
-            rig.roundTrip(steps);
+            testGroup.roundTrip(steps);
         }
     }
 

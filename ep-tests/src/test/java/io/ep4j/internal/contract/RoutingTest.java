@@ -7,19 +7,19 @@ import io.ep4j.DispatchOptions;
 import io.ep4j.Layout;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import java.util.Arrays;
 
 /** What ids and weights mean, and where the rows go in each layout. */
 class RoutingTest {
     @OnTargets
     void everyTokenToOneExpertFitsTheDefaultCapacity(Target target) {
-        Rig.checkEveryWay(
+        TestGroup.checkAllVariants(
                 target,
-                Recipe.on(target)
+                InputsBuilder.forTarget(target)
                         .tokens(17)
                         .router((token, slot, drawn) -> slot == 0 ? 2L * target.ranks() : -1)
                         .build());
@@ -27,9 +27,9 @@ class RoutingTest {
 
     @OnTargets
     void everyTokenToEveryExpertOfOneRankFitsTheDefaultCapacity(Target target) {
-        Rig.checkEveryWay(
+        TestGroup.checkAllVariants(
                 target,
-                Recipe.on(target)
+                InputsBuilder.forTarget(target)
                         .tokens(17)
                         .router((token, slot, drawn) -> slot)
                         .build());
@@ -37,22 +37,23 @@ class RoutingTest {
 
     @OnTargets
     void minusOneSkipsASlotWhateverItsWeight(Target target) {
-        Rig.checkEveryWay(
+        TestGroup.checkAllVariants(
                 target,
-                Recipe.on(target)
+                InputsBuilder.forTarget(target)
                         .router((token, slot, drawn) -> (token >> slot & 1) == 0 ? -1 : drawn)
                         .build());
     }
 
     @OnTargets
     void tokensRoutedNowhereGiveZeros(Target target) {
-        Inputs.Stored inputs =
-                Recipe.on(target).router((token, slot, drawn) -> -1).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            for (DispatchOptions options : rig.layouts()) {
-                rig.each(rig.roundTrip(inputs, options), step -> {
-                    assertThat(step.received.routes().rowCount()).isZero();
-                    assertThat(step.downloadResult().floats()).containsOnly(0f);
+        Inputs.Stored inputs = InputsBuilder.forTarget(target)
+                .router((token, slot, drawn) -> -1)
+                .build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            for (DispatchOptions options : testGroup.layoutVariants()) {
+                testGroup.runOnEach(testGroup.roundTrip(inputs, options), rankStep -> {
+                    assertThat(rankStep.hostBatch.routing().rowCount()).isZero();
+                    assertThat(rankStep.downloadResult().floats()).containsOnly(0f);
                 });
             }
         }
@@ -60,9 +61,9 @@ class RoutingTest {
 
     @OnTargets
     void anIdTwiceInATokenGivesOneRowWithBothWeights(Target target) {
-        Rig.checkEveryWay(
+        TestGroup.checkAllVariants(
                 target,
-                Recipe.on(target)
+                InputsBuilder.forTarget(target)
                         .topK(4)
                         .router((token, slot, drawn) -> slot == 1 ? drawn : token % 5)
                         .build());
@@ -70,9 +71,9 @@ class RoutingTest {
 
     @OnTargets
     void int32Ids(Target target) {
-        Rig.checkEveryWay(
+        TestGroup.checkAllVariants(
                 target,
-                Recipe.on(target)
+                InputsBuilder.forTarget(target)
                         .idType(DataType.INT32)
                         .router((token, slot, drawn) -> token % 4 == slot ? -1 : drawn)
                         .build());
@@ -80,18 +81,19 @@ class RoutingTest {
 
     @OnTargets
     void paddingIsZeroAlsoWhereRowsWereBefore(Target target) {
-        Recipe recipe = Recipe.on(target).hidden(136);
-        Inputs.Stored full = recipe.tokens(24).build();
-        Inputs.Stored sparse = recipe.tokens(3, 0).seed(1).build();
-        try (Rig rig = Rig.open(target, Rig.spec(target, full).maxExpertAlignment(128), full.ranks())) {
+        InputsBuilder inputsBuilder = InputsBuilder.forTarget(target).hidden(136);
+        Inputs.Stored full = inputsBuilder.tokens(24).build();
+        Inputs.Stored sparse = inputsBuilder.tokens(3, 0).seed(1).build();
+        try (TestGroup testGroup =
+                TestGroup.open(target, TestGroup.spec(target, full).maxExpertAlignment(128), full.ranks())) {
             for (int alignment : new int[] {2, 7, 128}) {
                 for (boolean fp8 : new boolean[] {false, true}) {
                     DispatchOptions options = DispatchOptions.defaults()
                             .withLayout(Layout.EXPERT)
                             .withCastToFp8(fp8)
                             .withColumnMajorScales(fp8 && alignment == 7);
-                    rig.roundTrip(full, options);
-                    rig.roundTrip(sparse, options.withExpertAlignment(alignment));
+                    testGroup.roundTrip(full, options);
+                    testGroup.roundTrip(sparse, options.withExpertAlignment(alignment));
                 }
             }
         }
@@ -103,32 +105,32 @@ class RoutingTest {
         long[][] ids = {{2, 0}, {1, 1}, {-1, 3}};
         // Any further ranks send and receive nothing.
         int ranks = target.ranksOr(2);
-        Inputs.Stored inputs = Recipe.ofRanks(ranks)
+        Inputs.Stored inputs = InputsBuilder.ofRanks(ranks)
                 .experts(2 * ranks)
                 .topK(2)
                 .tokens(Arrays.copyOf(new int[] {3, 2}, ranks))
                 .router((token, slot, drawn) -> ids[token][slot])
                 .build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            rig.on(rig.roundTrip(inputs, DispatchOptions.defaults()), 1, step -> {
-                var routes = step.received.routes();
-                assertThat(first(3, routes.sourceRanks())).containsExactly(0, 0, 1);
-                assertThat(first(3, routes.sourceTokens())).containsExactly(0, 2, 0);
-                assertThat(first(4, routes.expertIds())).containsExactly(0, -1, -1, 1, 0, -1, -1, -1);
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            testGroup.onRank(testGroup.roundTrip(inputs, DispatchOptions.defaults()), 1, rankStep -> {
+                var hostRouting = rankStep.hostBatch.routing();
+                assertThat(first(3, hostRouting.sourceRanks())).containsExactly(0, 0, 1);
+                assertThat(first(3, hostRouting.sourceTokens())).containsExactly(0, 2, 0);
+                assertThat(first(4, hostRouting.expertIds())).containsExactly(0, -1, -1, 1, 0, -1, -1, -1);
             });
 
             DispatchOptions padded =
                     DispatchOptions.defaults().withLayout(Layout.EXPERT).withExpertAlignment(3);
-            rig.on(rig.roundTrip(inputs, padded), 0, step -> {
-                var routes = step.received.routes();
-                assertThat(routes.rowCount()).isEqualTo(6);
-                assertThat(first(6, routes.sourceRanks())).containsExactly(0, 1, -1, 0, 1, -1);
-                assertThat(first(6, routes.sourceTokens())).containsExactly(0, 0, -1, 1, 1, -1);
-                assertThat(first(6, routes.expertIds())).containsExactly(0, 0, -1, 1, 1, -1);
-                assertThat(routes.expertCounts().longs()).containsExactly(2, 2);
-                assertThat(routes.expertEnds().longs()).containsExactly(2, 5);
+            testGroup.onRank(testGroup.roundTrip(inputs, padded), 0, rankStep -> {
+                var hostRouting = rankStep.hostBatch.routing();
+                assertThat(hostRouting.rowCount()).isEqualTo(6);
+                assertThat(first(6, hostRouting.sourceRanks())).containsExactly(0, 1, -1, 0, 1, -1);
+                assertThat(first(6, hostRouting.sourceTokens())).containsExactly(0, 0, -1, 1, 1, -1);
+                assertThat(first(6, hostRouting.expertIds())).containsExactly(0, 0, -1, 1, 1, -1);
+                assertThat(hostRouting.expertCounts().longs()).containsExactly(2, 2);
+                assertThat(hostRouting.expertEnds().longs()).containsExactly(2, 5);
                 HostTensor weights = inputs.weights(0);
-                assertThat(routes.weights().getFloat(3)).isEqualTo(weights.getFloat(2) + weights.getFloat(3));
+                assertThat(hostRouting.weights().getFloat(3)).isEqualTo(weights.getFloat(2) + weights.getFloat(3));
             });
         }
     }

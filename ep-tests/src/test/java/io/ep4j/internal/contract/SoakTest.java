@@ -13,13 +13,13 @@ import io.ep4j.Protocol;
 import io.ep4j.RoutingHandle;
 import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.Inputs;
-import io.ep4j.internal.contract.harness.Job;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
+import io.ep4j.internal.contract.harness.SuiteJob;
 import io.ep4j.internal.contract.harness.Target;
 import io.ep4j.internal.contract.harness.Targets;
+import io.ep4j.internal.contract.harness.TestGroup;
 import io.ep4j.topology.DataPath;
 import java.util.ArrayList;
 import java.util.List;
@@ -40,21 +40,22 @@ class SoakTest {
             paths = {DataPath.FULL, DataPath.PROXY})
     @Timeout(value = 1, unit = TimeUnit.HOURS)
     void stepsOfMixedSizesAndProtocols(Target target) {
-        try (Rig rig = open(target, target.options(ranks(target)))) {
-            List<List<Step>> ways = everyWay(rig, sizes(target));
-            List<Tensor> sums = rig.map(rank -> rank.allocate(DataType.FP32, 4096));
-            Holdings holdings = new Holdings(rig.ranks().get(rig.firstOwnRank()).device());
+        try (TestGroup testGroup = open(target, target.options(ranks(target)))) {
+            List<List<RankStep>> ways = everyWay(testGroup, sizes(target));
+            List<Tensor> sums = testGroup.map(rank -> rank.allocate(DataType.FP32, 4096));
+            LeakDetector leakDetector = new LeakDetector(
+                    testGroup.ranks().get(testGroup.firstLocalRank()).device());
             // The first part only warms up.
             for (int part = -1; part < SAMPLES; part++) {
                 long seed = Targets.seed() * SAMPLES + part;
-                rig.run(rank -> run(rank, ways, sums.get(rank.rank()), new SplittableRandom(seed)));
-                rig.roundTrip(ways.get(new SplittableRandom(seed).nextInt(ways.size())));
+                testGroup.run(rank -> run(rank, ways, sums.get(rank.rank()), new SplittableRandom(seed)));
+                testGroup.roundTrip(ways.get(new SplittableRandom(seed).nextInt(ways.size())));
                 if (part >= 0) {
-                    holdings.sample();
+                    leakDetector.sample();
                 }
             }
-            holdings.assertFlat(STEPS + " steps on " + target);
-            ways.forEach(rig::roundTrip);
+            leakDetector.assertNoGrowth(STEPS + " steps on " + target);
+            ways.forEach(testGroup::roundTrip);
         }
     }
 
@@ -64,36 +65,37 @@ class SoakTest {
             paths = {DataPath.FULL, DataPath.PROXY})
     @Timeout(value = 1, unit = TimeUnit.HOURS)
     void opensAndCloses(Target target) {
-        Holdings holdings;
-        try (Rig first = open(target, target.options(ranks(target)))) {
-            holdings = new Holdings(first.ranks().get(first.firstOwnRank()).device());
+        LeakDetector leakDetector;
+        try (TestGroup first = open(target, target.options(ranks(target)))) {
+            leakDetector =
+                    new LeakDetector(first.ranks().get(first.firstLocalRank()).device());
         }
         GroupOptions failing = target.isOneIsland()
                 ? target.options(ranks(target)).with("simulate.hosts", "1")
                 : target.options(ranks(target)).with("network.ports", "21200,21200");
         for (int part = -1; part < SAMPLES; part++) {
             for (int i = 0; i < OPENS / SAMPLES; i++) {
-                try (Rig rig = open(target, target.options(ranks(target)))) {
-                    rig.roundTrip(sizes(target).get(2), DispatchOptions.defaults());
+                try (TestGroup testGroup = open(target, target.options(ranks(target)))) {
+                    testGroup.roundTrip(sizes(target).get(2), DispatchOptions.defaults());
                     // One is left for the group to free.
-                    rig.map(ExpertGroup::newHandle).stream().skip(1).forEach(RoutingHandle::close);
+                    testGroup.map(ExpertGroup::newHandle).stream().skip(1).forEach(RoutingHandle::close);
                 }
-                if (!Job.isOn()) {
+                if (!SuiteJob.isEnabled()) {
                     assertThatExceptionOfType(EpException.class).isThrownBy(() -> open(target, failing));
                 }
             }
             if (part >= 0) {
-                holdings.sample();
+                leakDetector.sample();
             }
         }
-        holdings.assertFlat(OPENS + " opens on " + target);
+        leakDetector.assertNoGrowth(OPENS + " opens on " + target);
     }
 
-    private static void run(ExpertGroup rank, List<List<Step>> ways, Tensor sum, SplittableRandom random) {
+    private static void run(ExpertGroup rank, List<List<RankStep>> ways, Tensor sum, SplittableRandom random) {
         for (int i = 0; i < STEPS / SAMPLES; i++) {
-            Step step = ways.get(random.nextInt(ways.size())).get(rank.rank());
-            step.dispatch();
-            step.combine();
+            RankStep rankStep = ways.get(random.nextInt(ways.size())).get(rank.rank());
+            rankStep.dispatch();
+            rankStep.combine();
             if (i % 8 == 0) {
                 rank.collectives().allReduce(sum, sum);
                 rank.check();
@@ -103,16 +105,16 @@ class SoakTest {
         rank.metrics().forEach(metric -> metric.value());
     }
 
-    private static List<List<Step>> everyWay(Rig rig, List<Inputs.Stored> sizes) {
-        List<List<Step>> ways = new ArrayList<>();
+    private static List<List<RankStep>> everyWay(TestGroup testGroup, List<Inputs.Stored> sizes) {
+        List<List<RankStep>> ways = new ArrayList<>();
         for (Inputs.Stored inputs : sizes) {
-            for (DispatchOptions options : rig.everyWay()) {
-                ways.add(rig.prepare(inputs, options.withProtocol(Protocol.THROUGHPUT)));
+            for (DispatchOptions options : testGroup.allVariants()) {
+                ways.add(testGroup.prepare(inputs, options.withProtocol(Protocol.THROUGHPUT)));
                 if (inputs.maxTokens() <= DECODE_TOKENS) {
                     DispatchOptions decode = options.withProtocol(Protocol.LOW_LATENCY);
-                    ways.add(rig.prepare(inputs, decode));
-                    ways.add(
-                            rig.prepare(inputs, decode.withLayout(Layout.MASKED).withExpertAlignment(1)));
+                    ways.add(testGroup.prepare(inputs, decode));
+                    ways.add(testGroup.prepare(
+                            inputs, decode.withLayout(Layout.MASKED).withExpertAlignment(1)));
                 }
             }
         }
@@ -125,14 +127,15 @@ class SoakTest {
 
     private static List<Inputs.Stored> sizes(Target target) {
         return Stream.of(new int[] {96, 40, 70}, new int[] {0, 33, 1}, new int[] {16, 3, 9}, new int[] {1, 0, 0})
-                .map(tokens -> Recipe.ofRanks(ranks(target)).tokens(tokens).build())
+                .map(tokens ->
+                        InputsBuilder.ofRanks(ranks(target)).tokens(tokens).build())
                 .toList();
     }
 
-    private static Rig open(Target target, GroupOptions options) {
-        GroupSpec.Builder spec = Rig.spec(target, sizes(target).get(0))
+    private static TestGroup open(Target target, GroupOptions options) {
+        GroupSpec.Builder spec = TestGroup.spec(target, sizes(target).get(0))
                 .maxDecodeTokens(DECODE_TOKENS)
                 .layouts(Layout.values());
-        return Rig.open(target, spec, ranks(target), options);
+        return TestGroup.open(target, spec, ranks(target), options);
     }
 }

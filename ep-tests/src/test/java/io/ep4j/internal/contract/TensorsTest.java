@@ -12,11 +12,11 @@ import io.ep4j.ScaleFormat;
 import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import io.ep4j.topology.DataPath;
 import java.util.List;
 import java.util.stream.Collectors;
@@ -25,43 +25,45 @@ import java.util.stream.Collectors;
 class TensorsTest {
     @OnTargets
     void argumentsMayBeStrided(Target target) {
-        checkRelaid(target, Recipe.on(target).hidden(256).build(), 0, 320);
+        checkRelaid(target, InputsBuilder.forTarget(target).hidden(256).build(), 0, 320);
     }
 
     @OnTargets
     void argumentsMayBeUnaligned(Target target) {
-        checkRelaid(target, Recipe.on(target).hidden(256).build(), 1, 259);
+        checkRelaid(target, InputsBuilder.forTarget(target).hidden(256).build(), 1, 259);
     }
 
     @OnTargets
     void fp8TokensMayBeUnaligned(Target target) {
-        checkRelaid(target, Recipe.on(target).fp8(ScaleFormat.FP32).build(), 3, 201);
+        checkRelaid(
+                target, InputsBuilder.forTarget(target).fp8(ScaleFormat.FP32).build(), 3, 201);
     }
 
     private static void checkRelaid(Target target, Inputs.Stored inputs, int offset, int stride) {
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
-            rig.each(steps, step -> {
-                Tensor scales = step.tokens.scales();
-                Tensor tokens = step.relaid(step.tokens, offset, stride, 1);
-                step.tokens = scales == null ? tokens : tokens.withScales(scales);
-                step.ids = step.relaid(step.ids, offset, inputs.topK() + 2, 1);
-                step.weights = step.relaid(step.weights, offset, inputs.topK() + 1, 1);
-                step.result = step.relaid(step.result, offset, stride, 1);
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
+            testGroup.runOnEach(steps, rankStep -> {
+                Tensor scales = rankStep.tokens.scales();
+                Tensor tokens = rankStep.copyWithStrides(rankStep.tokens, offset, stride, 1);
+                rankStep.tokens = scales == null ? tokens : tokens.withScales(scales);
+                rankStep.ids = rankStep.copyWithStrides(rankStep.ids, offset, inputs.topK() + 2, 1);
+                rankStep.weights = rankStep.copyWithStrides(rankStep.weights, offset, inputs.topK() + 1, 1);
+                rankStep.result = rankStep.copyWithStrides(rankStep.result, offset, stride, 1);
             });
-            for (DispatchOptions options : inputs.type().isWideFloat() ? rig.everyWay() : rig.layouts()) {
-                steps.forEach(step -> step.options = options);
-                rig.roundTrip(steps);
+            for (DispatchOptions options :
+                    inputs.type().isWideFloat() ? testGroup.allVariants() : testGroup.layoutVariants()) {
+                steps.forEach(rankStep -> rankStep.options = options);
+                testGroup.roundTrip(steps);
             }
             // The gaps between the result's rows were allocated as zeros.
-            rig.on(steps, 0, step -> {
-                Tensor result = step.result;
+            testGroup.onRank(steps, 0, rankStep -> {
+                Tensor result = rankStep.result;
                 long gap = result.address()
                         + (long) inputs.hidden() * result.type().bytes();
                 Tensor gaps = Tensor.ofAddress(
                                 gap, result.device(), result.type(), result.size(0) - 1, stride - inputs.hidden())
                         .withStrides(stride, 1);
-                assertThat(HostTensor.download(step.lane, gaps).floats()).containsOnly(0f);
+                assertThat(HostTensor.download(rankStep.lane, gaps).floats()).containsOnly(0f);
             });
         }
     }
@@ -70,55 +72,55 @@ class TensorsTest {
     @OnTargets
     void cpuRanksTakeDirectBuffersAsTheyAre(Target target) {
         assumeFalse(target.isGpu(), "a GPU's calls take its own memory");
-        Inputs.Stored inputs = Recipe.on(target).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            List<Step> steps = rig.prepare(inputs, DispatchOptions.defaults());
-            Step first = steps.get(rig.firstOwnRank());
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
+            RankStep first = steps.get(testGroup.firstLocalRank());
             HostTensor result = HostTensor.zeros(DataType.BF16, first.result.shape());
             first.result = result.view();
-            for (Step step : steps) {
-                step.tokens = step.part().tokens().view();
+            for (RankStep rankStep : steps) {
+                rankStep.tokens = rankStep.part().tokens().view();
             }
-            inputs.parts().forEach(part -> part.tokens().setFloat(0, 42));
-            rig.roundTrip(steps);
+            inputs.parts().forEach(rankInputs -> rankInputs.tokens().setFloat(0, 42));
+            testGroup.roundTrip(steps);
             assertHolds(first, first.result, result);
         }
     }
 
     @OnTargets
     void callsLeaveTheirArgumentsUnchanged(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            for (DispatchOptions options : rig.everyWay()) {
-                rig.each(rig.roundTrip(inputs, options), step -> {
-                    assertHolds(step, step.tokens, step.part().tokens());
-                    assertHolds(step, step.ids, step.part().ids());
-                    assertHolds(step, step.weights, step.part().weights());
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            for (DispatchOptions options : testGroup.allVariants()) {
+                testGroup.runOnEach(testGroup.roundTrip(inputs, options), rankStep -> {
+                    assertHolds(rankStep, rankStep.tokens, rankStep.part().tokens());
+                    assertHolds(rankStep, rankStep.ids, rankStep.part().ids());
+                    assertHolds(rankStep, rankStep.weights, rankStep.part().weights());
                 });
             }
         }
     }
 
-    private static void assertHolds(Step step, Tensor tensor, HostTensor contents) {
-        assertThat(HostTensor.download(step.lane, tensor).bytes()).isEqualTo(contents.bytes());
+    private static void assertHolds(RankStep rankStep, Tensor tensor, HostTensor contents) {
+        assertThat(HostTensor.download(rankStep.lane, tensor).bytes()).isEqualTo(contents.bytes());
     }
 
     @OnTargets
     void aBatchHasFixedAlignedAddressesAndTheCapacitysShape(Target target) {
-        Recipe recipe = Recipe.on(target).hidden(203);
-        Inputs.Stored large = recipe.build();
-        try (Rig rig = Rig.open(target, large)) {
-            for (DispatchOptions options : rig.everyWay()) {
-                assertThat(describe(rig, recipe.tokens(1, 0).build(), options))
-                        .isEqualTo(describe(rig, large, options));
+        InputsBuilder inputsBuilder = InputsBuilder.forTarget(target).hidden(203);
+        Inputs.Stored large = inputsBuilder.build();
+        try (TestGroup testGroup = TestGroup.open(target, large)) {
+            for (DispatchOptions options : testGroup.allVariants()) {
+                assertThat(describe(testGroup, inputsBuilder.tokens(1, 0).build(), options))
+                        .isEqualTo(describe(testGroup, large, options));
             }
         }
     }
 
-    private static List<String> describe(Rig rig, Inputs.Stored inputs, DispatchOptions options) {
-        List<Step> steps = rig.prepare(inputs, options);
-        rig.each(steps, Step::dispatch);
-        return rig.map(rank -> {
+    private static List<String> describe(TestGroup testGroup, Inputs.Stored inputs, DispatchOptions options) {
+        List<RankStep> steps = testGroup.prepare(inputs, options);
+        testGroup.runOnEach(steps, RankStep::dispatch);
+        return testGroup.map(rank -> {
             try (Dispatched batch = steps.get(rank.rank()).batch) {
                 rank.check();
                 Tensor rows = batch.rows();
@@ -138,22 +140,24 @@ class TensorsTest {
 
     @OnTargets(paths = DataPath.LOW_LATENCY)
     void maskedRowsHaveRoomForEveryRanksTokens(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).tokens(5, 2).build();
-        try (Rig rig = Rig.open(target, Rig.spec(target, inputs).maxTokens(9).maxDecodeTokens(7), inputs.ranks())) {
-            for (Step step : rig.roundTrip(inputs, DispatchOptions.defaults().withLayout(Layout.MASKED))) {
-                assertThat(step.received.rows().shape())
-                        .containsExactly(step.group.localExperts(), 7L * inputs.ranks(), inputs.hidden());
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).tokens(5, 2).build();
+        try (TestGroup testGroup = TestGroup.open(
+                target, TestGroup.spec(target, inputs).maxTokens(9).maxDecodeTokens(7), inputs.ranks())) {
+            for (RankStep rankStep :
+                    testGroup.roundTrip(inputs, DispatchOptions.defaults().withLayout(Layout.MASKED))) {
+                assertThat(rankStep.hostBatch.rows().shape())
+                        .containsExactly(rankStep.group.localExperts(), 7L * inputs.ranks(), inputs.hidden());
             }
         }
     }
 
     @OnTargets
     void aTensorThatTheLayoutOrTypeLacksIsRefused(Target target) {
-        Inputs.Stored inputs = Recipe.on(target).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            rig.each(rig.prepare(inputs, DispatchOptions.defaults()), step -> {
-                step.dispatch();
-                try (Dispatched batch = step.batch) {
+        Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            testGroup.runOnEach(testGroup.prepare(inputs, DispatchOptions.defaults()), rankStep -> {
+                rankStep.dispatch();
+                try (Dispatched batch = rankStep.batch) {
                     assertThatIllegalStateException().isThrownBy(batch::scales);
                     assertThatIllegalStateException().isThrownBy(batch::expertEnds);
                 }

@@ -9,11 +9,11 @@ import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.internal.cli.tensor.SmallFloat;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Step;
+import io.ep4j.internal.contract.harness.RankStep;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestGroup;
 import java.util.List;
 
 /** The types of rows and outputs, the FP8 cast, and the forms of its scales. */
@@ -25,27 +25,31 @@ class TypesTest {
 
     @OnTargets
     void fp16Rows(Target target) {
-        Rig.checkEveryWay(
-                target, Recipe.on(target).type(DataType.FP16).hidden(203).build());
+        TestGroup.checkAllVariants(
+                target,
+                InputsBuilder.forTarget(target).type(DataType.FP16).hidden(203).build());
     }
 
     @OnTargets
     void fp32Rows(Target target) {
-        Rig.checkEveryWay(
-                target, Recipe.on(target).type(DataType.FP32).hidden(203).build());
+        TestGroup.checkAllVariants(
+                target,
+                InputsBuilder.forTarget(target).type(DataType.FP32).hidden(203).build());
     }
 
     @OnTargets
     void oneGroupTakesEveryRowTypeWithAnyOutputType(Target target) {
-        Recipe recipe = Recipe.on(target).tokens(4, 3);
+        InputsBuilder inputsBuilder = InputsBuilder.forTarget(target).tokens(4, 3);
         for (DataType outputType : WIDE) {
-            var spec = Rig.spec(target, recipe.build())
+            var spec = TestGroup.spec(target, inputsBuilder.build())
                     .rowTypes(WIDE.toArray(DataType[]::new))
                     .outputType(outputType);
-            try (Rig rig = Rig.open(target, spec, target.ranks())) {
+            try (TestGroup testGroup = TestGroup.open(target, spec, target.ranks())) {
                 for (DataType type : WIDE) {
-                    rig.layouts()
-                            .forEach(options -> rig.roundTrip(recipe.type(type).build(), options));
+                    testGroup
+                            .layoutVariants()
+                            .forEach(options ->
+                                    testGroup.roundTrip(inputsBuilder.type(type).build(), options));
                 }
             }
         }
@@ -54,21 +58,21 @@ class TypesTest {
     @OnTargets
     void everyScaleFormatInBothOrders(Target target) {
         Inputs.Stored inputs =
-                Recipe.on(target).hidden(FIVE_BLOCKS).tokens(5, 2).build();
-        try (Rig rig = Rig.open(target, inputs)) {
-            for (DispatchOptions layout : rig.layouts()) {
-                List<Step> steps = rig.prepare(inputs, layout);
+                InputsBuilder.forTarget(target).hidden(FIVE_BLOCKS).tokens(5, 2).build();
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            for (DispatchOptions layout : testGroup.layoutVariants()) {
+                List<RankStep> steps = testGroup.prepare(inputs, layout);
                 for (ScaleFormat format : ScaleFormat.values()) {
                     for (boolean columnMajor : new boolean[] {false, true}) {
                         DispatchOptions options = layout.withCastToFp8(true)
                                 .withScaleFormat(format)
                                 .withColumnMajorScales(columnMajor);
-                        steps.forEach(step -> step.options = options);
-                        rig.each(steps, Step::dispatch);
-                        steps.forEach(step -> assertForm(step.batch.scales(), options));
-                        rig.each(steps, Step::checkDispatchAndRunExperts);
-                        rig.each(steps, Step::combine);
-                        rig.each(steps, Step::checkCombine);
+                        steps.forEach(rankStep -> rankStep.options = options);
+                        testGroup.runOnEach(steps, RankStep::dispatch);
+                        steps.forEach(rankStep -> assertForm(rankStep.batch.scales(), options));
+                        testGroup.runOnEach(steps, RankStep::checkDispatchAndRunExperts);
+                        testGroup.runOnEach(steps, RankStep::combine);
+                        testGroup.runOnEach(steps, RankStep::checkCombine);
                     }
                 }
             }
@@ -89,17 +93,20 @@ class TypesTest {
 
     @OnTargets
     void callersFp8RowsArriveWithTheirScalesInAnyOrder(Target target) {
-        Recipe recipe = Recipe.on(target).hidden(FIVE_BLOCKS).tokens(5, 2);
-        try (Rig rig = Rig.open(target, recipe.fp8(ScaleFormat.FP32).build())) {
+        InputsBuilder inputsBuilder =
+                InputsBuilder.forTarget(target).hidden(FIVE_BLOCKS).tokens(5, 2);
+        try (TestGroup testGroup =
+                TestGroup.open(target, inputsBuilder.fp8(ScaleFormat.FP32).build())) {
             for (ScaleFormat format : List.of(ScaleFormat.FP32, ScaleFormat.PACKED_UE8M0)) {
-                Inputs.Stored inputs = recipe.fp8(format).build();
-                for (DispatchOptions layout : rig.layouts()) {
-                    List<Step> steps = rig.roundTrip(inputs, layout.withScaleFormat(format));
-                    rig.each(steps, step -> {
-                        step.tokens = step.tokens.withScales(step.relaid(step.tokens.scales(), 0, 1, 8));
-                        step.options = step.options.withColumnMajorScales(true);
+                Inputs.Stored inputs = inputsBuilder.fp8(format).build();
+                for (DispatchOptions layout : testGroup.layoutVariants()) {
+                    List<RankStep> steps = testGroup.roundTrip(inputs, layout.withScaleFormat(format));
+                    testGroup.runOnEach(steps, rankStep -> {
+                        rankStep.tokens =
+                                rankStep.tokens.withScales(rankStep.copyWithStrides(rankStep.tokens.scales(), 0, 1, 8));
+                        rankStep.options = rankStep.options.withColumnMajorScales(true);
                     });
-                    rig.roundTrip(steps);
+                    testGroup.roundTrip(steps);
                 }
             }
         }
@@ -107,15 +114,16 @@ class TypesTest {
 
     @OnTargets
     void anAllZeroRowGetsTheSmallestScale(Target target) {
-        Inputs.Stored inputs =
-                Recipe.on(target).router((token, slot, drawn) -> 0).build();
+        Inputs.Stored inputs = InputsBuilder.forTarget(target)
+                .router((token, slot, drawn) -> 0)
+                .build();
         inputs.parts().get(0).tokens().row(0).fill((byte) 0);
-        try (Rig rig = Rig.open(target, inputs)) {
-            for (DispatchOptions layout : rig.layouts()) {
-                rig.on(rig.roundTrip(inputs, layout.withCastToFp8(true)), 0, step -> {
-                    var row = step.received.row(0);
-                    assertThat(row.values().floats()).containsOnly(0f);
-                    assertThat(row.scales().floats()).containsOnly(1e-4f / 448);
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+            for (DispatchOptions layout : testGroup.layoutVariants()) {
+                testGroup.onRank(testGroup.roundTrip(inputs, layout.withCastToFp8(true)), 0, rankStep -> {
+                    var hostRow = rankStep.hostBatch.row(0);
+                    assertThat(hostRow.values().floats()).containsOnly(0f);
+                    assertThat(hostRow.scales().floats()).containsOnly(1e-4f / 448);
                 });
             }
         }
@@ -124,15 +132,18 @@ class TypesTest {
     @OnTargets
     void nanAndInfinitySpoilOnlyTheirOwnBlock(Target target) {
         for (DataType type : WIDE) {
-            Inputs.Stored inputs =
-                    Recipe.on(target).type(type).hidden(FIVE_BLOCKS).tokens(3).build();
+            Inputs.Stored inputs = InputsBuilder.forTarget(target)
+                    .type(type)
+                    .hidden(FIVE_BLOCKS)
+                    .tokens(3)
+                    .build();
             HostTensor tokens = inputs.parts().get(0).tokens();
             tokens.row(0).setFloat(127, Float.NaN);
             tokens.row(1).setFloat(128, Float.POSITIVE_INFINITY);
             tokens.row(2).setFloat(FIVE_BLOCKS - 1, Float.NEGATIVE_INFINITY);
-            try (Rig rig = Rig.open(target, inputs)) {
-                rig.everyWay().forEach(options -> rig.roundTrip(inputs, options));
-                rig.roundTrip(
+            try (TestGroup testGroup = TestGroup.open(target, inputs)) {
+                testGroup.allVariants().forEach(options -> testGroup.roundTrip(inputs, options));
+                testGroup.roundTrip(
                         inputs,
                         DispatchOptions.defaults().withCastToFp8(true).withScaleFormat(ScaleFormat.PACKED_UE8M0));
             }
@@ -142,7 +153,7 @@ class TypesTest {
     /** With 448 in each block the scale is 1, so the values are cast as they are: each FP8 value, and each tie. */
     @OnTargets
     void theCastRoundsToNearestEvenAtEveryBoundary(Target target) {
-        Inputs.Stored inputs = Recipe.ofRanks(target.ranksOr(2))
+        Inputs.Stored inputs = InputsBuilder.ofRanks(target.ranksOr(2))
                 .type(DataType.FP32)
                 .hidden(128)
                 .tokens(126, 0)
@@ -156,9 +167,9 @@ class TypesTest {
                 row.setFloat(i, i % 12 < 6 ? values[i % 6] : -values[i % 6]);
             }
         }
-        try (Rig rig = Rig.open(target, inputs)) {
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             for (ScaleFormat format : ScaleFormat.values()) {
-                rig.roundTrip(
+                testGroup.roundTrip(
                         inputs, DispatchOptions.defaults().withCastToFp8(true).withScaleFormat(format));
             }
         }
@@ -166,16 +177,17 @@ class TypesTest {
 
     @OnTargets
     void theCastTakesTinyAndHugeBlocks(Target target) {
-        Inputs.Stored inputs = Recipe.ofRanks(target.ranksOr(2)).tokens(24, 0).build();
+        Inputs.Stored inputs =
+                InputsBuilder.ofRanks(target.ranksOr(2)).tokens(24, 0).build();
         for (int token = 0; token < 24; token++) {
             HostTensor row = inputs.parts().get(0).tokens().row(token);
             for (int i = 0; i < row.elements(); i++) {
                 row.setFloat(i, Math.scalb(row.getFloat(i), 10 * token - 130));
             }
         }
-        try (Rig rig = Rig.open(target, inputs)) {
+        try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             for (ScaleFormat format : ScaleFormat.values()) {
-                rig.roundTrip(
+                testGroup.roundTrip(
                         inputs, DispatchOptions.defaults().withCastToFp8(true).withScaleFormat(format));
             }
         }

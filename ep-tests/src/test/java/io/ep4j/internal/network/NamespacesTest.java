@@ -67,8 +67,8 @@ class NamespacesTest {
         command.addAll(Programs.java(Programs.CLASS_PATH));
         command.addAll(List.of(Main.class.getName(), "run", "--device", "cpu"));
         command.addAll(List.of(options));
-        Programs.Outcome outcome = Programs.run(folder, Duration.ofMinutes(2), command);
-        assertThat(outcome.status()).as(outcome.output()).isZero();
+        Programs.ProcessResult processResult = Programs.run(folder, Duration.ofMinutes(2), command);
+        assertThat(processResult.status()).as(processResult.output()).isZero();
     }
 
     private String read(int rank, String kind) throws IOException {

@@ -47,9 +47,9 @@ class OutsideTransportTest {
                 "--disable-ansi-colors",
                 "--details=tree",
                 "--fail-if-no-tests"));
-        Programs.Outcome outcome = Programs.run(folder, Duration.ofMinutes(8), command);
-        assertThat(outcome.status()).as(outcome.output()).isZero();
-        assertThat(outcome.output().lines().filter(line -> line.contains("/sliced/")))
+        Programs.ProcessResult processResult = Programs.run(folder, Duration.ofMinutes(8), command);
+        assertThat(processResult.status()).as(processResult.output()).isZero();
+        assertThat(processResult.output().lines().filter(line -> line.contains("/sliced/")))
                 .hasSizeGreaterThan(50);
     }
 
@@ -59,7 +59,7 @@ class OutsideTransportTest {
         String classPath = Programs.CLASS_PATH + File.pathSeparator + buildJar();
 
         for (String options : List.of("--path full --layout expert", "--layout masked --fp8 --spawn processes")) {
-            Programs.Outcome run = ep(classPath, "--nodes 2,1 --set network.backend=copy " + options);
+            Programs.ProcessResult run = ep(classPath, "--nodes 2,1 --set network.backend=copy " + options);
             assertThat(run.status()).as(run.output()).isZero();
             assertThat(run.output()).contains("\"network\":\"copy\"").containsPattern("\"network_row_bytes\":[1-9]");
         }
@@ -67,7 +67,7 @@ class OutsideTransportTest {
                 .contains("network.backend is cpoy, but", "no cpoy backend is on the class path; add its jar");
     }
 
-    private Programs.Outcome ep(String classPath, String options) throws Exception {
+    private Programs.ProcessResult ep(String classPath, String options) throws Exception {
         List<String> command = new ArrayList<>(Programs.java(classPath));
         command.add(Main.class.getName());
         command.addAll(List.of(("run --json --device cpu " + options).split(" ")));

@@ -8,10 +8,10 @@ import io.ep4j.EpException;
 import io.ep4j.ExpertGroup;
 import io.ep4j.GroupOptions;
 import io.ep4j.internal.cli.reference.Inputs;
-import io.ep4j.internal.contract.harness.Processor;
-import io.ep4j.internal.contract.harness.Recipe;
-import io.ep4j.internal.contract.harness.Rig;
+import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.Target;
+import io.ep4j.internal.contract.harness.TestDevice;
+import io.ep4j.internal.contract.harness.TestGroup;
 import io.ep4j.topology.DataPath;
 import io.ep4j.topology.NicChoice;
 import io.ep4j.topology.Plan;
@@ -30,33 +30,34 @@ final class SoftRoceGuest {
     private SoftRoceGuest() {}
 
     public static void main(String[] arguments) throws IOException {
-        Target target = new Target(Processor.PORTABLE, DataPath.PROXY, "ucx", List.of(1, 1), false);
-        Inputs.Stored inputs = Recipe.on(target).hidden(2048).tokens(48, 40).build();
+        Target target = new Target(TestDevice.PORTABLE, DataPath.PROXY, "ucx", List.of(1, 1), false);
+        Inputs.Stored inputs =
+                InputsBuilder.forTarget(target).hidden(2048).tokens(48, 40).build();
         GroupOptions options = target.options(2)
                 .with("timeout", "2m")
                 .with("proxy.connect-timeout", "2m")
                 .with("proxy.ucx.queue-pairs", "2")
                 .with("proxy.ucx.traffic-class", "106");
 
-        try (Rig rig = Rig.open(target, Rig.spec(target, inputs), 2, options)) {
-            Plan plan = rig.map(ExpertGroup::plan).get(0);
+        try (TestGroup testGroup = TestGroup.open(target, TestGroup.spec(target, inputs), 2, options)) {
+            Plan plan = testGroup.map(ExpertGroup::plan).get(0);
             assertThat(plan.network()).isEqualTo("ucx");
             assertThat(plan.sites()).allSatisfy(site -> assertThat(site.nic()).isNotNull());
             assertThat(plan.sites()).extracting(site -> site.nic().gidIndex()).containsExactly(1, 1);
 
             NicChoice nic = plan.sites().get(0).nic();
             long before = sentPackets(nic);
-            rig.roundTrip(inputs, DispatchOptions.defaults());
+            testGroup.roundTrip(inputs, DispatchOptions.defaults());
             long packets = sentPackets(nic) - before;
-            long rowBytes = rig.map(ExpertGroup::networkRowBytes).get(0);
+            long rowBytes = testGroup.map(ExpertGroup::networkRowBytes).get(0);
             System.out.println(nic + " sent " + packets + " packets for " + rowBytes + " bytes of rank 0's rows");
             assertThat(rowBytes).isGreaterThan(10L * MTU);
             assertThat(packets).isGreaterThanOrEqualTo(rowBytes / MTU);
         }
 
         GroupOptions pinned = options.with("network.gid-index", "0");
-        assertThatThrownBy(() ->
-                        Rig.open(target, Rig.spec(target, inputs), 2, pinned).close())
+        assertThatThrownBy(() -> TestGroup.open(target, TestGroup.spec(target, inputs), 2, pinned)
+                        .close())
                 .isInstanceOf(EpException.class)
                 .satisfies(error -> System.out.println(error.getMessage()))
                 .hasMessageContaining("link-local")

@@ -23,9 +23,9 @@ class SoftRoceTest {
         command.addAll(Programs.java(Programs.CLASS_PATH));
         // The guest can write only to its own /tmp and the project.
         command.addAll(List.of("-Dorg.bytedeco.javacpp.cachedir=/tmp/native", SoftRoceGuest.class.getName()));
-        Programs.Outcome outcome = Programs.run(folder, Duration.ofMinutes(8), command);
-        System.out.print(outcome.output());
-        assertThat(outcome.status()).as(outcome.output()).isZero();
-        assertThat(outcome.output()).contains(SoftRoceGuest.PASSED);
+        Programs.ProcessResult processResult = Programs.run(folder, Duration.ofMinutes(8), command);
+        System.out.print(processResult.output());
+        assertThat(processResult.status()).as(processResult.output()).isZero();
+        assertThat(processResult.output()).contains(SoftRoceGuest.PASSED);
     }
 }

@@ -20,7 +20,7 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** The mode in which the contract suite reaches IBGDA, here on CPUs and a {@link DrainedProxy} over tcp. */
+/** The mode in which the contract suite reaches IBGDA, here on CPUs and a {@link StreamDrainedProxy} over tcp. */
 class SuiteAsJobTest {
     @TempDir
     Path folder;
@@ -28,14 +28,14 @@ class SuiteAsJobTest {
     @BeforeEach
     void registerTheBackend() throws IOException {
         Path services = Files.createDirectories(folder.resolve("META-INF/services"));
-        Files.writeString(services.resolve(Backend.class.getName()), DrainedProxy.class.getName());
+        Files.writeString(services.resolve(Backend.class.getName()), StreamDrainedProxy.class.getName());
     }
 
     /** A test that reads another rank's objects would fail here. The two that take gigabytes are left out. */
     @Test
     void everyTestPassesOrSaysWhichJobItNeeds() throws Exception {
         String output = run(0, "(?!LargeOffsets).*");
-        assertThat(output).contains(DrainedProxy.NOTICE);
+        assertThat(output).contains(StreamDrainedProxy.NOTICE);
         assertThat(output.lines().filter(line -> line.startsWith("PASSED"))).hasSizeGreaterThan(110);
         assertThat(output.lines().filter(line -> line.startsWith("SKIPPED")))
                 .anyMatch(line -> line.endsWith("threeRanks on cpu-portable/proxy/tcp/1+1: it needs a job of 3"))
@@ -55,10 +55,10 @@ class SuiteAsJobTest {
         int port = freePort();
         ExecutorService threads = Executors.newCachedThreadPool();
         try {
-            List<Future<Programs.Outcome>> ranks =
+            List<Future<Programs.ProcessResult>> ranks =
                     threads.invokeAll(List.of(rank(0, port, classes, properties), rank(1, port, classes, properties)));
-            Programs.Outcome first = ranks.get(0).get();
-            Programs.Outcome second = ranks.get(1).get();
+            Programs.ProcessResult first = ranks.get(0).get();
+            Programs.ProcessResult second = ranks.get(1).get();
             assertThat(first.status()).as(first.output()).isEqualTo(status);
             // Rank 0 may stop before rank 1 has begun the test.
             assertThat(second.status() == 0).as(second.output()).isEqualTo(status == 0);
@@ -68,7 +68,7 @@ class SuiteAsJobTest {
         }
     }
 
-    private Callable<Programs.Outcome> rank(int rank, int port, String classes, String... properties) {
+    private Callable<Programs.ProcessResult> rank(int rank, int port, String classes, String... properties) {
         List<String> command = new ArrayList<>(
                 List.of("env", "EP4J_RANKS=2", "EP4J_RANK=" + rank, "EP4J_COORDINATOR=127.0.0.1:" + port));
         command.addAll(Programs.java(folder + ":" + Programs.CLASS_PATH));

@@ -3,6 +3,7 @@ package io.ep4j.internal.operations;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.common.ExitStatus;
 import io.ep4j.internal.programs.Programs;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -36,20 +37,21 @@ class ContainerTest {
 
     @Test
     void windowsMayBeLargerThanDevShm() throws Exception {
-        Programs.Outcome outcome = ep("run", BENCH + "--ranks 2 --steps 1 --warm-up 1");
-        assertThat(outcome.status()).as(outcome.output()).isZero();
-        assertThat(outcome.output()).endsWith("left behind:\n");
+        Programs.ProcessResult processResult = ep("run", BENCH + "--ranks 2 --steps 1 --warm-up 1");
+        assertThat(processResult.status()).as(processResult.output()).isZero();
+        assertThat(processResult.output()).endsWith("left behind:\n");
     }
 
     /** One rank's windows would fit, but not all. */
     @Test
     void tooLittleMemoryForAllRanksIsRefusedAtOpen() throws Exception {
-        Programs.Outcome outcome = ep("short", "bench --device cpu --ranks 8 --hidden 2048 --tokens 1024");
-        assertThat(outcome.status()).as(outcome.output()).isEqualTo(Main.FAILED);
-        assertThat(outcome.output()).contains("will not fit", "ranks 0-7", "(192.0 MiB) free", "largest maxTokens");
+        Programs.ProcessResult processResult = ep("short", "bench --device cpu --ranks 8 --hidden 2048 --tokens 1024");
+        assertThat(processResult.status()).as(processResult.output()).isEqualTo(ExitStatus.FAILED);
+        assertThat(processResult.output())
+                .contains("will not fit", "ranks 0-7", "(192.0 MiB) free", "largest maxTokens");
     }
 
-    private Programs.Outcome ep(String mode, String arguments) throws Exception {
+    private Programs.ProcessResult ep(String mode, String arguments) throws Exception {
         List<String> command = new ArrayList<>(List.of("bash", SCRIPT, mode));
         command.addAll(Programs.java(Programs.CLASS_PATH));
         command.addAll(List.of("-Duser.home=/run/home", Main.class.getName()));

@@ -8,8 +8,8 @@ import static org.assertj.core.api.Assertions.assertThat;
 
 import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.command.Pastes;
-import io.ep4j.internal.device.memory.Handle;
-import io.ep4j.internal.rendezvous.Records;
+import io.ep4j.internal.device.memory.MemoryHandle;
+import io.ep4j.internal.net.RecordCodec;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -61,8 +61,8 @@ class FuzzTest {
 
     @Test
     void whatAPeerSaysOfItsHostAndItsMemory() throws IOException {
-        Fuzz.run(List.of(Records.encode(readPaste(utf8(PASTE)))), bytes -> Records.decode(bytes, Host.class));
-        Fuzz.run(List.of(utf8("gpu 4096 " + "a".repeat(32) + " 0001f " + "b".repeat(128))), Handle::parse);
+        Fuzz.run(List.of(RecordCodec.encode(readPaste(utf8(PASTE)))), bytes -> RecordCodec.decode(bytes, Host.class));
+        Fuzz.run(List.of(utf8("gpu 4096 " + "a".repeat(32) + " 0001f " + "b".repeat(128))), MemoryHandle::parse);
     }
 
     @Test

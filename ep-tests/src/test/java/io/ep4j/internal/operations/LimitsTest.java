@@ -20,8 +20,8 @@ import io.ep4j.internal.abi.RoundField;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.internal.command.Pastes;
 import io.ep4j.internal.config.Settings;
+import io.ep4j.internal.config.TextFiles;
 import io.ep4j.internal.launch.Launchers;
-import io.ep4j.internal.text.TextFiles;
 import io.ep4j.topology.DataPath;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
@@ -46,13 +46,13 @@ class LimitsTest {
     /** Limits that are too costly to reach, and so are compared with their constants. */
     private static final Map<String, Integer> CONSTANTS = Map.of(
             "Bytes of a message about a fault",
-            constant("fault.SocketSwitchboard", "MOST_FRAME_BYTES"),
+            constant("fault.TcpControlPlane", "MOST_FRAME_BYTES"),
             "Ranks of an island, or islands, in a sum",
-            RoundField.MAX_TERMS,
+            RoundField.MAX_OPERANDS,
             "Bytes that a rank brings to the rendezvous",
-            constant("rendezvous.Frames", "MOST_PART_BYTES"),
+            constant("net.Frames", "MOST_PART_BYTES"),
             "Bytes of a reply from the rendezvous, also inflated",
-            constant("rendezvous.Frames", "MOST_REPLY_BYTES"));
+            constant("net.Frames", "MOST_REPLY_BYTES"));
 
     @TempDir
     Path folder;

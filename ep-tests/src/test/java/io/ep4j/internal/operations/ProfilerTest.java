@@ -56,9 +56,9 @@ class ProfilerTest {
         command.addAll(Programs.java(Programs.CLASS_PATH));
         command.addAll(List.of(options));
         command.add(Sample.class.getName());
-        Programs.Outcome outcome = Programs.run(folder, Duration.ofMinutes(1), command);
-        assertThat(outcome.status()).as(outcome.output()).isZero();
-        return outcome.output();
+        Programs.ProcessResult processResult = Programs.run(folder, Duration.ofMinutes(1), command);
+        assertThat(processResult.status()).as(processResult.output()).isZero();
+        return processResult.output();
     }
 
     /** One step, and a refused call. */

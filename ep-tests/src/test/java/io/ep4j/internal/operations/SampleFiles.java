@@ -1,9 +1,9 @@
 package io.ep4j.internal.operations;
 
-import io.ep4j.internal.cli.paste.Paste;
+import io.ep4j.internal.cli.paste.PastedHost;
 import io.ep4j.internal.cli.tensor.SafetensorsReader;
 import io.ep4j.internal.cluster.Host;
-import io.ep4j.internal.text.TextFiles;
+import io.ep4j.internal.config.TextFiles;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -21,7 +21,7 @@ final class SampleFiles {
     }
 
     static Host readPaste(byte[] text) throws IOException {
-        return new Paste()
+        return new PastedHost()
                 .add("paste", TextFiles.lines(new ByteArrayInputStream(text), "paste"))
                 .host();
     }

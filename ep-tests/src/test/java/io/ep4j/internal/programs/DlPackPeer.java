@@ -26,7 +26,7 @@ final class DlPackPeer {
                 "the sources, and dlpack.h, Python and NumPy in EP4J_TEST_DLPACK, as .ci/run installs them",
                 "ls ep-tests/src/main/native/dlpack_peer.cpp \"$EP4J_TEST_DLPACK\"/{include/dlpack,bin/python3}");
         String library = folder.resolve("libpeer.so").toString();
-        Programs.Outcome build = Programs.run(
+        Programs.ProcessResult build = Programs.run(
                 folder, Duration.ofMinutes(2), List.of("bash", "-c", BUILD, library, System.getProperty("java.home")));
         assertThat(build.status()).as(build.output()).isZero();
         System.load(library);

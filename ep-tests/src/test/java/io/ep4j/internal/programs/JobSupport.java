@@ -4,7 +4,7 @@ import com.typesafe.config.Config;
 import io.ep4j.GroupOptions;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.ibgda.IbgdaBackend;
-import io.ep4j.internal.launch.Job;
+import io.ep4j.internal.launch.JobInfo;
 import io.ep4j.internal.launch.Launchers;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
 import io.ep4j.internal.rendezvous.TcpRendezvous;
@@ -17,17 +17,17 @@ public final class JobSupport {
     private JobSupport() {}
 
     /** Joins the launcher's job, which must have so many ranks, until this process ends. */
-    public static Rendezvous meet(int ranks) {
+    public static Rendezvous joinJob(int ranks) {
         Config config = Settings.load(GroupOptions.defaults());
         if (ranks == 1) {
             return LocalRendezvous.create(1, config.getDuration("rendezvous.timeout"))
                     .get(0);
         }
-        Job job = Launchers.detect(config)
+        JobInfo jobInfo = Launchers.detect(config)
                 .filter(launched -> launched.ranks() == ranks)
                 .orElseThrow(() -> new IllegalArgumentException(
                         "contract.job has " + ranks + " ranks; start that many processes with a launcher"));
-        Rendezvous place = TcpRendezvous.join(job, "contract", List.of(), Launchers.ownName(), config);
+        Rendezvous place = TcpRendezvous.join(jobInfo, "contract", List.of(), Launchers.localHostName(), config);
         // Closing lets rank 0's last answers go out.
         Runtime.getRuntime().addShutdownHook(new Thread(place::close));
         return place;

@@ -19,7 +19,7 @@ class NativeBuildTest {
                 folder,
                 "the sources, and a cross compiler (Debian: g++-aarch64-linux-gnu)",
                 "test -f ep-native/src/main/native/build.sh && command -v aarch64-linux-gnu-g++");
-        Programs.Outcome outcome = Programs.run(
+        Programs.ProcessResult processResult = Programs.run(
                 folder,
                 Duration.ofMinutes(5),
                 List.of(
@@ -32,11 +32,11 @@ class NativeBuildTest {
                         folder.toString(),
                         Programs.CLASS_PATH));
 
-        assertThat(outcome.status()).as(outcome.output()).isZero();
-        assertThat(outcome.output()).contains("building without the GPU's kernels");
+        assertThat(processResult.status()).as(processResult.output()).isZero();
+        assertThat(processResult.output()).contains("building without the GPU's kernels");
         Path device = folder.resolve("classes/io/ep4j/internal/device");
-        assertThat(device.resolve("jni/linux-arm64/libjniHost.so")).isNotEmptyFile();
-        assertThat(device.resolve("jni/linux-arm64/libjniCuda.so")).isNotEmptyFile();
+        assertThat(device.resolve("jni/linux-arm64/libjniHostNative.so")).isNotEmptyFile();
+        assertThat(device.resolve("jni/linux-arm64/libjniCudaNative.so")).isNotEmptyFile();
         assertThat(device.resolve("cuda/kernels.fatbin")).doesNotExist();
     }
 }

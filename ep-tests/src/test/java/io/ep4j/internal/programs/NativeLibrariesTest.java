@@ -4,6 +4,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.common.ExitStatus;
 import io.ep4j.internal.device.cuda.CudaProvider;
 import java.io.File;
 import java.io.IOException;
@@ -68,27 +69,31 @@ class NativeLibrariesTest {
     @Test
     void librariesThatDoNotLoadLeaveTheRestWorking() throws Exception {
         breakLibraries(
-                "device/jni/%s/libjniCuda.so", "proxy/ucx/%s/libjniUcxNative.so", "ibgda/%s/libjniNvshmemNative.so");
+                "device/jni/%s/libjniCudaNative.so",
+                "proxy/ucx/%s/libjniUcxNative.so", "ibgda/%s/libjniNvshmemNative.so");
 
-        Programs.Outcome run = ep("run", "--nodes", "1,1", "--json");
-        Programs.Outcome onGpu = ep("run", "--device", "cuda");
+        Programs.ProcessResult run = ep("run", "--nodes", "1,1", "--json");
+        Programs.ProcessResult onGpu = ep("run", "--device", "cuda");
 
         assertThat(run.status()).as(run.output()).isZero();
         assertThat(run.output()).contains("\"device\":\"cpu\"", "\"network\":\"tcp\"");
-        assertThat(onGpu.status()).isEqualTo(Main.FAILED);
-        assertThat(onGpu.output()).contains("libjniCuda.so does not load", "libabsent.so: cannot open shared object");
+        assertThat(onGpu.status()).isEqualTo(ExitStatus.FAILED);
+        assertThat(onGpu.output())
+                .contains("libjniCudaNative.so does not load", "libabsent.so: cannot open shared object");
     }
 
     @Test
     void theOneLibraryThatIsNeededSaysWhyItDoesNotLoad() throws Exception {
-        breakLibraries("device/jni/%s/libjniHost.so");
+        breakLibraries("device/jni/%s/libjniHostNative.so");
 
-        Programs.Outcome run = ep("run", "--device", "cpu");
+        Programs.ProcessResult run = ep("run", "--device", "cpu");
 
-        assertThat(run.status()).isEqualTo(Main.FAILED);
+        assertThat(run.status()).isEqualTo(ExitStatus.FAILED);
         assertThat(run.output())
                 .contains(
-                        "libjniHost.so does not load", "libabsent.so: cannot open shared object", "build ep4j on this")
+                        "libjniHostNative.so does not load",
+                        "libabsent.so: cannot open shared object",
+                        "build ep4j on this")
                 .doesNotContain("\tat ");
     }
 
@@ -103,7 +108,7 @@ class NativeLibrariesTest {
         }
     }
 
-    private Programs.Outcome ep(String... arguments) throws Exception {
+    private Programs.ProcessResult ep(String... arguments) throws Exception {
         List<String> command = new ArrayList<>(Programs.java(folder + File.pathSeparator + Programs.CLASS_PATH));
         command.add(Main.class.getName());
         command.addAll(List.of(arguments));
@@ -111,10 +116,10 @@ class NativeLibrariesTest {
     }
 
     private String shell(String script) throws Exception {
-        Programs.Outcome outcome =
+        Programs.ProcessResult processResult =
                 Programs.run(folder, Duration.ofMinutes(1), List.of("bash", "-o", "pipefail", "-c", script));
-        assertThat(outcome.status()).as(outcome.output()).isZero();
-        return outcome.output().strip();
+        assertThat(processResult.status()).as(processResult.output()).isZero();
+        return processResult.output().strip();
     }
 
     private static String page() throws IOException {

@@ -8,7 +8,7 @@ import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
 import io.ep4j.Routing;
 import io.ep4j.Tensor;
-import io.ep4j.internal.device.jni.Host;
+import io.ep4j.internal.device.jni.HostNative;
 import java.nio.ByteBuffer;
 
 /** Makes a kernel commit one fault, by lying to it about memory. Under {@code tools/sanitize} it must not end well. */
@@ -39,7 +39,7 @@ public final class PlantedFault {
                     buffer.clear();
                 }
                 case "window" -> group.copy(tokens, shifted(batch.rows(), 64));
-                case "misaligned" -> Host.run(Host.findKernels("portable"), 0, tokens.address() + 1);
+                case "misaligned" -> HostNative.runKernel(HostNative.findKernels("portable"), 0, tokens.address() + 1);
                 default -> throw new IllegalArgumentException("there is no fault " + args[0]);
             }
         }

@@ -18,7 +18,7 @@ public final class Programs {
     private Programs() {}
 
     /** An exit status, with standard output and error together. */
-    public record Outcome(int status, String output) {}
+    public record ProcessResult(int status, String output) {}
 
     /** Returns the start of a command line for a JVM that starts quickly. */
     public static List<String> java(String classPath) {
@@ -31,7 +31,7 @@ public final class Programs {
                 classPath);
     }
 
-    public static Outcome run(Path folder, Duration limit, List<String> command)
+    public static ProcessResult run(Path folder, Duration limit, List<String> command)
             throws IOException, InterruptedException {
         Path log = Files.createTempFile(folder, "output", ".log");
         Process process = new ProcessBuilder(command)
@@ -44,7 +44,7 @@ public final class Programs {
             assertThat(ended)
                     .as("ended within %s: %s", limit, Files.readString(log))
                     .isTrue();
-            return new Outcome(process.exitValue(), Files.readString(log));
+            return new ProcessResult(process.exitValue(), Files.readString(log));
         } finally {
             process.descendants().forEach(ProcessHandle::destroyForcibly);
             process.destroyForcibly();
@@ -53,9 +53,9 @@ public final class Programs {
 
     /** Skips the test unless a shell command succeeds; in CI, fails it. */
     public static void require(Path folder, String what, String check) throws IOException, InterruptedException {
-        Outcome outcome = run(folder, Duration.ofSeconds(30), List.of("bash", "-c", check));
-        String reason = "this test needs " + what + ": " + outcome.output();
-        assumeTrue(outcome.status() == 0 || "true".equals(System.getenv("CI")), reason);
-        assertThat(outcome.status()).as(reason).isZero();
+        ProcessResult processResult = run(folder, Duration.ofSeconds(30), List.of("bash", "-c", check));
+        String reason = "this test needs " + what + ": " + processResult.output();
+        assumeTrue(processResult.status() == 0 || "true".equals(System.getenv("CI")), reason);
+        assertThat(processResult.status()).as(reason).isZero();
     }
 }

@@ -40,9 +40,9 @@ class ReuseModelTest {
             Files.copy(model, folder.resolve("lane.pml"));
         }
         String script = "cd \"$0\" && spin " + defines + " -a lane.pml && gcc -O1 -w -DSAFETY -o pan pan.c && ./pan -n";
-        Programs.Outcome outcome =
+        Programs.ProcessResult processResult =
                 Programs.run(folder, Duration.ofMinutes(5), List.of("bash", "-c", script, folder.toString()));
-        assertThat(outcome.status()).as(outcome.output()).isZero();
-        return outcome.output();
+        assertThat(processResult.status()).as(processResult.output()).isZero();
+        return processResult.output();
     }
 }

@@ -2,6 +2,7 @@ package io.ep4j.internal.rendezvous;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.ep4j.internal.net.Frames;
 import io.ep4j.internal.operations.Fuzz;
 import java.io.ByteArrayInputStream;
 import java.io.ByteArrayOutputStream;
@@ -23,19 +24,19 @@ class FramesTest {
         Frames.write(framed, replies.get(0));
         Fuzz.run(
                 List.of(framed.toByteArray()),
-                bytes -> Frames.unpack(Frames.read(new ByteArrayInputStream(bytes), Frames.MOST_REPLY_BYTES), 3));
+                bytes -> Frames.unpack(Frames.read(new ByteArrayInputStream(bytes), Frames.MAX_REPLY_BYTES), 3));
     }
 
     @Test
     void aLengthThatIsOnlyClaimedTakesNoMemory() {
-        for (int length : new int[] {Frames.MOST_REPLY_BYTES, Frames.MOST_REPLY_BYTES + 1}) {
+        for (int length : new int[] {Frames.MAX_REPLY_BYTES, Frames.MAX_REPLY_BYTES + 1}) {
             String error = Fuzz.survives(
                     "a claim",
                     ByteBuffer.allocate(8).putInt(length).array(),
-                    bytes -> Frames.read(new ByteArrayInputStream(bytes), Frames.MOST_REPLY_BYTES),
+                    bytes -> Frames.read(new ByteArrayInputStream(bytes), Frames.MAX_REPLY_BYTES),
                     16 << 20,
                     Duration.ofSeconds(2));
-            assertThat(error).contains(length > Frames.MOST_REPLY_BYTES ? "may have " + (length - 1) : "cut short");
+            assertThat(error).contains(length > Frames.MAX_REPLY_BYTES ? "may have " + (length - 1) : "cut short");
         }
     }
 }

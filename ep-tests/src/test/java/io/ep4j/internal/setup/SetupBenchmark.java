@@ -3,16 +3,16 @@ package io.ep4j.internal.setup;
 import com.typesafe.config.Config;
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
-import io.ep4j.internal.cluster.Distance;
+import io.ep4j.internal.cluster.AvailableProviders;
 import io.ep4j.internal.cluster.Host;
-import io.ep4j.internal.cluster.Member;
-import io.ep4j.internal.cluster.NicRules;
-import io.ep4j.internal.cluster.Offers;
+import io.ep4j.internal.cluster.NicConfig;
+import io.ep4j.internal.cluster.PciDistance;
+import io.ep4j.internal.cluster.RankResources;
 import io.ep4j.internal.cluster.RdmaPort;
 import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.config.Settings;
-import io.ep4j.internal.discovery.Surroundings;
-import io.ep4j.internal.launch.Job;
+import io.ep4j.internal.discovery.Environment;
+import io.ep4j.internal.launch.JobInfo;
 import io.ep4j.internal.planner.Planner;
 import io.ep4j.internal.preflight.Preflight;
 import io.ep4j.internal.rendezvous.TcpRendezvous;
@@ -69,11 +69,15 @@ public final class SetupBenchmark {
             List<Rendezvous> all = each(
                     threads,
                     rank -> TcpRendezvous.join(
-                            new Job("", rank, RANKS, rank, "127.0.0.1", port, "", "s"), "g", List.of(), "h", config));
-            Surroundings around = Surroundings.current();
+                            new JobInfo("", rank, RANKS, rank, "127.0.0.1", port, "", "s"),
+                            "g",
+                            List.of(),
+                            "h",
+                            config));
+            Environment around = Environment.current();
             Callable<List<Long>> admit = () -> each(threads, rank -> {
                 Kept kept = new Kept(all.get(rank), rank, RANKS, new AtomicLong());
-                Preflight.admit(
+                Preflight.join(
                                 SPEC,
                                 GroupOptions.defaults().with("device", "cpu").withRendezvous(kept),
                                 around)
@@ -117,7 +121,7 @@ public final class SetupBenchmark {
 
     private static Topology cluster(int hosts, Config config) {
         List<Integer> eight = IntStream.range(0, 8).boxed().toList();
-        List<Member> members = new ArrayList<>();
+        List<RankResources> members = new ArrayList<>();
         for (int i = 0; i < hosts; i++) {
             String name = "host" + i;
             List<Gpu> gpus = eight.stream()
@@ -132,12 +136,13 @@ public final class SetupBenchmark {
                     eight.stream().map(nic -> RdmaPort.named("mlx5_" + nic, 1)).toList(),
                     eight.stream()
                             .map(gpu -> eight.stream()
-                                    .map(nic -> nic / 2 == gpu / 2 ? Distance.PXB : Distance.SYS)
+                                    .map(nic -> nic / 2 == gpu / 2 ? PciDistance.PXB : PciDistance.SYS)
                                     .toList())
                             .toList(),
                     Availability.yes(),
                     Long.MAX_VALUE);
-            eight.forEach(gpu -> members.add(new Member(host, gpu, "", NicRules.of(config), Offers.ALL)));
+            eight.forEach(
+                    gpu -> members.add(new RankResources(host, gpu, "", NicConfig.of(config), AvailableProviders.ALL)));
         }
         return new Topology("cuda", members);
     }

@@ -36,11 +36,11 @@ class BrokenLinkTest {
     void itsEndsAreNamedAndAShrinkLinksAgainOrDropsOne(String path, String reports, String heals, @TempDir Path folder)
             throws IOException, InterruptedException {
         Path services = Files.createDirectories(folder.resolve("META-INF/services"));
-        Files.writeString(services.resolve(TransportProvider.class.getName()), Frail.class.getName());
+        Files.writeString(services.resolve(TransportProvider.class.getName()), LossyProvider.class.getName());
         List<String> command = new ArrayList<>(Programs.java(Programs.CLASS_PATH + ":" + folder));
         command.addAll(List.of(BrokenLinkTest.class.getName(), path, reports, heals));
-        Programs.Outcome outcome = Programs.run(folder, Duration.ofSeconds(100), command);
-        assertThat(outcome.status()).as(outcome.output()).isZero();
+        Programs.ProcessResult processResult = Programs.run(folder, Duration.ofSeconds(100), command);
+        assertThat(processResult.status()).as(processResult.output()).isZero();
     }
 
     /** Runs one case, in a JVM that has the frail transport on its class path. */
@@ -86,7 +86,7 @@ class BrokenLinkTest {
     }
 
     /** Shared memory that can lose the puts between two ranks, in silence or with a report. */
-    public static final class Frail implements TransportProvider {
+    public static final class LossyProvider implements TransportProvider {
         @Override
         public String name() {
             return "frail";
@@ -99,11 +99,11 @@ class BrokenLinkTest {
 
         @Override
         public Transport open(Transport.Request request) {
-            return new Lossy(request, new ShmProvider().open(request));
+            return new LossyTransport(request, new ShmProvider().open(request));
         }
     }
 
-    private record Lossy(Transport.Request request, Transport sound) implements Transport {
+    private record LossyTransport(Transport.Request request, Transport sound) implements Transport {
         @Override
         public byte[] address() {
             return sound.address();

@@ -79,7 +79,7 @@ final class ExactLayer {
     }
 
     /** Has the last rank route token 1, slot 2 to an expert, and returns why the dispatch was refused. */
-    String refusalOf(int expert) {
+    String rejectionOf(int expert) {
         for (int i = 0; i < 2 * TOP_K; i++) {
             ids.putInt(4 * i, i == TOP_K + 2 && group.rank() == group.ranks() - 1 ? expert : -1);
         }

@@ -2,8 +2,8 @@ package io.ep4j.internal.survival;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
-import io.ep4j.internal.survival.Drill.Harm;
-import io.ep4j.internal.survival.Drill.Times;
+import io.ep4j.internal.survival.FaultScenario.Injection;
+import io.ep4j.internal.survival.FaultScenario.RecoveryTimes;
 import java.io.IOException;
 import java.nio.file.Path;
 import java.time.Duration;
@@ -34,10 +34,10 @@ class FaultCampaignTest {
     private static final int CORES_A_CREW = SURVIVORS + 2;
 
     /** Kills and stops come most often. */
-    private static final List<Harm> HARMS = Stream.of(
+    private static final List<Injection> HARMS = Stream.of(
                     System.getProperty("faults.kinds", "KILL,STOP,KILL_TWO,STALL,KILL,QUIT,STOP,KILL")
                             .split(",", -1))
-            .map(Harm::valueOf)
+            .map(Injection::valueOf)
             .toList();
 
     @Test
@@ -47,34 +47,34 @@ class FaultCampaignTest {
 
     @Test
     void norDoPartitions(@TempDir Path folder) throws Exception {
-        Hosts.require(folder);
+        NamespaceHosts.require(folder);
         campaign(Integer.getInteger("faults.partitions", 1), true);
     }
 
     /** Returns the fault with a number, which the seed alone decides. */
-    private static Drill drill(int number, boolean partition) {
+    private static FaultScenario drill(int number, boolean partition) {
         Random random = new Random(new SplittableRandom(SEED * 1_000_003 + number).nextLong());
-        List<Route> routes = (partition ? Route.remote() : Route.all())
-                .stream().filter(Route::runsHere).toList();
-        Harm harm = partition ? Harm.PARTITION : HARMS.get(number % HARMS.size());
-        int victims = harm == Harm.KILL_TWO || (partition && random.nextBoolean()) ? 2 : 1;
+        List<NetworkPath> routes = (partition ? NetworkPath.remote() : NetworkPath.all())
+                .stream().filter(NetworkPath::runsHere).toList();
+        Injection injection = partition ? Injection.PARTITION : HARMS.get(number % HARMS.size());
+        int victims = injection == Injection.KILL_TWO || (partition && random.nextBoolean()) ? 2 : 1;
         List<Integer> order =
                 new ArrayList<>(IntStream.range(0, SURVIVORS + victims).boxed().toList());
         Collections.shuffle(order, random);
-        return new Drill(
+        return new FaultScenario(
                 routes.get(random.nextInt(routes.size())),
                 order.size(),
-                harm,
+                injection,
                 List.copyOf(order.subList(0, victims)),
-                harm != Harm.STALL ? "" : random.nextBoolean() ? "dispatch" : "combine",
+                injection != Injection.STALL ? "" : random.nextBoolean() ? "dispatch" : "combine",
                 random.nextInt(200));
     }
 
     private static void campaign(int count, boolean partitions) throws Exception {
-        Queue<Drill> drills = new ConcurrentLinkedQueue<>(IntStream.range(FIRST, FIRST + count)
+        Queue<FaultScenario> drills = new ConcurrentLinkedQueue<>(IntStream.range(FIRST, FIRST + count)
                 .mapToObj(number -> drill(number, partitions))
                 .toList());
-        Map<Harm, Queue<Times>> passed = new ConcurrentSkipListMap<>();
+        Map<Injection, Queue<RecoveryTimes>> passed = new ConcurrentSkipListMap<>();
         Queue<AssertionError> failures = new ConcurrentLinkedQueue<>();
         Callable<Boolean> shift = () -> work(drills, partitions, passed, failures);
         int crews = Integer.getInteger(
@@ -87,27 +87,32 @@ class FaultCampaignTest {
         } finally {
             threads.shutdown();
         }
-        passed.forEach((harm, times) -> System.out.printf(
+        passed.forEach((injection, times) -> System.out.printf(
                 "seed %d, %s: %d passed; named after %s; stepping again after %s; %d restarts for UCX's abort%n",
                 SEED,
-                harm,
+                injection,
                 times.size(),
-                spread(times, Times::named),
-                spread(times, Times::running),
-                times.stream().mapToInt(Times::ucxAborts).sum()));
+                spread(times, RecoveryTimes::named),
+                spread(times, RecoveryTimes::running),
+                times.stream().mapToInt(RecoveryTimes::ucxAborts).sum()));
         assertThat(failures).extracting(Throwable::getMessage).isEmpty();
         assertThat(passed.values().stream().mapToInt(Queue::size).sum()).isEqualTo(count);
     }
 
     private static boolean work(
-            Queue<Drill> drills, boolean partitions, Map<Harm, Queue<Times>> passed, Queue<AssertionError> failures)
+            Queue<FaultScenario> drills,
+            boolean partitions,
+            Map<Injection, Queue<RecoveryTimes>> passed,
+            Queue<AssertionError> failures)
             throws IOException, InterruptedException {
         while (!drills.isEmpty()) {
-            try (Crew crew = new Crew(partitions ? new Hosts(SURVIVORS + 2) : null)) {
-                for (Drill drill = drills.poll(); drill != null; drill = drills.poll()) {
-                    Times times = drill.run(crew);
-                    passed.computeIfAbsent(drill.harm(), harm -> new ConcurrentLinkedQueue<>())
-                            .add(times);
+            try (WorkerPool workerPool = new WorkerPool(partitions ? new NamespaceHosts(SURVIVORS + 2) : null)) {
+                for (FaultScenario faultScenario = drills.poll();
+                        faultScenario != null;
+                        faultScenario = drills.poll()) {
+                    RecoveryTimes recoveryTimes = faultScenario.run(workerPool);
+                    passed.computeIfAbsent(faultScenario.injection(), injection -> new ConcurrentLinkedQueue<>())
+                            .add(recoveryTimes);
                 }
             } catch (AssertionError e) {
                 System.out.println(e.getMessage());
@@ -118,7 +123,7 @@ class FaultCampaignTest {
         return true;
     }
 
-    private static String spread(Queue<Times> times, Function<Times, Duration> which) {
+    private static String spread(Queue<RecoveryTimes> times, Function<RecoveryTimes, Duration> which) {
         List<Long> millis =
                 times.stream().map(which).map(Duration::toMillis).sorted().toList();
         return "a median of " + millis.get(millis.size() / 2) + " ms, at most " + millis.get(millis.size() - 1) + " ms";

@@ -1,6 +1,6 @@
 /**
- * Faults of real processes, started without a launcher. A {@link io.ep4j.internal.survival.Drill} does one to a {@link
- * io.ep4j.internal.survival.Crew} of long-lived JVMs, and judges what they report.
+ * Faults of real processes, started without a launcher. A {@link io.ep4j.internal.survival.FaultScenario} does one to a {@link
+ * io.ep4j.internal.survival.WorkerPool} of long-lived JVMs, and judges what they report.
  */
 @NullMarked
 package io.ep4j.internal.survival;

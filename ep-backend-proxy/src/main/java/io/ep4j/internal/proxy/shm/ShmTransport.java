@@ -1,7 +1,7 @@
 package io.ep4j.internal.proxy.shm;
 
 import io.ep4j.SetupException;
-import io.ep4j.internal.proxy.wire.Staging;
+import io.ep4j.internal.proxy.wire.StagingView;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Transport;
 import java.nio.ByteBuffer;
@@ -11,14 +11,14 @@ import java.util.List;
 /** Does each put at once, as a copy. A peer's mapping outlives the peer, so a put cannot fail. */
 final class ShmTransport implements Transport {
     private final Request request;
-    private final Staging mine;
-    private final Staging[] theirs;
+    private final StagingView mine;
+    private final StagingView[] theirs;
     private final List<Memory> attached = new ArrayList<>();
 
     ShmTransport(Request request) {
         this.request = request;
-        mine = new Staging(request.staging());
-        theirs = new Staging[request.plan().ranks()];
+        mine = new StagingView(request.staging());
+        theirs = new StagingView[request.plan().ranks()];
     }
 
     @Override
@@ -35,7 +35,7 @@ final class ShmTransport implements Transport {
                 if (memory.bytes() < mine.bytes()) {
                     throw new SetupException("its staging has " + memory.bytes() + " bytes, not " + mine.bytes());
                 }
-                theirs[peer] = new Staging(memory);
+                theirs[peer] = new StagingView(memory);
             } catch (SetupException e) {
                 request.faults()
                         .linkLost(peer, e.getMessage() + "; ranks that share no memory need proxy.transport = tcp", e);

@@ -2,7 +2,7 @@ package io.ep4j.internal.proxy.tcp;
 
 import io.ep4j.internal.proxy.wire.Mesh;
 import io.ep4j.internal.proxy.wire.Sockets;
-import io.ep4j.internal.proxy.wire.Staging;
+import io.ep4j.internal.proxy.wire.StagingView;
 import io.ep4j.spi.Transport;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -19,19 +19,19 @@ import java.util.concurrent.locks.LockSupport;
 final class TcpTransport implements Transport {
     private static final long LINGER_POLL_NANOS = 200_000;
 
-    private record Link(int peer, SocketChannel channel, FrameWriter writer, FrameReader reader) {}
+    private record PeerConnection(int peer, SocketChannel channel, PutFrameWriter writer, PutFrameReader reader) {}
 
     private final Request request;
     private final Mesh mesh;
-    private final Staging staging;
-    private final Link[] linkOfRank;
-    private Link[] links = {};
+    private final StagingView stagingView;
+    private final PeerConnection[] linkOfRank;
+    private PeerConnection[] links = {};
     private volatile boolean abandoned;
 
     TcpTransport(Request request) {
         this.request = request;
-        staging = new Staging(request.staging());
-        linkOfRank = new Link[request.plan().ranks()];
+        stagingView = new StagingView(request.staging());
+        linkOfRank = new PeerConnection[request.plan().ranks()];
         mesh = new Mesh(request.rank(), request.peers(), request.plan(), request.config());
     }
 
@@ -43,9 +43,12 @@ final class TcpTransport implements Transport {
     @Override
     public void connect(List<byte[]> addresses) {
         mesh.connect(addresses, request.connectTimeout(), request.faults())
-                .forEach((peer, channel) -> linkOfRank[peer] = new Link(
-                        peer, channel, new FrameWriter(staging, request.queueDepth()), new FrameReader(staging)));
-        links = Arrays.stream(linkOfRank).filter(Objects::nonNull).toArray(Link[]::new);
+                .forEach((peer, channel) -> linkOfRank[peer] = new PeerConnection(
+                        peer,
+                        channel,
+                        new PutFrameWriter(stagingView, request.queueDepth()),
+                        new PutFrameReader(stagingView)));
+        links = Arrays.stream(linkOfRank).filter(Objects::nonNull).toArray(PeerConnection[]::new);
     }
 
     @Override
@@ -61,15 +64,15 @@ final class TcpTransport implements Transport {
     @Override
     public boolean progress() {
         boolean worked = false;
-        for (Link link : links) {
-            if (link.channel().isOpen()) {
+        for (PeerConnection peerConnection : links) {
+            if (peerConnection.channel().isOpen()) {
                 try {
-                    worked |= link.writer().write(link.channel());
-                    worked |= link.reader().read(link.channel());
+                    worked |= peerConnection.writer().write(peerConnection.channel());
+                    worked |= peerConnection.reader().read(peerConnection.channel());
                 } catch (IOException e) {
                     // Closing also answers a peer that lingers in close().
-                    Sockets.closeQuietly(link.channel());
-                    request.faults().linkLost(link.peer(), e.getMessage() + "; see both ranks' logs", e);
+                    Sockets.closeQuietly(peerConnection.channel());
+                    request.faults().linkLost(peerConnection.peer(), e.getMessage() + "; see both ranks' logs", e);
                 }
             }
         }
@@ -93,15 +96,15 @@ final class TcpTransport implements Transport {
         boolean lingering = !abandoned;
         while (lingering && System.nanoTime() - deadline < 0) {
             lingering = false;
-            for (Link link : links) {
-                lingering |= linger(link.channel(), discarded);
+            for (PeerConnection peerConnection : links) {
+                lingering |= linger(peerConnection.channel(), discarded);
             }
             if (lingering) {
                 LockSupport.parkNanos(LINGER_POLL_NANOS);
             }
         }
-        for (Link link : links) {
-            Sockets.closeQuietly(link.channel());
+        for (PeerConnection peerConnection : links) {
+            Sockets.closeQuietly(peerConnection.channel());
         }
     }
 

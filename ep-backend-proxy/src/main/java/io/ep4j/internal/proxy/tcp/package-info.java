@@ -1,6 +1,6 @@
 /**
  * The transport {@code tcp}, on the JDK alone: one connection to each peer, which carries a {@link
- * io.ep4j.internal.proxy.tcp.Frame} for each put. Start at {@link io.ep4j.internal.proxy.tcp.TcpTransport}.
+ * io.ep4j.internal.proxy.tcp.PutFrame} for each put. Start at {@link io.ep4j.internal.proxy.tcp.TcpTransport}.
  */
 @NullMarked
 package io.ep4j.internal.proxy.tcp;

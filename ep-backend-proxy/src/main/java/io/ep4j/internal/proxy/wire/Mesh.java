@@ -2,8 +2,8 @@ package io.ep4j.internal.proxy.wire;
 
 import com.typesafe.config.Config;
 import io.ep4j.SetupException;
-import io.ep4j.internal.rendezvous.Handshake;
-import io.ep4j.internal.rendezvous.Ports;
+import io.ep4j.internal.net.Handshake;
+import io.ep4j.internal.net.ListenPorts;
 import io.ep4j.spi.NetworkBackend.FaultListener;
 import io.ep4j.topology.Plan;
 import java.io.DataInputStream;
@@ -54,7 +54,7 @@ public final class Mesh implements AutoCloseable {
         this.peers = peers;
         this.plan = plan;
         secret = config.getString("secret");
-        listener = Ports.listen(plan.sites().get(rank).address(), config.getIntList("network.ports"));
+        listener = ListenPorts.listen(plan.sites().get(rank).address(), config.getIntList("network.ports"));
     }
 
     /** Returns the listener's port, as a big-endian int, and its token. */

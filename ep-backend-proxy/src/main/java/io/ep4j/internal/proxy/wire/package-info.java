@@ -1,5 +1,5 @@
 /**
- * What the proxy and its transports share: {@link io.ep4j.internal.proxy.wire.Staging views of the staging}, and {@link
+ * What the proxy and its transports share: {@link io.ep4j.internal.proxy.wire.StagingView views of the staging}, and {@link
  * io.ep4j.internal.proxy.wire.Mesh connections} between the job's ranks. Depends on ep-api alone.
  */
 @NullMarked

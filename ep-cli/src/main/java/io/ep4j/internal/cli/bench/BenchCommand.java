@@ -2,15 +2,15 @@ package io.ep4j.internal.cli.bench;
 
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
-import io.ep4j.internal.cli.BadInputException;
-import io.ep4j.internal.cli.CommonOptions;
-import io.ep4j.internal.cli.Main;
-import io.ep4j.internal.cli.bench.CollectiveOptions.Workload;
+import io.ep4j.internal.cli.bench.CollectiveOptions.CollectiveWorkload;
+import io.ep4j.internal.cli.common.BadInputException;
+import io.ep4j.internal.cli.common.CommonOptions;
+import io.ep4j.internal.cli.common.ExitStatus;
 import io.ep4j.internal.cli.job.JobOptions;
-import io.ep4j.internal.cli.job.Launch;
+import io.ep4j.internal.cli.job.JobRanks;
 import io.ep4j.internal.cli.job.PlanSummary;
-import io.ep4j.internal.cli.job.Team;
-import io.ep4j.internal.cli.reference.Placement;
+import io.ep4j.internal.cli.job.RankLauncher;
+import io.ep4j.internal.cli.reference.ContiguousPlacement;
 import io.ep4j.internal.cli.reference.RandomInputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import java.io.PrintWriter;
@@ -80,32 +80,37 @@ public final class BenchCommand implements Callable<Integer> {
 
     @Override
     public Integer call() {
-        Optional<Workload> workload = collective.workload();
+        Optional<CollectiveWorkload> workload = collective.workload();
         checkOptions();
-        Launch launch = new Launch(common, job, sms == null ? Map.of() : Map.of("sms", sms.toString()));
+        RankLauncher rankLauncher =
+                new RankLauncher(common, job, sms == null ? Map.of() : Map.of("sms", sms.toString()));
         DispatchOptions options = job.dispatchOptions();
-        int ranks = launch.ranksOr(DEFAULT_RANKS);
+        int ranks = rankLauncher.ranksOr(DEFAULT_RANKS);
         if (workload.isPresent()) {
-            return launch.run(workload.get().spec(), ranks, team -> run(team, workload.get(), byEvents(launch, team)));
+            return rankLauncher.run(
+                    workload.get().spec(),
+                    ranks,
+                    jobRanks -> run(jobRanks, workload.get(), byEvents(rankLauncher, jobRanks)));
         }
-        RandomInputs inputs = new RandomInputs(new Placement(experts, ranks), topK, hidden, tokens, skew, seed);
-        Traffic traffic = Traffic.of(inputs, options);
-        return launch.run(
-                job.spec(inputs, tokens).maxReceivedRows(traffic.mostRows()),
+        RandomInputs inputs =
+                new RandomInputs(new ContiguousPlacement(experts, ranks), topK, hidden, tokens, skew, seed);
+        StepTraffic stepTraffic = StepTraffic.of(inputs, options);
+        return rankLauncher.run(
+                job.spec(inputs, tokens).maxReceivedRows(stepTraffic.maxRows()),
                 ranks,
-                team -> run(team, inputs, traffic, byEvents(launch, team)));
+                jobRanks -> run(jobRanks, inputs, stepTraffic, byEvents(rankLauncher, jobRanks)));
     }
 
     private void checkOptions() {
-        JobOptions.inRange("--experts", experts, 1, 1 << 16);
-        JobOptions.inRange("--top-k", topK, 1, Math.min(experts, 128));
-        JobOptions.inRange("--hidden", hidden, 1, 1 << 20);
-        JobOptions.inRange("--tokens", tokens, 1, 1 << 22);
+        JobOptions.requireInRange("--experts", experts, 1, 1 << 16);
+        JobOptions.requireInRange("--top-k", topK, 1, Math.min(experts, 128));
+        JobOptions.requireInRange("--hidden", hidden, 1, 1 << 20);
+        JobOptions.requireInRange("--tokens", tokens, 1, 1 << 22);
         HostTensor.requireFits(DataType.BF16, tokens, hidden);
-        JobOptions.inRange("--steps", steps, 1, MAX_STEPS);
-        JobOptions.inRange("--warm-up", warmUp, 1, MAX_STEPS);
+        JobOptions.requireInRange("--steps", steps, 1, MAX_STEPS);
+        JobOptions.requireInRange("--warm-up", warmUp, 1, MAX_STEPS);
         if (graph != null) {
-            JobOptions.inRange("--graph", graph, 1, 1000);
+            JobOptions.requireInRange("--graph", graph, 1, 1000);
         }
         if (!(skew >= 0 && skew <= MAX_SKEW)) {
             throw new BadInputException("--skew is " + skew + "; give a number from 0 to " + MAX_SKEW);
@@ -113,54 +118,59 @@ public final class BenchCommand implements Callable<Integer> {
     }
 
     /** Returns whether the team's calls do not block, which graphs need. */
-    private boolean byEvents(Launch launch, Team team) {
+    private boolean byEvents(RankLauncher rankLauncher, JobRanks jobRanks) {
         // In lockstep a call waits for the other ranks' threads, on a GPU too.
-        boolean byEvents =
-                team.first().device().asynchronous() && !launch.config().getBoolean("debug.lockstep");
+        boolean byEvents = jobRanks.first().device().asynchronous()
+                && !rankLauncher.config().getBoolean("debug.lockstep");
         if (graph != null && !byEvents) {
             throw new BadInputException("--graph needs calls that do not block, and these ranks run on "
-                    + team.first().device().id() + "; use --device cuda without debug.lockstep, or leave it out");
+                    + jobRanks.first().device().id() + "; use --device cuda without debug.lockstep, or leave it out");
         }
         return byEvents;
     }
 
-    private int run(Team team, Workload workload, boolean byEvents) {
-        CollectiveBenchmark benchmark = new CollectiveBenchmark(team, workload, warmUp, steps, seed);
+    private int run(JobRanks jobRanks, CollectiveWorkload collectiveWorkload, boolean byEvents) {
+        CollectiveBenchmark benchmark = new CollectiveBenchmark(jobRanks, collectiveWorkload, warmUp, steps, seed);
         if (graph != null) {
             benchmark.report(benchmark.timeGraphs(graph), common);
         } else {
             benchmark.report(byEvents ? benchmark.timeCalls() : benchmark.timeBatches(), common);
         }
-        return Main.DONE;
+        return ExitStatus.DONE;
     }
 
-    private int run(Team team, RandomInputs inputs, Traffic traffic, boolean byEvents) {
-        try (CopyProbe probe = new CopyProbe(team)) {
-            Stopwatch stopwatch = byEvents ? new EventStopwatch(team, probe::delay) : new HostStopwatch(team);
-            Benchmark benchmark = new Benchmark(team, stopwatch, inputs, job.dispatchOptions(), warmUp, steps);
+    private int run(JobRanks jobRanks, RandomInputs inputs, StepTraffic stepTraffic, boolean byEvents) {
+        try (CopyBaseline probe = new CopyBaseline(jobRanks)) {
+            StepTimer stepTimer = byEvents ? new EventTimer(jobRanks, probe::delay) : new HostClockTimer(jobRanks);
+            LayerBenchmark layerBenchmark =
+                    new LayerBenchmark(jobRanks, stepTimer, inputs, job.dispatchOptions(), warmUp, steps);
             probe.allocate();
-            CopyProbe.Rate copy = probe.measure(stopwatch);
-            Benchmark.Times times = benchmark.timeCalls();
-            Double step = graph == null ? null : benchmark.timeGraphs(graph);
-            if (team.leads()) {
-                benchmark.verdict().requireRight();
-                print(PlanSummary.of(team.first(), job.dispatchOptions()), traffic, copy, times, step);
+            CopyBaseline.CopyRate copy = probe.measure(stepTimer);
+            LayerBenchmark.MedianTimes medianTimes = layerBenchmark.timeCalls();
+            Double step = graph == null ? null : layerBenchmark.timeGraphs(graph);
+            if (jobRanks.hasRankZero()) {
+                layerBenchmark.verdict().requireNoMismatch();
+                print(PlanSummary.of(jobRanks.first(), job.dispatchOptions()), stepTraffic, copy, medianTimes, step);
             }
         }
-        return Main.DONE;
+        return ExitStatus.DONE;
     }
 
     private void print(
-            PlanSummary summary, Traffic traffic, CopyProbe.Rate copy, Benchmark.Times times, @Nullable Double step) {
-        double dispatchShare = copy.shareOf(traffic.dispatchBytes(), times.dispatchMicros());
-        double combineShare = copy.shareOf(traffic.combineBytes(), times.combineMicros());
+            PlanSummary summary,
+            StepTraffic stepTraffic,
+            CopyBaseline.CopyRate copy,
+            LayerBenchmark.MedianTimes medianTimes,
+            @Nullable Double step) {
+        double dispatchShare = copy.shareOf(stepTraffic.dispatchBytes(), medianTimes.dispatchMicros());
+        double combineShare = copy.shareOf(stepTraffic.combineBytes(), medianTimes.combineMicros());
         if (common.json()) {
             Map<String, Object> fields = summary.fields();
             fields.put("devices", copy.devices());
-            fields.put("dispatch_bytes", traffic.dispatchBytes());
-            fields.put("combine_bytes", traffic.combineBytes());
-            fields.put("dispatch_us", rounded(times.dispatchMicros()));
-            fields.put("combine_us", rounded(times.combineMicros()));
+            fields.put("dispatch_bytes", stepTraffic.dispatchBytes());
+            fields.put("combine_bytes", stepTraffic.combineBytes());
+            fields.put("dispatch_us", rounded(medianTimes.dispatchMicros()));
+            fields.put("combine_us", rounded(medianTimes.combineMicros()));
             fields.put("copy_gbps", rounded(copy.gbps()));
             fields.put("dispatch_of_copy", rounded(dispatchShare));
             fields.put("combine_of_copy", rounded(combineShare));
@@ -175,8 +185,9 @@ public final class BenchCommand implements Callable<Integer> {
         String speed = "%.1f us, %.0f%% of copy";
         PlanSummary.line(out, "copy", String.format(Locale.ROOT, "%.1f GB/s, read plus written", copy.gbps()));
         PlanSummary.line(
-                out, "dispatch", String.format(Locale.ROOT, speed, times.dispatchMicros(), 100 * dispatchShare));
-        PlanSummary.line(out, "combine", String.format(Locale.ROOT, speed, times.combineMicros(), 100 * combineShare));
+                out, "dispatch", String.format(Locale.ROOT, speed, medianTimes.dispatchMicros(), 100 * dispatchShare));
+        PlanSummary.line(
+                out, "combine", String.format(Locale.ROOT, speed, medianTimes.combineMicros(), 100 * combineShare));
         if (step != null) {
             PlanSummary.line(out, "step", String.format(Locale.ROOT, "%.1f us, in graphs of %d steps", step, graph));
         }

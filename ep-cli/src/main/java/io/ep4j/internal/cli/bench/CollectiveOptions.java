@@ -1,9 +1,9 @@
 package io.ep4j.internal.cli.bench;
 
 import io.ep4j.GroupSpec;
-import io.ep4j.internal.cli.BadInputException;
+import io.ep4j.internal.cli.common.BadInputException;
 import io.ep4j.internal.cli.job.JobOptions;
-import io.ep4j.internal.cli.reference.Collective;
+import io.ep4j.internal.cli.reference.CollectiveOp;
 import java.util.List;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
@@ -23,7 +23,7 @@ final class CollectiveOptions {
             names = "--op",
             paramLabel = "NAME",
             description = "Times a collective instead: all-reduce, all-gather, reduce-scatter or all-to-all.")
-    private @Nullable Collective op;
+    private @Nullable CollectiveOp op;
 
     @Option(names = "--bytes", paramLabel = "N", description = "Each rank's FP32 input to --op. Default: 1048576.")
     private int bytes = DEFAULT_BYTES;
@@ -35,7 +35,7 @@ final class CollectiveOptions {
     private @Nullable CommandSpec command;
 
     /** A collective on so many FP32 elements from each rank. */
-    record Workload(Collective op, int elements, boolean inWindow) {
+    record CollectiveWorkload(CollectiveOp op, int elements, boolean inWindow) {
         long bytes() {
             return (long) elements * Float.BYTES;
         }
@@ -57,7 +57,7 @@ final class CollectiveOptions {
     }
 
     /** Returns what to time, or nothing if it is a layer. Throws {@link BadInputException} for a mix of the two. */
-    Optional<Workload> workload() {
+    Optional<CollectiveWorkload> workload() {
         for (String option : op == null ? FOR_COLLECTIVES : FOR_LAYERS) {
             if (command != null && command.commandLine().getParseResult().hasMatchedOption(option)) {
                 throw new BadInputException(option
@@ -66,9 +66,9 @@ final class CollectiveOptions {
                                 : " describes a layer, and --op times a collective; leave one of them out"));
             }
         }
-        if (JobOptions.inRange("--bytes", bytes, 0, MAX_BYTES) % Float.BYTES != 0) {
+        if (JobOptions.requireInRange("--bytes", bytes, 0, MAX_BYTES) % Float.BYTES != 0) {
             throw new BadInputException("--bytes is " + bytes + ", but the input is FP32; give a multiple of 4");
         }
-        return Optional.ofNullable(op).map(chosen -> new Workload(chosen, bytes / Float.BYTES, inWindow));
+        return Optional.ofNullable(op).map(chosen -> new CollectiveWorkload(chosen, bytes / Float.BYTES, inWindow));
     }
 }

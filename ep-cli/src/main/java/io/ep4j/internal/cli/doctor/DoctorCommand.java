@@ -1,14 +1,14 @@
 package io.ep4j.internal.cli.doctor;
 
 import com.typesafe.config.Config;
-import io.ep4j.internal.cli.CommonOptions;
-import io.ep4j.internal.cli.Main;
-import io.ep4j.internal.cli.paste.Paste;
+import io.ep4j.internal.cli.common.CommonOptions;
+import io.ep4j.internal.cli.common.ExitStatus;
+import io.ep4j.internal.cli.paste.PastedHost;
 import io.ep4j.internal.cluster.Gid;
 import io.ep4j.internal.cluster.RdmaPort;
 import io.ep4j.internal.config.Settings;
-import io.ep4j.internal.discovery.Surroundings;
-import io.ep4j.internal.launch.Job;
+import io.ep4j.internal.discovery.Environment;
+import io.ep4j.internal.launch.JobInfo;
 import io.ep4j.internal.launch.Launchers;
 import io.ep4j.topology.Finding;
 import io.ep4j.topology.GpuLink;
@@ -60,33 +60,35 @@ public final class DoctorCommand implements Callable<Integer> {
     public Integer call() {
         Config config = Settings.load(common.groupOptions());
         if (!files.isEmpty()) {
-            Paste paste = Paste.read(files);
-            Examination seen = new Examination(paste.host(), paste.knowsLinks(), config);
-            Map<String, @Nullable Object> json = json(seen, paste.knowsLinks(), paste.unsupportedPairs());
+            PastedHost pastedHost = PastedHost.read(files);
+            HostReport seen = new HostReport(pastedHost.host(), pastedHost.knowsLinks(), config);
+            Map<String, @Nullable Object> json = json(seen, pastedHost.knowsLinks(), pastedHost.unsupportedPairs());
             if (seen.host.survey().gpus().isEmpty()) {
                 json.put("gpus", null);
             }
             print(seen, json, null);
             return status(seen.findings, false);
         }
-        Surroundings around = Surroundings.current();
-        Examination seen = new Examination(Examination.thisMachine(around, config), true, config);
+        Environment around = Environment.current();
+        HostReport seen = new HostReport(HostReport.thisMachine(around, config), true, config);
         seen.examineSoftware(around, config);
-        Job job = Launchers.detect(config).filter(found -> found.ranks() > 1).orElse(null);
-        LinkMeter.Result result =
-                job == null ? null : LinkMeter.measure(job, common.groupOptions(), config, seen, around.scanner());
-        if (job == null || job.rank() == 0) {
+        JobInfo jobInfo =
+                Launchers.detect(config).filter(found -> found.ranks() > 1).orElse(null);
+        LinkMeter.JobReport jobReport = jobInfo == null
+                ? null
+                : LinkMeter.measure(jobInfo, common.groupOptions(), config, seen, around.scanner());
+        if (jobInfo == null || jobInfo.rank() == 0) {
             Integer unsupported = seen.pairs(GpuLink.UNKNOWN).isEmpty()
                     ? Integer.valueOf(
                             seen.pairs(GpuLink.NONE, GpuLink.NVLINK_REFUSED).size())
                     : null;
-            print(seen, json(seen, true, unsupported), result);
+            print(seen, json(seen, true, unsupported), jobReport);
         }
         // A launcher may kill rank 0 as soon as another rank fails, so only rank 0 gives the verdict.
-        if (job != null && job.rank() > 0) {
-            return Main.DONE;
+        if (jobInfo != null && jobInfo.rank() > 0) {
+            return ExitStatus.DONE;
         }
-        return status(result == null ? seen.findings : result.findings(), true);
+        return status(jobReport == null ? seen.findings : jobReport.findings(), true);
     }
 
     private int status(Collection<Finding> findings, boolean live) {
@@ -95,15 +97,15 @@ public final class DoctorCommand implements Callable<Integer> {
             case WARNING -> strict;
             case ERROR -> strict || live;
         });
-        return failed ? Main.FAILED : Main.DONE;
+        return failed ? ExitStatus.FAILED : ExitStatus.DONE;
     }
 
     private static Map<String, @Nullable Object> json(
-            Examination seen, boolean linksKnown, @Nullable Integer unsupported) {
+            HostReport seen, boolean linksKnown, @Nullable Integer unsupported) {
         List<NicJson> nics = new ArrayList<>();
         for (RdmaPort port : seen.host.ports()) {
-            boolean fit = seen.ports.verdict(nics.size()).available();
-            Boolean usable = (fit && port.state() == RdmaPort.State.UNKNOWN) ? null : Boolean.valueOf(fit);
+            boolean fit = seen.rdmaPortFilter.status(nics.size()).available();
+            Boolean usable = (fit && port.state() == RdmaPort.PortState.UNKNOWN) ? null : Boolean.valueOf(fit);
             nics.add(new NicJson(
                     port.name(),
                     usable,
@@ -124,7 +126,7 @@ public final class DoctorCommand implements Callable<Integer> {
         return json;
     }
 
-    private void print(Examination seen, Map<String, @Nullable Object> json, LinkMeter.@Nullable Result job) {
+    private void print(HostReport seen, Map<String, @Nullable Object> json, LinkMeter.@Nullable JobReport job) {
         Collection<Finding> findings = job == null ? seen.findings : job.findings();
         if (common.json()) {
             json.put("findings", FindingJson.of(findings));
@@ -135,16 +137,16 @@ public final class DoctorCommand implements Callable<Integer> {
             common.printJson(json);
             return;
         }
-        HostMap.draw(seen, common.out());
+        ReportPrinter.printHost(seen, common.out());
         if (job != null) {
             common.out().println(job.plan().summary());
             common.out().println("the slowest of " + job.links().size() + " links (--json has all):");
             job.links().stream()
-                    .sorted(Comparator.comparingDouble(LinkMeter.Link::gbps))
+                    .sorted(Comparator.comparingDouble(LinkMeter.LinkRate::gbps))
                     .limit(LINKS_SHOWN)
-                    .forEach(link -> common.out().println("  " + link));
+                    .forEach(linkRate -> common.out().println("  " + linkRate));
         }
-        HostMap.list(findings, common.out());
+        ReportPrinter.printFindings(findings, common.out());
         if (findings.stream().allMatch(finding -> finding.severity() == Finding.Severity.INFO)) {
             common.out().println("no warnings");
         }

@@ -9,10 +9,10 @@ import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.RdmaPort;
 import io.ep4j.internal.discovery.Addresses;
 import io.ep4j.internal.discovery.HostScanner;
-import io.ep4j.internal.launch.Job;
-import io.ep4j.internal.rendezvous.Records;
+import io.ep4j.internal.launch.JobInfo;
+import io.ep4j.internal.net.RecordCodec;
 import io.ep4j.internal.rendezvous.TcpRendezvous;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.Finding;
 import io.ep4j.topology.NicChoice;
@@ -33,7 +33,7 @@ final class LinkMeter {
     private static final int ROUNDS = 4;
 
     /** A directed link, in gigabits a second. The nominal rate is the rank's share of its port's. */
-    record Link(
+    record LinkRate(
             int from,
             int to,
             String via,
@@ -50,16 +50,17 @@ final class LinkMeter {
         }
     }
 
-    record Result(Plan plan, List<Link> links, List<Finding> findings) {}
+    record JobReport(Plan plan, List<LinkRate> links, List<Finding> findings) {}
 
     /** One rank's times from each peer, its port's rate, and what it found on its host. */
-    record Report(List<Long> nanos, int megabits, List<Finding> findings) {}
+    record RankMeasurement(List<Long> nanos, int megabits, List<Finding> findings) {}
 
     private LinkMeter() {}
 
-    static Result measure(Job job, GroupOptions options, Config config, Examination own, HostScanner scanner) {
+    static JobReport measure(
+            JobInfo jobInfo, GroupOptions options, Config config, HostReport own, HostScanner scanner) {
         GroupSpec spec = GroupSpec.builder()
-                .experts(job.ranks())
+                .experts(jobInfo.ranks())
                 .topK(1)
                 .hidden(128)
                 .maxTokens(512)
@@ -71,12 +72,13 @@ final class LinkMeter {
             plan = group.plan();
             nanos = time(group);
         }
-        Report mine = new Report(nanos, megabits(plan, job.rank(), own.host, scanner), List.copyOf(own.findings));
-        try (Rendezvous all = TcpRendezvous.join(job, "doctor's report", List.of(), scanner.name(), config)) {
-            return judge(
+        RankMeasurement mine = new RankMeasurement(
+                nanos, megabits(plan, jobInfo.rank(), own.host, scanner), List.copyOf(own.findings));
+        try (Rendezvous all = TcpRendezvous.join(jobInfo, "doctor's report", List.of(), scanner.name(), config)) {
+            return evaluate(
                     plan,
-                    all.allGather(Records.encode(mine)).stream()
-                            .map(bytes -> Records.decode(bytes, Report.class))
+                    all.allGather(RecordCodec.encode(mine)).stream()
+                            .map(bytes -> RecordCodec.decode(bytes, RankMeasurement.class))
                             .toList());
         }
     }
@@ -121,8 +123,8 @@ final class LinkMeter {
         return (int) (rate / sharers);
     }
 
-    static Result judge(Plan plan, List<Report> reports) {
-        List<Link> links = new ArrayList<>();
+    static JobReport evaluate(Plan plan, List<RankMeasurement> reports) {
+        List<LinkRate> links = new ArrayList<>();
         Map<Finding, List<Integer>> found = new LinkedHashMap<>();
         for (List<Integer> island : plan.islands()) {
             for (int from : island) {
@@ -140,7 +142,7 @@ final class LinkMeter {
                         double gbps = Math.round(
                                         800.0 * BYTES / reports.get(to).nanos().get(from))
                                 / 100.0;
-                        links.add(new Link(
+                        links.add(new LinkRate(
                                 from,
                                 to,
                                 peer ? "peer memory" : plan.transport(from, to),
@@ -156,18 +158,18 @@ final class LinkMeter {
         }
         List<Finding> findings = new ArrayList<>();
         found.forEach((finding, ranks) -> findings.add(
-                new Finding(finding.severity(), Words.ranks(ranks) + ": " + finding.message(), finding.fix())));
+                new Finding(finding.severity(), Format.ranks(ranks) + ": " + finding.message(), finding.fix())));
         plan.findings().stream()
                 .filter(finding -> found.keySet().stream()
                         .noneMatch(told -> finding.message().endsWith(told.message())))
                 .forEach(findings::add);
-        List<Link> slow = links.stream().filter(Link::slow).toList();
+        List<LinkRate> slow = links.stream().filter(LinkRate::slow).toList();
         if (!slow.isEmpty()) {
             findings.add(Finding.warning(
                     slow.size() + " of " + links.size() + " links run at under half their nominal rate: "
-                            + Words.some(slow, ", "),
+                            + Format.joinFirst(slow, ", "),
                     "check cables, PCIe widths, the MTU and other traffic; over tcp, one core may be the limit"));
         }
-        return new Result(plan, links, findings);
+        return new JobReport(plan, links, findings);
     }
 }

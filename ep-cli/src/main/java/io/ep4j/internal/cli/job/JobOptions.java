@@ -6,7 +6,7 @@ import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
 import io.ep4j.Protocol;
-import io.ep4j.internal.cli.BadInputException;
+import io.ep4j.internal.cli.common.BadInputException;
 import io.ep4j.internal.cli.reference.Inputs;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
@@ -63,7 +63,7 @@ public final class JobOptions {
     boolean spawned;
 
     /** Returns an option's value, or throws {@link BadInputException} if it is out of range. */
-    public static int inRange(String option, int value, int min, int max) {
+    public static int requireInRange(String option, int value, int min, int max) {
         if (value < min || value > max) {
             throw new BadInputException(option + " is " + value + "; give a number from " + min + " to " + max);
         }
@@ -71,7 +71,7 @@ public final class JobOptions {
     }
 
     public DispatchOptions dispatchOptions() {
-        inRange("--align", alignment, 1, MAX_ALIGNMENT);
+        requireInRange("--align", alignment, 1, MAX_ALIGNMENT);
         return DispatchOptions.defaults()
                 .withLayout(layout)
                 .withProtocol(layout == Layout.MASKED ? Protocol.LOW_LATENCY : Protocol.AUTO)

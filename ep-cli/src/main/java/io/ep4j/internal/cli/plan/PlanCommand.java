@@ -3,20 +3,20 @@ package io.ep4j.internal.cli.plan;
 import com.typesafe.config.Config;
 import io.ep4j.Footprint;
 import io.ep4j.GroupSpec;
-import io.ep4j.internal.cli.BadInputException;
-import io.ep4j.internal.cli.CommonOptions;
-import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.common.BadInputException;
+import io.ep4j.internal.cli.common.CommonOptions;
+import io.ep4j.internal.cli.common.ExitStatus;
 import io.ep4j.internal.cli.doctor.DoctorCommand.FindingJson;
-import io.ep4j.internal.cli.doctor.Examination;
-import io.ep4j.internal.cli.doctor.HostMap;
-import io.ep4j.internal.cli.paste.Paste;
+import io.ep4j.internal.cli.doctor.HostReport;
+import io.ep4j.internal.cli.doctor.ReportPrinter;
+import io.ep4j.internal.cli.paste.PastedHost;
 import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.config.Settings;
-import io.ep4j.internal.discovery.Surroundings;
+import io.ep4j.internal.discovery.Environment;
+import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.planner.Planner;
-import io.ep4j.internal.protocol.Geometry;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.text.Format;
 import io.ep4j.topology.NicChoice;
 import io.ep4j.topology.Plan;
 import java.io.PrintWriter;
@@ -119,7 +119,7 @@ public final class PlanCommand implements Callable<Integer> {
                 .build();
         Topology topology = cluster(config);
         Plan plan = Planner.plan(topology, spec, config);
-        Footprint footprint = Geometry.of(spec, plan.path(), plan.islands(), topology.deviceKind(), config)
+        Footprint footprint = GroupLayout.of(spec, plan.path(), plan.islands(), topology.deviceKind(), config)
                 .footprint();
         if (common.json()) {
             common.printJson(new Json(
@@ -131,26 +131,26 @@ public final class PlanCommand implements Callable<Integer> {
                     footprint.totalBytes(),
                     plan.reasons(),
                     FindingJson.of(plan.findings())));
-            return Main.DONE;
+            return ExitStatus.DONE;
         }
         PrintWriter out = common.out();
         out.println(plan.summary());
         draw(plan, topology, out);
-        out.println("memory a rank: " + Words.bytes(footprint.totalBytes()) + ", of which staging "
-                + Words.bytes(footprint.stagingBytes()));
+        out.println("memory a rank: " + Format.bytes(footprint.totalBytes()) + ", of which staging "
+                + Format.bytes(footprint.stagingBytes()));
         plan.reasons().forEach(reason -> out.println("- " + reason));
-        HostMap.list(plan.findings(), out);
-        return Main.DONE;
+        ReportPrinter.printFindings(plan.findings(), out);
+        return ExitStatus.DONE;
     }
 
     private Topology cluster(Config config) {
-        Sketch sketch = new Sketch(
+        SyntheticCluster cluster = new SyntheticCluster(
                 config,
                 ibgda == null ? null : Boolean.valueOf(ibgda == Answer.YES),
                 positive("--fabric-hosts", fabricHosts));
         int ranks = gpusPerHost == null ? 0 : positive("--gpus-per-host", gpusPerHost);
         if (hosts != null || kinds.isEmpty()) {
-            sketch.add(model(machine, ranks, config), hosts == null ? 1 : positive("--hosts", hosts), ranks);
+            cluster.add(model(machine, ranks, config), hosts == null ? 1 : positive("--hosts", hosts), ranks);
         }
         for (String kind : kinds) {
             Matcher parts = KIND.matcher(kind);
@@ -161,30 +161,30 @@ public final class PlanCommand implements Callable<Integer> {
             List<Path> files = parts.group(3) == null
                     ? machine
                     : Arrays.stream(parts.group(3).split(",")).map(Path::of).toList();
-            sketch.add(model(files, own, config), Integer.parseInt(parts.group(1)), own);
+            cluster.add(model(files, own, config), Integer.parseInt(parts.group(1)), own);
         }
-        return sketch.topology();
+        return cluster.topology();
     }
 
     private static Host model(List<Path> files, int ranks, Config config) {
         if (files.isEmpty()) {
-            return Examination.thisMachine(Surroundings.current(), config);
+            return HostReport.thisMachine(Environment.current(), config);
         }
-        Host host = Paste.read(files).host();
+        Host host = PastedHost.read(files).host();
         if (config.getString("device").equals("cpu")) {
-            return Sketch.withGpus(host, 0);
+            return SyntheticCluster.withGpus(host, 0);
         }
         if (host.survey().gpus().isEmpty() && ranks != 1) {
-            throw new BadInputException("no GPU is in " + Words.some(files, ", ")
+            throw new BadInputException("no GPU is in " + Format.joinFirst(files, ", ")
                     + "; add the output of nvidia-smi topo -m, or pass --gpus-per-host 1 or --profile cpu");
         }
-        return host.survey().gpus().isEmpty() ? Sketch.withGpus(host, 1) : host;
+        return host.survey().gpus().isEmpty() ? SyntheticCluster.withGpus(host, 1) : host;
     }
 
     private static void draw(Plan plan, Topology topology, PrintWriter out) {
         for (int island = 0; island < Math.min(SHOWN, plan.islands().size()); island++) {
             List<Integer> ranks = plan.islands().get(island);
-            out.println("island " + island + ": " + Words.ranks(ranks));
+            out.println("island " + island + ": " + Format.ranks(ranks));
             for (int i = 0; i < Math.min(SHOWN, ranks.size()); i++) {
                 int rank = ranks.get(i);
                 NicChoice nic = plan.sites().get(rank).nic();

@@ -63,14 +63,14 @@ public final class BatchViews {
                 .withStrides(tensor.stride(last));
     }
 
-    public Row downloadRow(Lane lane, int index) {
-        return new Row(
+    public HostRow downloadRow(Lane lane, int index) {
+        return new HostRow(
                 HostTensor.download(lane, rowOf(rows, index)),
                 scales == null ? null : HostTensor.download(lane, rowOf(scales, index)));
     }
 
-    public Routes downloadRoutes(Lane lane) {
-        return new Routes(
+    public HostRouting downloadRouting(Lane lane) {
+        return new HostRouting(
                 (int) HostTensor.download(lane, rowCount).getLong(0),
                 HostTensor.download(lane, sourceRanks),
                 HostTensor.download(lane, sourceTokens),
@@ -80,12 +80,12 @@ public final class BatchViews {
                 expertEnds == null ? null : HostTensor.download(lane, expertEnds));
     }
 
-    public Received download(Lane lane) {
-        Routes routes = downloadRoutes(lane);
-        long used = layout == Layout.MASKED ? rows.size(0) : routes.rowCount();
-        return new Received(
+    public HostBatch download(Lane lane) {
+        HostRouting hostRouting = downloadRouting(lane);
+        long used = layout == Layout.MASKED ? rows.size(0) : hostRouting.rowCount();
+        return new HostBatch(
                 layout,
-                routes,
+                hostRouting,
                 HostTensor.download(lane, rows.slice(0, used)),
                 scales == null ? null : HostTensor.download(lane, scales.slice(0, used)));
     }

@@ -29,7 +29,12 @@ public final class ExpectedSum {
      * @param weighted false if each of a token's distinct experts counts once, whatever its weight
      */
     public static void checkLayer(
-            Inputs inputs, int rank, DispatchOptions options, Experts experts, boolean weighted, HostTensor result) {
+            Inputs inputs,
+            int rank,
+            DispatchOptions options,
+            ReferenceExperts referenceExperts,
+            boolean weighted,
+            HostTensor result) {
         for (int token = 0; token < inputs.tokens(rank); token++) {
             float[] x = inputs.delivered(rank, token, options).floats();
             HostTensor ids = inputs.ids(rank).row(token);
@@ -39,7 +44,7 @@ public final class ExpectedSum {
             for (int slot = 0; slot < inputs.topK(); slot++) {
                 int expert = (int) ids.getLong(slot);
                 if (expert >= 0 && (seen.add(expert) || weighted)) {
-                    expected.add(weighted ? weights.getFloat(slot) : 1, experts.apply(expert, x));
+                    expected.add(weighted ? weights.getFloat(slot) : 1, referenceExperts.apply(expert, x));
                 }
             }
             expected.check(rank, token, result.row(token));

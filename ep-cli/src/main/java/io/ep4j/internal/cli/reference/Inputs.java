@@ -8,7 +8,7 @@ import org.jspecify.annotations.Nullable;
 
 /** What every rank brings to one dispatch. Tokens are asked for one at a time, so they need not all be in memory. */
 public interface Inputs {
-    Placement placement();
+    ContiguousPlacement placement();
 
     int topK();
 
@@ -24,7 +24,7 @@ public interface Inputs {
     HostTensor weights(int rank);
 
     /** Returns one token as its rank holds it. */
-    Row token(int rank, int token);
+    HostRow token(int rank, int token);
 
     default int ranks() {
         return placement().ranks();
@@ -35,9 +35,9 @@ public interface Inputs {
     }
 
     /** Returns one token as it must arrive. */
-    default Row delivered(int rank, int token, DispatchOptions options) {
-        Row row = token(rank, token);
-        return options.castToFp8() && type().isWideFloat() ? row.castToFp8(options.scaleFormat()) : row;
+    default HostRow delivered(int rank, int token, DispatchOptions options) {
+        HostRow hostRow = token(rank, token);
+        return options.castToFp8() && type().isWideFloat() ? hostRow.castToFp8(options.scaleFormat()) : hostRow;
     }
 
     /**
@@ -45,17 +45,17 @@ public interface Inputs {
      *
      * @param scales the scales of FP8 tokens
      */
-    record Part(HostTensor tokens, @Nullable HostTensor scales, HostTensor ids, HostTensor weights) {}
+    record RankInputs(HostTensor tokens, @Nullable HostTensor scales, HostTensor ids, HostTensor weights) {}
 
     /** Inputs that are all in memory. */
-    record Stored(int experts, List<Part> parts) implements Inputs {
+    record Stored(int experts, List<RankInputs> parts) implements Inputs {
         public Stored {
             parts = List.copyOf(parts);
         }
 
         @Override
-        public Placement placement() {
-            return new Placement(experts, parts.size());
+        public ContiguousPlacement placement() {
+            return new ContiguousPlacement(experts, parts.size());
         }
 
         @Override
@@ -84,13 +84,15 @@ public interface Inputs {
         }
 
         @Override
-        public Row token(int rank, int token) {
-            return Row.of(parts.get(rank).tokens(), parts.get(rank).scales(), token);
+        public HostRow token(int rank, int token) {
+            return HostRow.of(parts.get(rank).tokens(), parts.get(rank).scales(), token);
         }
 
         /** Returns the most tokens that a rank brings, or 1 if none brings any. */
         public int maxTokens() {
-            return parts.stream().mapToInt(part -> part.ids().size(0)).reduce(1, Math::max);
+            return parts.stream()
+                    .mapToInt(rankInputs -> rankInputs.ids().size(0))
+                    .reduce(1, Math::max);
         }
     }
 }

@@ -24,7 +24,7 @@ public final class RandomInputs implements Inputs {
 
     private static final int REDRAWS = 16;
 
-    private final Placement placement;
+    private final ContiguousPlacement contiguousPlacement;
     private final int topK;
     private final int hidden;
     private final long seed;
@@ -37,22 +37,23 @@ public final class RandomInputs implements Inputs {
      * @param topK at most the number of experts
      * @param skew the n-th most popular expert is drawn in proportion to {@code n^-skew}; 0 is uniform
      */
-    public RandomInputs(Placement placement, int topK, int hidden, int tokens, double skew, long seed) {
-        this.placement = placement;
+    public RandomInputs(
+            ContiguousPlacement contiguousPlacement, int topK, int hidden, int tokens, double skew, long seed) {
+        this.contiguousPlacement = contiguousPlacement;
         this.topK = topK;
         this.hidden = hidden;
         this.seed = seed;
-        List<Integer> byPopularity =
-                new ArrayList<>(IntStream.range(0, placement.experts()).boxed().toList());
+        List<Integer> byPopularity = new ArrayList<>(
+                IntStream.range(0, contiguousPlacement.experts()).boxed().toList());
         Collections.shuffle(byPopularity, new Random(seed));
-        double[] cumulative = new double[placement.experts()];
+        double[] cumulative = new double[contiguousPlacement.experts()];
         for (int n = 0; n < cumulative.length; n++) {
             cumulative[n] = (n == 0 ? 0 : cumulative[n - 1]) + Math.pow(n + 1, -skew);
         }
         SplittableRandom random = new SplittableRandom(seed);
         boolean[] taken = new boolean[cumulative.length];
         int[] drawn = new int[topK];
-        for (int rank = 0; rank < placement.ranks(); rank++) {
+        for (int rank = 0; rank < contiguousPlacement.ranks(); rank++) {
             ids.add(HostTensor.zeros(DataType.INT64, tokens, topK));
             weights.add(HostTensor.zeros(DataType.FP32, tokens, topK));
             for (int token = 0; token < tokens; token++) {
@@ -93,17 +94,17 @@ public final class RandomInputs implements Inputs {
     }
 
     /** Returns all that one rank brings. */
-    public Part part(int rank) {
+    public RankInputs part(int rank) {
         HostTensor tokens = HostTensor.zeros(DataType.BF16, tokens(rank), hidden);
         for (int token = 0; token < tokens(rank); token++) {
             fill(tokens.row(token), seedOf(rank, token));
         }
-        return new Part(tokens, null, ids(rank), weights(rank));
+        return new RankInputs(tokens, null, ids(rank), weights(rank));
     }
 
     @Override
-    public Row token(int rank, int token) {
-        return new Row(fill(HostTensor.zeros(DataType.BF16, hidden), seedOf(rank, token)), null);
+    public HostRow token(int rank, int token) {
+        return new HostRow(fill(HostTensor.zeros(DataType.BF16, hidden), seedOf(rank, token)), null);
     }
 
     private long seedOf(int rank, int token) {
@@ -111,8 +112,8 @@ public final class RandomInputs implements Inputs {
     }
 
     @Override
-    public Placement placement() {
-        return placement;
+    public ContiguousPlacement placement() {
+        return contiguousPlacement;
     }
 
     @Override

@@ -1,8 +1,8 @@
 package io.ep4j.internal.cli.run;
 
 import io.ep4j.DataType;
-import io.ep4j.internal.cli.reference.Experts;
 import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.cli.reference.ReferenceExperts;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.internal.cli.tensor.SafetensorsHeader;
 import io.ep4j.internal.cli.tensor.SafetensorsReader;
@@ -36,16 +36,16 @@ final class LayerFile {
         this.file = file;
     }
 
-    static Layer read(Path path) {
+    static MoeLayer read(Path path) {
         try (SafetensorsReader file = SafetensorsReader.open(path)) {
             return new LayerFile(file).layer();
         }
     }
 
-    private Layer layer() {
+    private MoeLayer layer() {
         int ranks = count("ranks");
         int experts = count("experts");
-        List<Inputs.Part> parts = new ArrayList<>();
+        List<Inputs.RankInputs> parts = new ArrayList<>();
         List<DataType> types = FLOATS;
         long hidden = POSITIVE;
         long topK = POSITIVE;
@@ -54,12 +54,12 @@ final class LayerFile {
             HostTensor x = tensor(prefix + "x", "[tokens, hidden], alike on all ranks", types, ANY, hidden);
             HostTensor ids = tensor(prefix + "topk_idx", "[tokens, topK]", INTEGERS, x.size(0), topK);
             HostTensor weights = tensor(prefix + "topk_weights", "[tokens, topK]", FLOATS, ids.shape());
-            parts.add(new Inputs.Part(x, null, ids, weights.to(DataType.FP32)));
+            parts.add(new Inputs.RankInputs(x, null, ids, weights.to(DataType.FP32)));
             types = List.of(x.type());
             hidden = x.size(1);
             topK = ids.size(1);
         }
-        Layer layer = new Layer(new Inputs.Stored(experts, parts), experts(experts, hidden));
+        MoeLayer moeLayer = new MoeLayer(new Inputs.Stored(experts, parts), experts(experts, hidden));
         for (String name : file.header().entries().keySet()) {
             // A misspelt expert or a miscounted rank must not pass for a file without it.
             if (!used.contains(name) && (name.startsWith("experts.") || name.matches("rank\\d+\\.x"))) {
@@ -68,16 +68,18 @@ final class LayerFile {
                         + "; remove or rename it, or mend the metadata");
             }
         }
-        return layer;
+        return moeLayer;
     }
 
-    private Experts experts(int experts, long hidden) {
+    private ReferenceExperts experts(int experts, long hidden) {
         if (file.has(GATE_UP) || file.has(DOWN)) {
             HostTensor down = tensor(DOWN, "[experts, hidden, inner]", FLOATS, experts, hidden, POSITIVE);
-            return Experts.gated(
+            return ReferenceExperts.gated(
                     tensor(GATE_UP, "[experts, 2 x inner, hidden]", FLOATS, experts, 2L * down.size(2), hidden), down);
         }
-        return file.has(SCALE) ? Experts.scaling(tensor(SCALE, "[experts]", FLOATS, experts)) : Experts.identity();
+        return file.has(SCALE)
+                ? ReferenceExperts.scaling(tensor(SCALE, "[experts]", FLOATS, experts))
+                : ReferenceExperts.identity();
     }
 
     private int count(String key) {

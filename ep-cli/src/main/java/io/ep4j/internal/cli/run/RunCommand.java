@@ -3,13 +3,13 @@ package io.ep4j.internal.cli.run;
 import io.ep4j.DispatchOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
-import io.ep4j.internal.cli.CommonOptions;
-import io.ep4j.internal.cli.Main;
+import io.ep4j.internal.cli.common.CommonOptions;
+import io.ep4j.internal.cli.common.ExitStatus;
+import io.ep4j.internal.cli.job.CheckResult;
 import io.ep4j.internal.cli.job.JobOptions;
-import io.ep4j.internal.cli.job.Launch;
+import io.ep4j.internal.cli.job.JobRanks;
 import io.ep4j.internal.cli.job.PlanSummary;
-import io.ep4j.internal.cli.job.Team;
-import io.ep4j.internal.cli.job.Verdict;
+import io.ep4j.internal.cli.job.RankLauncher;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.internal.cli.tensor.SafetensorsWriter;
@@ -50,14 +50,14 @@ public final class RunCommand implements Callable<Integer> {
 
     @Override
     public Integer call() {
-        Launch launch = new Launch(common, job, Map.of());
+        RankLauncher rankLauncher = new RankLauncher(common, job, Map.of());
         DispatchOptions options = job.dispatchOptions();
-        Layer layer = input == null ? Layer.sample(launch.ranksOr(SAMPLE_RANKS)) : LayerFile.read(input);
-        Inputs.Stored inputs = layer.inputs();
+        MoeLayer moeLayer = input == null ? MoeLayer.sample(rankLauncher.ranksOr(SAMPLE_RANKS)) : LayerFile.read(input);
+        Inputs.Stored inputs = moeLayer.inputs();
         if (input != null) {
-            launch.requireRanks(input.toString(), inputs.ranks());
+            rankLauncher.requireRanks(input.toString(), inputs.ranks());
         }
-        if (output != null && launch.isAlone()) {
+        if (output != null && rankLauncher.isStandalone()) {
             SafetensorsWriter.requireWritable(output);
         }
         long rowsPerToken = options.layout() == Layout.TOKEN
@@ -65,30 +65,31 @@ public final class RunCommand implements Callable<Integer> {
                 : Math.min(inputs.topK(), inputs.placement().count(0));
         GroupSpec.Builder spec = job.spec(inputs, inputs.maxTokens())
                 .maxReceivedRows(rowsPerToken * inputs.ranks() * inputs.maxTokens());
-        return launch.run(spec, inputs.ranks(), team -> run(team, layer, options));
+        return rankLauncher.run(spec, inputs.ranks(), jobRanks -> run(jobRanks, moeLayer, options));
     }
 
-    private int run(Team team, Layer layer, DispatchOptions options) {
-        List<RankRun> runs = team.map(rank -> new RankRun(rank, layer, options));
-        for (Consumer<RankRun> step :
-                List.<Consumer<RankRun>>of(RankRun::dispatch, RankRun::runExperts, RankRun::combine)) {
-            team.meetOtherProcesses();
-            team.run(rank -> {
+    private int run(JobRanks jobRanks, MoeLayer moeLayer, DispatchOptions options) {
+        List<LayerRunner> runs = jobRanks.map(rank -> new LayerRunner(rank, moeLayer, options));
+        for (Consumer<LayerRunner> step :
+                List.<Consumer<LayerRunner>>of(LayerRunner::dispatch, LayerRunner::runExperts, LayerRunner::combine)) {
+            jobRanks.processBarrier();
+            jobRanks.run(rank -> {
                 rank.check();
-                step.accept(runs.get(team.indexOf(rank)));
+                step.accept(runs.get(jobRanks.indexOf(rank)));
             });
         }
-        Verdict verdict = Verdict.of(team, rank -> runs.get(team.indexOf(rank)).check());
-        RankRun.Figures figures = RankRun.Figures.of(
-                team.gather(rank -> runs.get(team.indexOf(rank)).figures()));
+        CheckResult checkResult = CheckResult.of(
+                jobRanks, rank -> runs.get(jobRanks.indexOf(rank)).check());
+        LayerRunner.Measurements measurements = LayerRunner.Measurements.of(
+                jobRanks.gather(rank -> runs.get(jobRanks.indexOf(rank)).measurements()));
         Map<String, HostTensor> tensors = new LinkedHashMap<>();
         if (output != null) {
-            team.gather(rank -> runs.get(team.indexOf(rank)).output()).forEach(tensors::putAll);
+            jobRanks.gather(rank -> runs.get(jobRanks.indexOf(rank)).output()).forEach(tensors::putAll);
         }
-        PlanSummary summary = PlanSummary.of(team.first(), options);
-        boolean leads = team.leads();
+        PlanSummary summary = PlanSummary.of(jobRanks.first(), options);
+        boolean leads = jobRanks.hasRankZero();
         // Closing waits for the peers, who should not have to wait for a file to be written.
-        team.close();
+        jobRanks.close();
         if (leads) {
             if (output != null) {
                 Map<String, String> metadata = new LinkedHashMap<>();
@@ -96,28 +97,29 @@ public final class RunCommand implements Callable<Integer> {
                 metadata.put("experts", Integer.toString(summary.spec().experts()));
                 SafetensorsWriter.write(output, metadata, tensors);
             }
-            verdict.requireRight();
-            print(summary, figures);
+            checkResult.requireNoMismatch();
+            print(summary, measurements);
         }
-        return Main.DONE;
+        return ExitStatus.DONE;
     }
 
-    private void print(PlanSummary summary, RankRun.Figures figures) {
+    private void print(PlanSummary summary, LayerRunner.Measurements measurements) {
         if (common.json()) {
             Map<String, Object> fields = summary.fields();
-            fields.put("network_row_bytes", figures.networkRowBytes());
-            fields.put("dispatch_us", figures.dispatchMicros());
-            fields.put("combine_us", figures.combineMicros());
+            fields.put("network_row_bytes", measurements.networkRowBytes());
+            fields.put("dispatch_us", measurements.dispatchMicros());
+            fields.put("combine_us", measurements.combineMicros());
             common.printJson(fields);
             return;
         }
         PrintWriter out = common.out();
         summary.print(out);
-        if (figures.networkRowBytes() > 0) {
-            PlanSummary.line(out, "", figures.networkRowBytes() + " bytes of rows in the dispatch");
+        if (measurements.networkRowBytes() > 0) {
+            PlanSummary.line(out, "", measurements.networkRowBytes() + " bytes of rows in the dispatch");
         }
-        PlanSummary.line(out, "dispatch", figures.dispatchMicros() + " us (one cold call; 'ep bench' measures speed)");
-        PlanSummary.line(out, "combine", figures.combineMicros() + " us");
+        PlanSummary.line(
+                out, "dispatch", measurements.dispatchMicros() + " us (one cold call; 'ep bench' measures speed)");
+        PlanSummary.line(out, "combine", measurements.combineMicros() + " us");
         PlanSummary.line(out, "result", "matches the reference" + (output == null ? "" : "; written to " + output));
     }
 }

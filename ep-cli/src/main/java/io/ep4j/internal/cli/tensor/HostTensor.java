@@ -4,7 +4,7 @@ import io.ep4j.DataType;
 import io.ep4j.ExpertGroup;
 import io.ep4j.Lane;
 import io.ep4j.Tensor;
-import io.ep4j.internal.cli.BadInputException;
+import io.ep4j.internal.cli.common.BadInputException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.nio.charset.StandardCharsets;

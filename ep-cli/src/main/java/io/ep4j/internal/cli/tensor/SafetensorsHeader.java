@@ -10,7 +10,7 @@ import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import io.ep4j.DataType;
-import io.ep4j.internal.cli.BadInputException;
+import io.ep4j.internal.cli.common.BadInputException;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Comparator;
@@ -26,14 +26,14 @@ import java.util.Optional;
  */
 public record SafetensorsHeader(Map<String, String> metadata, Map<String, Entry> entries) {
     private static final String METADATA = "__metadata__";
-    private static final int MOST_DIMENSIONS = 32;
+    private static final int MAX_DIMENSIONS = 32;
 
     /** A token can be a byte long and take a hundred once parsed. A tensor takes about 14. */
-    private static final int MOST_TOKENS = 1 << 21;
+    private static final int MAX_JSON_TOKENS = 1 << 21;
 
     private static final ObjectMapper JSON = new ObjectMapper(JsonFactory.builder()
                     .streamReadConstraints(StreamReadConstraints.builder()
-                            .maxTokenCount(MOST_TOKENS)
+                            .maxTokenCount(MAX_JSON_TOKENS)
                             .build())
                     .build())
             .enable(JsonParser.Feature.STRICT_DUPLICATE_DETECTION)
@@ -165,7 +165,7 @@ public record SafetensorsHeader(Map<String, String> metadata, Map<String, Entry>
     private static List<Long> sizes(JsonNode node, String need) {
         String message = need + " of whole numbers, none negative";
         require(node.isArray(), message);
-        require(node.size() <= MOST_DIMENSIONS, need + " of at most " + MOST_DIMENSIONS + " numbers");
+        require(node.size() <= MAX_DIMENSIONS, need + " of at most " + MAX_DIMENSIONS + " numbers");
         List<Long> values = new ArrayList<>();
         for (JsonNode item : node) {
             require(item.isIntegralNumber() && item.canConvertToLong() && item.longValue() >= 0, message);

@@ -1,6 +1,6 @@
 package io.ep4j.internal.cli.tensor;
 
-import io.ep4j.internal.cli.BadInputException;
+import io.ep4j.internal.cli.common.BadInputException;
 import java.io.EOFException;
 import java.io.IOException;
 import java.nio.ByteBuffer;

@@ -1,7 +1,7 @@
 package io.ep4j.internal.cli.tensor;
 
 import io.ep4j.EpException;
-import io.ep4j.internal.cli.BadInputException;
+import io.ep4j.internal.cli.common.BadInputException;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;

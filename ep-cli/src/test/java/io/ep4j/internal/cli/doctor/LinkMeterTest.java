@@ -25,13 +25,13 @@ class LinkMeterTest {
             List.of());
 
     /** Returns the report of a rank with a port of this rate, to which each rank's 16 MiB came at these, in Gb/s. */
-    private static LinkMeter.Report report(int port, Double... from) {
-        return new LinkMeter.Report(
+    private static LinkMeter.RankMeasurement report(int port, Double... from) {
+        return new LinkMeter.RankMeasurement(
                 Stream.of(from).map(gbps -> Math.round(8.0 * (16 << 20) / gbps)).toList(), port * 1000, List.of());
     }
 
-    private static List<Finding> findings(LinkMeter.Report... reports) {
-        return LinkMeter.judge(PLAN, List.of(reports)).findings();
+    private static List<Finding> findings(LinkMeter.RankMeasurement... reports) {
+        return LinkMeter.evaluate(PLAN, List.of(reports)).findings();
     }
 
     @Test

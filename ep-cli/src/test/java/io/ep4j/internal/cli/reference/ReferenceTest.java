@@ -21,16 +21,16 @@ class ReferenceTest {
     /** One rank, whose token 0 names expert 1 twice and whose token 1 goes to experts 0 and 1. */
     private static final Inputs INPUTS = new Inputs.Stored(
             2,
-            List.of(new Inputs.Part(
+            List.of(new Inputs.RankInputs(
                     floats(DataType.BF16, 2, 1, 2, 3, 4),
                     null,
                     ints(2, 1, 1, 0, 1),
                     floats(DataType.FP32, 2, 0.25f, 0.5f, 1, 2))));
 
-    private static Received rightBatch() {
-        return new Received(
+    private static HostBatch rightBatch() {
+        return new HostBatch(
                 Layout.EXPERT,
-                new Routes(
+                new HostRouting(
                         4,
                         ints(1, 0, -1, 0, 0, 9),
                         ints(1, 1, -1, 0, 1, 9),
@@ -46,18 +46,18 @@ class ReferenceTest {
     void aBatchIsCheckedInEveryPart() {
         ExpectedBatch expected = new ExpectedBatch(INPUTS, 0, PADDED, 0);
         expected.check(rightBatch());
-        List<Consumer<Received>> faults = List.of(
+        List<Consumer<HostBatch>> faults = List.of(
                 batch -> batch.rows().setFloat(7, 4.03125f),
                 batch -> batch.rows().setFloat(2, 1),
-                batch -> batch.routes().sourceRanks().setLong(1, 0),
-                batch -> batch.routes().sourceTokens().setLong(3, 0),
-                batch -> batch.routes().requireExpertIds().setLong(2, 0),
-                batch -> batch.routes().requireExpertIds().setLong(4, 1),
-                batch -> batch.routes().weights().setFloat(2, 0.5f),
-                batch -> batch.routes().expertCounts().setLong(0, 2),
-                batch -> batch.routes().expertEnds().setLong(0, 2));
-        for (Consumer<Received> fault : faults) {
-            Received batch = rightBatch();
+                batch -> batch.routing().sourceRanks().setLong(1, 0),
+                batch -> batch.routing().sourceTokens().setLong(3, 0),
+                batch -> batch.routing().requireExpertIds().setLong(2, 0),
+                batch -> batch.routing().requireExpertIds().setLong(4, 1),
+                batch -> batch.routing().weights().setFloat(2, 0.5f),
+                batch -> batch.routing().expertCounts().setLong(0, 2),
+                batch -> batch.routing().expertEnds().setLong(0, 2));
+        for (Consumer<HostBatch> fault : faults) {
+            HostBatch batch = rightBatch();
             fault.accept(batch);
             assertThatExceptionOfType(MismatchException.class).isThrownBy(() -> expected.check(batch));
         }
@@ -66,7 +66,7 @@ class ReferenceTest {
     @Test
     void aSumMayBeRoundedButNotWrong() {
         Consumer<HostTensor> check =
-                result -> ExpectedSum.checkLayer(INPUTS, 0, PADDED, Experts.identity(), true, result);
+                result -> ExpectedSum.checkLayer(INPUTS, 0, PADDED, ReferenceExperts.identity(), true, result);
         check.accept(floats(DataType.BF16, 2, 0.75f, 1.5f, 9, 12.0625f));
         for (float wrong : new float[] {12.25f, 8, Float.NaN, Float.POSITIVE_INFINITY}) {
             assertThatExceptionOfType(MismatchException.class)
@@ -82,9 +82,9 @@ class ReferenceTest {
         HostTensor values = HostTensor.zeros(DataType.FP32, 130);
         values.setFloat(5, -896);
         values.setFloat(129, 500);
-        Row row = new Row(values, null);
-        assertThat(row.castToFp8(ScaleFormat.FP32).scales().floats()).containsExactly(2, 500f / 448);
-        Row packed = row.castToFp8(ScaleFormat.PACKED_UE8M0);
+        HostRow hostRow = new HostRow(values, null);
+        assertThat(hostRow.castToFp8(ScaleFormat.FP32).scales().floats()).containsExactly(2, 500f / 448);
+        HostRow packed = hostRow.castToFp8(ScaleFormat.PACKED_UE8M0);
         assertThat(packed.scales().longs()).containsExactly(0x8080);
         // 500 / 2 lies between the FP8 values 240 and 256.
         assertThat(packed.floats()[129]).isEqualTo(512);
@@ -93,10 +93,12 @@ class ReferenceTest {
 
     @Test
     void randomTokensHaveDistinctExpertsAndSkewMakesOnePopular() {
-        Placement placement = new Placement(64, 2);
-        assertThat(busiest(new RandomInputs(placement, 4, 6, 1000, 0, 1))).isLessThan(100);
-        assertThat(busiest(new RandomInputs(placement, 4, 6, 1000, 2, 1))).isGreaterThan(900);
-        RandomInputs all = new RandomInputs(placement, 64, 6, 3, 8, 1);
+        ContiguousPlacement contiguousPlacement = new ContiguousPlacement(64, 2);
+        assertThat(busiest(new RandomInputs(contiguousPlacement, 4, 6, 1000, 0, 1)))
+                .isLessThan(100);
+        assertThat(busiest(new RandomInputs(contiguousPlacement, 4, 6, 1000, 2, 1)))
+                .isGreaterThan(900);
+        RandomInputs all = new RandomInputs(contiguousPlacement, 64, 6, 3, 8, 1);
         assertThat(all.ids(1).row(2).longs()).doesNotHaveDuplicates();
         assertThat(all.part(1).tokens().row(2).bytes())
                 .isEqualTo(all.token(1, 2).values().bytes())

@@ -5,7 +5,7 @@ import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 import static org.assertj.core.api.Assertions.within;
 
 import io.ep4j.DataType;
-import io.ep4j.internal.cli.BadInputException;
+import io.ep4j.internal.cli.common.BadInputException;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.internal.cli.tensor.SafetensorsWriter;
 import java.io.IOException;
@@ -62,9 +62,9 @@ class LayerFileTest {
     @Test
     void withoutExpertsEachReturnsItsInput() {
         tensors.put("notes", HostTensor.ofText("other tensors are ignored"));
-        Layer layer = LayerFile.read(write());
-        assertThat(layer.inputs().maxTokens()).isEqualTo(3);
-        assertThat(layer.experts().apply(3, new float[] {1, 2})).containsExactly(1, 2);
+        MoeLayer moeLayer = LayerFile.read(write());
+        assertThat(moeLayer.inputs().maxTokens()).isEqualTo(3);
+        assertThat(moeLayer.experts().apply(3, new float[] {1, 2})).containsExactly(1, 2);
     }
 
     @Test
@@ -123,7 +123,8 @@ class LayerFileTest {
             Files.write(file, damaged);
             try {
                 assertThat(LayerFile.read(file).inputs().parts().stream()
-                                .mapToInt(part -> part.tokens().bytes().remaining())
+                                .mapToInt(rankInputs ->
+                                        rankInputs.tokens().bytes().remaining())
                                 .sum())
                         .isLessThan(damaged.length);
             } catch (BadInputException e) {

@@ -2,11 +2,11 @@ package io.ep4j.internal.device.cpu;
 
 import io.ep4j.DeviceId;
 import io.ep4j.SetupException;
-import io.ep4j.internal.device.jni.Host;
-import io.ep4j.internal.device.memory.Handle;
+import io.ep4j.internal.device.jni.HostNative;
 import io.ep4j.internal.device.memory.HostPages;
-import io.ep4j.internal.device.memory.Region;
-import io.ep4j.internal.device.memory.RegionMemory;
+import io.ep4j.internal.device.memory.MappedMemory;
+import io.ep4j.internal.device.memory.MemoryHandle;
+import io.ep4j.internal.device.memory.SharedMapping;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import java.time.Duration;
@@ -18,7 +18,7 @@ final class CpuDevice implements Device {
 
     CpuDevice(String instructionSet) {
         this.instructionSet = instructionSet;
-        kernels = Host.findKernels(instructionSet);
+        kernels = HostNative.findKernels(instructionSet);
     }
 
     @Override
@@ -53,8 +53,8 @@ final class CpuDevice implements Device {
 
     @Override
     public Memory allocate(long bytes, Memory.Sharing sharing) {
-        Region region = Region.onHost(bytes, sharing);
-        return new RegionMemory(region, region.address(), bytes);
+        SharedMapping sharedMapping = SharedMapping.onHost(bytes, sharing);
+        return new MappedMemory(sharedMapping, sharedMapping.address(), bytes);
     }
 
     @Override
@@ -64,27 +64,27 @@ final class CpuDevice implements Device {
 
     @Override
     public Memory attach(byte[] exported) {
-        Handle handle = Handle.parse(exported);
-        if (!handle.onHost()) {
+        MemoryHandle memoryHandle = MemoryHandle.parse(exported);
+        if (!memoryHandle.onHost()) {
             throw new SetupException("a rank on the CPU cannot map a GPU's memory; give all ranks the same device");
         }
-        Region region = Region.onHost(handle);
-        return new RegionMemory(region, region.address(), handle.bytes());
+        SharedMapping sharedMapping = SharedMapping.onHost(memoryHandle);
+        return new MappedMemory(sharedMapping, sharedMapping.address(), memoryHandle.bytes());
     }
 
     @Override
     public void copy(long to, long toPitch, long from, long fromPitch, long rowBytes, long rows, long stream) {
-        Host.copy(kernels, to, toPitch, from, fromPitch, rowBytes, rows);
+        HostNative.copy(kernels, to, toPitch, from, fromPitch, rowBytes, rows);
     }
 
     @Override
     public void fill(long address, byte value, long bytes, long stream) {
-        Host.fill(address, value, bytes);
+        HostNative.fill(address, value, bytes);
     }
 
     @Override
     public void launch(int kernel, long arguments, int blocks, long stream) {
-        Host.run(kernels, kernel, arguments);
+        HostNative.runKernel(kernels, kernel, arguments);
     }
 
     @Override
@@ -100,7 +100,7 @@ final class CpuDevice implements Device {
 
     @Override
     public Event createEvent(boolean timed) {
-        return new Instant();
+        return new ClockEvent();
     }
 
     @Override
@@ -117,7 +117,7 @@ final class CpuDevice implements Device {
     public void close() {}
 
     /** Work is done when it returns, so an event is a reading of the clock. */
-    private static final class Instant implements Event {
+    private static final class ClockEvent implements Event {
         private volatile long nanos;
 
         @Override
@@ -130,7 +130,7 @@ final class CpuDevice implements Device {
 
         @Override
         public double microsSince(Event earlier) {
-            return (nanos - ((Instant) earlier).nanos) / 1e3;
+            return (nanos - ((ClockEvent) earlier).nanos) / 1e3;
         }
 
         @Override

@@ -3,7 +3,7 @@ package io.ep4j.internal.device.cpu;
 import com.typesafe.config.Config;
 import io.ep4j.DeviceId;
 import io.ep4j.SetupException;
-import io.ep4j.internal.device.jni.Host;
+import io.ep4j.internal.device.jni.HostNative;
 import io.ep4j.internal.natives.NativeLibraries;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.Device;
@@ -16,7 +16,7 @@ public final class CpuProvider implements DeviceProvider {
     /** Returns the instruction sets that this processor has kernels for, fastest first. */
     public static List<String> instructionSets() {
         return Stream.of("avx512", "avx2", "portable")
-                .filter(set -> Host.findKernels(set) != 0)
+                .filter(set -> HostNative.findKernels(set) != 0)
                 .toList();
     }
 
@@ -31,7 +31,7 @@ public final class CpuProvider implements DeviceProvider {
             instructionSets();
             return Availability.yes();
         } catch (LinkageError e) {
-            return NativeLibraries.failure(Host.class, e);
+            return NativeLibraries.failure(HostNative.class, e);
         }
     }
 

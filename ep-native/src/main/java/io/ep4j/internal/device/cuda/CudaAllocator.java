@@ -1,11 +1,11 @@
 package io.ep4j.internal.device.cuda;
 
 import io.ep4j.SetupException;
-import io.ep4j.internal.device.jni.Cuda;
-import io.ep4j.internal.device.memory.Handle;
-import io.ep4j.internal.device.memory.Region;
-import io.ep4j.internal.device.memory.RegionMemory;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.device.jni.CudaNative;
+import io.ep4j.internal.device.memory.MappedMemory;
+import io.ep4j.internal.device.memory.MemoryHandle;
+import io.ep4j.internal.device.memory.SharedMapping;
+import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Memory;
 
 /** Makes and maps memory for one GPU's kernels. */
@@ -14,30 +14,30 @@ final class CudaAllocator {
     /** Host memory is pinned once, for every GPU. */
     private static final Object PINNED = new Object();
 
-    private final Context context;
+    private final GpuContext gpuContext;
     private final long gpu;
 
-    CudaAllocator(Context context) {
-        this.context = context;
-        gpu = context.gpu;
+    CudaAllocator(GpuContext gpuContext) {
+        this.gpuContext = gpuContext;
+        gpu = gpuContext.gpu;
     }
 
     Memory onDevice(long bytes, Memory.Sharing sharing) {
         boolean exportable = sharing == Memory.Sharing.PROCESSES;
         long allocation;
         try {
-            allocation = Cuda.createAllocation(gpu, wholePages(bytes), exportable);
+            allocation = CudaNative.createAllocation(gpu, roundUpToPages(bytes), exportable);
         } catch (RuntimeException e) {
             throw new SetupException(
-                    "GPU " + context.ordinal + " cannot allocate " + Words.bytes(bytes) + " with "
-                            + Words.bytes(Cuda.freeBytes(gpu)) + " free (" + e.getMessage()
+                    "GPU " + gpuContext.ordinal + " cannot allocate " + Format.bytes(bytes) + " with "
+                            + Format.bytes(CudaNative.freeBytes(gpu)) + " free (" + e.getMessage()
                             + "); lower maxTokens or maxReceivedRows",
                     e);
         }
-        Memory memory = reach(map(allocation, bytes, exportable), bytes);
+        Memory memory = makeAccessible(map(allocation, bytes, exportable), bytes);
         try {
-            Cuda.fill(gpu, memory.address(), 0, bytes, context.serviceStream);
-            context.awaitService();
+            CudaNative.fill(gpu, memory.address(), 0, bytes, gpuContext.serviceStream);
+            gpuContext.awaitServiceStream();
         } catch (RuntimeException e) {
             memory.close();
             throw e;
@@ -46,69 +46,74 @@ final class CudaAllocator {
     }
 
     Memory onHost(long bytes, Memory.Sharing sharing) {
-        return reach(Region.onHost(bytes, sharing), bytes);
+        return makeAccessible(SharedMapping.onHost(bytes, sharing), bytes);
     }
 
-    Memory attach(Handle handle) {
-        Region region = handle.onHost()
-                ? Region.onHost(handle)
-                : handle.open(
-                        descriptor -> map(Cuda.importAllocation(gpu, descriptor), handle.bytes(), false),
-                        fabric -> map(Cuda.importFromFabric(gpu, fabric), handle.bytes(), false));
-        return reach(region, handle.bytes());
+    Memory attach(MemoryHandle memoryHandle) {
+        SharedMapping sharedMapping = memoryHandle.onHost()
+                ? SharedMapping.onHost(memoryHandle)
+                : memoryHandle.open(
+                        descriptor -> map(CudaNative.importAllocation(gpu, descriptor), memoryHandle.bytes(), false),
+                        fabric -> map(CudaNative.importFromFabric(gpu, fabric), memoryHandle.bytes(), false));
+        return makeAccessible(sharedMapping, memoryHandle.bytes());
     }
 
     /** Takes over an allocation and maps it. */
-    private Region map(long allocation, long bytes, boolean exportable) {
-        long size = wholePages(bytes);
+    private SharedMapping map(long allocation, long bytes, boolean exportable) {
+        long size = roundUpToPages(bytes);
         try {
-            long address = Cuda.map(gpu, allocation, size);
-            Runnable unmap = () -> Cuda.unmap(gpu, address, size);
+            long address = CudaNative.map(gpu, allocation, size);
+            Runnable unmap = () -> CudaNative.unmap(gpu, address, size);
             try {
-                int descriptor = exportable ? Cuda.exportAllocation(gpu, allocation) : Region.NO_DESCRIPTOR;
-                byte[] fabric = new byte[Handle.FABRIC_BYTES];
-                boolean onFabric = exportable && Cuda.exportToFabric(gpu, allocation, fabric);
-                Region region = new Region(false, address, size, descriptor, () -> {
+                int descriptor =
+                        exportable ? CudaNative.exportAllocation(gpu, allocation) : SharedMapping.NO_DESCRIPTOR;
+                byte[] fabric = new byte[MemoryHandle.FABRIC_BYTES];
+                boolean onFabric = exportable && CudaNative.exportToFabric(gpu, allocation, fabric);
+                SharedMapping sharedMapping = new SharedMapping(false, address, size, descriptor, () -> {
                     unmap.run();
-                    Cuda.releaseAllocation(gpu, allocation);
+                    CudaNative.releaseAllocation(gpu, allocation);
                 });
                 if (onFabric) {
-                    region.offerOverFabric(fabric);
+                    sharedMapping.setFabricHandle(fabric);
                 }
-                return region;
+                return sharedMapping;
             } catch (RuntimeException e) {
                 unmap.run();
                 throw e;
             }
         } catch (RuntimeException e) {
-            Cuda.releaseAllocation(gpu, allocation);
+            CudaNative.releaseAllocation(gpu, allocation);
             throw e;
         }
     }
 
     /** Takes over a reference to a region, and lets this GPU's kernels load and store it. */
-    private Memory reach(Region region, long bytes) {
-        long address = region.address();
+    private Memory makeAccessible(SharedMapping sharedMapping, long bytes) {
+        long address = sharedMapping.address();
         try {
-            if (region.isOnHost()) {
-                region.prepare(PINNED, () -> Cuda.pin(gpu, address, region.bytes()), () -> Cuda.unpin(gpu, address));
-                return new RegionMemory(region, Cuda.pinnedAddress(gpu, address), bytes);
+            if (sharedMapping.isOnHost()) {
+                sharedMapping.prepare(
+                        PINNED,
+                        () -> CudaNative.pin(gpu, address, sharedMapping.bytes()),
+                        () -> CudaNative.unpin(gpu, address));
+                return new MappedMemory(sharedMapping, CudaNative.pinnedAddress(gpu, address), bytes);
             }
-            region.prepare(context, () -> Cuda.grantAccess(gpu, address, region.bytes()), () -> {});
-            return new RegionMemory(region, address, bytes);
+            sharedMapping.prepare(
+                    gpuContext, () -> CudaNative.grantAccess(gpu, address, sharedMapping.bytes()), () -> {});
+            return new MappedMemory(sharedMapping, address, bytes);
         } catch (RuntimeException e) {
-            region.release();
-            String fix = region.isOnHost()
+            sharedMapping.release();
+            String fix = sharedMapping.isOnHost()
                     ? "free host memory, or lower maxTokens"
                     : "check that nvidia-smi topo -p2p r shows OK for the two GPUs, or set path = proxy";
             throw new SetupException(
-                    "GPU " + context.ordinal + " cannot reach " + Words.bytes(bytes) + " of "
-                            + (region.isOnHost() ? "host" : "GPU") + " memory (" + e.getMessage() + "); " + fix,
+                    "GPU " + gpuContext.ordinal + " cannot reach " + Format.bytes(bytes) + " of "
+                            + (sharedMapping.isOnHost() ? "host" : "GPU") + " memory (" + e.getMessage() + "); " + fix,
                     e);
         }
     }
 
-    private long wholePages(long bytes) {
-        return (Math.max(bytes, 1) + context.pageBytes - 1) / context.pageBytes * context.pageBytes;
+    private long roundUpToPages(long bytes) {
+        return (Math.max(bytes, 1) + gpuContext.pageBytes - 1) / gpuContext.pageBytes * gpuContext.pageBytes;
     }
 }

@@ -1,8 +1,8 @@
 package io.ep4j.internal.device.cuda;
 
 import io.ep4j.DeviceId;
-import io.ep4j.internal.device.jni.Cuda;
-import io.ep4j.internal.device.memory.Handle;
+import io.ep4j.internal.device.jni.CudaNative;
+import io.ep4j.internal.device.memory.MemoryHandle;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import java.time.Duration;
@@ -10,16 +10,16 @@ import java.util.concurrent.atomic.AtomicLong;
 
 /** One rank's use of a GPU. */
 final class CudaDevice implements Device {
-    private final Context context;
+    private final GpuContext gpuContext;
     private final long gpu;
     private final DeviceId id;
     private final CudaAllocator allocator;
 
-    CudaDevice(Context context) {
-        this.context = context;
-        gpu = context.gpu;
-        id = DeviceId.cuda(context.ordinal);
-        allocator = new CudaAllocator(context);
+    CudaDevice(GpuContext gpuContext) {
+        this.gpuContext = gpuContext;
+        gpu = gpuContext.gpu;
+        id = DeviceId.cuda(gpuContext.ordinal);
+        allocator = new CudaAllocator(gpuContext);
     }
 
     @Override
@@ -29,7 +29,7 @@ final class CudaDevice implements Device {
 
     @Override
     public String description() {
-        return context.name;
+        return gpuContext.name;
     }
 
     @Override
@@ -39,18 +39,18 @@ final class CudaDevice implements Device {
 
     @Override
     public int processors() {
-        return context.processors;
+        return gpuContext.processors;
     }
 
     @Override
     public int independentStreams() {
         // One queue is the service stream's.
-        return Math.max(1, Cuda.connections() - 1);
+        return Math.max(1, CudaNative.connections() - 1);
     }
 
     @Override
     public long freeBytes() {
-        return Cuda.freeBytes(gpu);
+        return CudaNative.freeBytes(gpu);
     }
 
     @Override
@@ -65,74 +65,74 @@ final class CudaDevice implements Device {
 
     @Override
     public Memory attach(byte[] exported) {
-        return allocator.attach(Handle.parse(exported));
+        return allocator.attach(MemoryHandle.parse(exported));
     }
 
     @Override
     public void copy(long to, long toPitch, long from, long fromPitch, long rowBytes, long rows, long stream) {
         if (rowBytes > 0 && rows > 0) {
-            Cuda.copy(gpu, to, toPitch, from, fromPitch, rowBytes, rows, stream);
+            CudaNative.copy(gpu, to, toPitch, from, fromPitch, rowBytes, rows, stream);
         }
     }
 
     @Override
     public void readNow(long to, long from, long bytes) {
-        copy(to, bytes, from, bytes, bytes, 1, context.serviceStream);
-        context.awaitService();
+        copy(to, bytes, from, bytes, bytes, 1, gpuContext.serviceStream);
+        gpuContext.awaitServiceStream();
     }
 
     @Override
     public void fill(long address, byte value, long bytes, long stream) {
         if (bytes > 0) {
-            Cuda.fill(gpu, address, value, bytes, stream);
+            CudaNative.fill(gpu, address, value, bytes, stream);
         }
     }
 
     @Override
     public void launch(int kernel, long arguments, int blocks, long stream) {
-        Cuda.launch(gpu, kernel, arguments, blocks, stream);
+        CudaNative.launch(gpu, kernel, arguments, blocks, stream);
     }
 
     @Override
     public long createStream(boolean followDefault) {
-        return context.takeStream(followDefault);
+        return gpuContext.acquireStream(followDefault);
     }
 
     @Override
     public void destroyStream(long stream) {
-        context.returnStream(stream);
+        gpuContext.releaseStream(stream);
     }
 
     @Override
     public void synchronize(long stream, Duration timeout) {
-        context.awaitIdle(stream, timeout);
+        gpuContext.awaitIdle(stream, timeout);
     }
 
     @Override
     public void synchronizeAll(Duration timeout) {
-        context.awaitAll(timeout);
+        gpuContext.awaitAllStreams(timeout);
     }
 
     @Override
     public Event createEvent(boolean timed) {
-        return new CudaEvent(Cuda.createEvent(gpu, timed));
+        return new CudaEvent(CudaNative.createEvent(gpu, timed));
     }
 
     @Override
     public boolean isCapturing(long stream) {
-        return Cuda.isCapturing(gpu, stream);
+        return CudaNative.isCapturing(gpu, stream);
     }
 
     @Override
     public Graph capture(long stream, Runnable work) {
-        Cuda.beginCapture(gpu, stream);
+        CudaNative.beginCapture(gpu, stream);
         try {
             work.run();
         } catch (RuntimeException | Error e) {
-            Cuda.endCapture(gpu, stream, false);
+            CudaNative.endCapture(gpu, stream, false);
             throw e;
         }
-        return new CudaGraph(Cuda.endCapture(gpu, stream, true));
+        return new CudaGraph(CudaNative.endCapture(gpu, stream, true));
     }
 
     /** The context stays, for the next group. */
@@ -140,10 +140,10 @@ final class CudaDevice implements Device {
     public void close() {}
 
     /** A handle of the driver's that is destroyed once. */
-    private abstract static class Owned implements AutoCloseable {
+    private abstract static class DriverHandle implements AutoCloseable {
         private final AtomicLong handle;
 
-        Owned(long handle) {
+        DriverHandle(long handle) {
             this.handle = new AtomicLong(handle);
         }
 
@@ -166,45 +166,45 @@ final class CudaDevice implements Device {
         }
     }
 
-    private final class CudaEvent extends Owned implements Event {
+    private final class CudaEvent extends DriverHandle implements Event {
         CudaEvent(long handle) {
             super(handle);
         }
 
         @Override
         public void record(long stream) {
-            Cuda.recordEvent(gpu, handle(), stream);
+            CudaNative.recordEvent(gpu, handle(), stream);
         }
 
         @Override
         public void holdBack(long stream) {
-            Cuda.awaitEvent(gpu, handle(), stream);
+            CudaNative.streamWaitEvent(gpu, handle(), stream);
         }
 
         @Override
         public double microsSince(Event earlier) {
-            return Cuda.millisBetween(gpu, ((CudaEvent) earlier).handle(), handle()) * 1e3;
+            return CudaNative.millisBetween(gpu, ((CudaEvent) earlier).handle(), handle()) * 1e3;
         }
 
         @Override
         void destroy(long last) {
-            Cuda.destroyEvent(gpu, last);
+            CudaNative.destroyEvent(gpu, last);
         }
     }
 
-    private final class CudaGraph extends Owned implements Graph {
+    private final class CudaGraph extends DriverHandle implements Graph {
         CudaGraph(long handle) {
             super(handle);
         }
 
         @Override
         public void launch(long stream) {
-            Cuda.launchGraph(gpu, handle(), stream);
+            CudaNative.launchGraph(gpu, handle(), stream);
         }
 
         @Override
         void destroy(long last) {
-            Cuda.destroyGraph(gpu, last);
+            CudaNative.destroyGraph(gpu, last);
         }
     }
 }

@@ -2,9 +2,9 @@ package io.ep4j.internal.device.cuda;
 
 import com.typesafe.config.Config;
 import io.ep4j.SetupException;
-import io.ep4j.internal.device.jni.Cuda;
+import io.ep4j.internal.device.jni.CudaNative;
 import io.ep4j.internal.natives.NativeLibraries;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.DeviceProvider;
@@ -26,25 +26,25 @@ public final class CudaProvider implements DeviceProvider {
     public Availability probe() {
         int version;
         try {
-            version = Cuda.driverVersion();
+            version = CudaNative.driverVersion();
         } catch (LinkageError e) {
-            return NativeLibraries.failure(Cuda.class, e);
+            return NativeLibraries.failure(CudaNative.class, e);
         } catch (RuntimeException e) {
-            String unbuilt = Context.hasKernels() ? "" : ", and build ep4j with nvcc on the PATH";
+            String unbuilt = GpuContext.hasKernels() ? "" : ", and build ep4j with nvcc on the PATH";
             return Availability.no(
-                    "the CUDA driver does not start: " + Words.cause(e),
+                    "the CUDA driver does not start: " + Format.messageOf(e),
                     "install NVIDIA's driver, give this process a GPU (CUDA_VISIBLE_DEVICES, or a container's --gpus)"
                             + unbuilt);
         }
-        if (!Context.hasKernels()) {
+        if (!GpuContext.hasKernels()) {
             return Availability.no(
                     "ep4j was built without nvcc, so it has no GPU kernels",
                     "put the nvcc of CUDA 12 or 13 on the PATH and build again");
         }
-        int release = Context.kernelsRelease();
+        int release = GpuContext.kernelsCudaMajor();
         if (version < 1000 * release) {
             return Availability.no(
-                    "the driver supports CUDA " + Context.versionText(version) + ", and ep4j was built with CUDA "
+                    "the driver supports CUDA " + GpuContext.versionText(version) + ", and ep4j was built with CUDA "
                             + release,
                     "install driver " + oldestDriver(release) + " or later"
                             + (release > 12 ? ", or build ep4j with the nvcc of an earlier CUDA, from 12 on" : ""));
@@ -55,7 +55,7 @@ public final class CudaProvider implements DeviceProvider {
     @Override
     public int count() {
         try {
-            return Cuda.deviceCount();
+            return CudaNative.deviceCount();
         } catch (RuntimeException | LinkageError noDriver) {
             return 0;
         }
@@ -64,7 +64,7 @@ public final class CudaProvider implements DeviceProvider {
     @Override
     public GpuSurvey survey() {
         try {
-            return CudaSurvey.read(Cuda.survey());
+            return CudaSurvey.read(CudaNative.survey());
         } catch (LinkageError noLibrary) {
             // probe() gives the reason.
             return GpuSurvey.NONE;
@@ -77,6 +77,6 @@ public final class CudaProvider implements DeviceProvider {
             throw new SetupException("there is no GPU " + index + ": this process sees " + count()
                     + "; check device-index and CUDA_VISIBLE_DEVICES");
         }
-        return new CudaDevice(Context.of(index));
+        return new CudaDevice(GpuContext.of(index));
     }
 }

@@ -18,7 +18,7 @@ import org.jspecify.annotations.Nullable;
  */
 final class CudaSurvey {
     /** A GPU, with its index in NVML or -1. */
-    private record Known(Gpu gpu, int nvml) {}
+    private record SurveyedGpu(Gpu gpu, int nvml) {}
 
     private final List<String[]> cuda = new ArrayList<>();
     private final List<String[]> nvml = new ArrayList<>();
@@ -44,7 +44,7 @@ final class CudaSurvey {
     }
 
     private GpuSurvey join() {
-        List<Known> known = new ArrayList<>();
+        List<SurveyedGpu> known = new ArrayList<>();
         List<String[]> hidden = new ArrayList<>(nvml);
         for (String[] visible : cuda) {
             String[] whole = nvml.stream()
@@ -57,9 +57,10 @@ final class CudaSurvey {
             hidden.remove(whole);
             boolean slice = visible[6].contains(" MIG ") || (whole != null && whole[7].equals("1"));
             int index = whole == null || slice ? -1 : Integer.parseInt(whole[1]);
-            known.add(new Known(gpu(visible, Integer.parseInt(visible[1]), slice, slice ? null : whole), index));
+            known.add(new SurveyedGpu(gpu(visible, Integer.parseInt(visible[1]), slice, slice ? null : whole), index));
         }
-        hidden.forEach(fields -> known.add(new Known(gpu(fields, -1, false, fields), Integer.parseInt(fields[1]))));
+        hidden.forEach(
+                fields -> known.add(new SurveyedGpu(gpu(fields, -1, false, fields), Integer.parseInt(fields[1]))));
         known.sort(Comparator.comparing(one -> one.gpu().busId()));
         List<Finding> findings = new ArrayList<>();
         if (notes.containsKey("no-nvml") && !cuda.isEmpty()) {
@@ -77,7 +78,7 @@ final class CudaSurvey {
                     Finding.info("MIG slices have no peer memory, so each is an island", "turn MIG off to use NVLink"));
         }
         return new GpuSurvey(
-                known.stream().map(Known::gpu).toList(),
+                known.stream().map(SurveyedGpu::gpu).toList(),
                 known.stream()
                         .map(from -> known.stream().map(to -> link(from, to)).toList())
                         .toList(),
@@ -85,7 +86,7 @@ final class CudaSurvey {
                 findings);
     }
 
-    private GpuLink link(Known from, Known to) {
+    private GpuLink link(SurveyedGpu from, SurveyedGpu to) {
         if (from.equals(to)) {
             return GpuLink.NVLINK;
         }

@@ -1,8 +1,8 @@
 package io.ep4j.internal.device.memory;
 
-import io.ep4j.internal.device.jni.Host;
+import io.ep4j.internal.device.jni.HostNative;
 import io.ep4j.internal.discovery.HostScanner;
-import io.ep4j.internal.text.Words;
+import io.ep4j.internal.text.Format;
 import java.nio.file.Path;
 
 /**
@@ -25,7 +25,7 @@ public final class HostPages {
     static void requireFree(long bytes, long taken) {
         long free = freeBytes() + taken;
         if (bytes > free) {
-            throw new IllegalStateException("only " + Words.bytes(free) + " is free");
+            throw new IllegalStateException("only " + Format.bytes(free) + " is free");
         }
     }
 
@@ -35,7 +35,7 @@ public final class HostPages {
             if (taken > 0) {
                 requireFree(bytes, taken);
             }
-            Host.commit(descriptor, address, taken, Math.min(STEP_BYTES, bytes - taken));
+            HostNative.commit(descriptor, address, taken, Math.min(STEP_BYTES, bytes - taken));
         }
     }
 }

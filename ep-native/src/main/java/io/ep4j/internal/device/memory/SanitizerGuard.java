@@ -1,12 +1,12 @@
 package io.ep4j.internal.device.memory;
 
-import io.ep4j.internal.device.jni.Host;
-import io.ep4j.internal.protocol.RedZones;
+import io.ep4j.internal.device.jni.HostNative;
+import io.ep4j.internal.layout.RedZones;
 
 /** Hands red zones to AddressSanitizer, if the library was built with it. */
 public final class SanitizerGuard implements RedZones.Guard {
     @Override
     public void forbid(long address, long bytes) {
-        Host.forbid(address, bytes);
+        HostNative.forbid(address, bytes);
     }
 }

@@ -10,7 +10,7 @@ import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.extension.ExtendWith;
 
 /**
- * Runs a test, which takes a {@link io.ep4j.internal.contract.harness.Target}, on each one-island target and on a sample
+ * Runs a test, which takes a {@link Target}, on each one-island target and on a sample
  * of the network targets.
  */
 @Target(ElementType.METHOD)

@@ -15,7 +15,7 @@ import java.util.stream.IntStream;
  * @param hosts the ranks of each simulated host; empty for one island of any size
  * @param tinyQueues whether the outbox and the transport's queue have only a few entries
  */
-public record Target(Processor processor, DataPath path, String transport, List<Integer> hosts, boolean tinyQueues) {
+public record Target(TestDevice testDevice, DataPath path, String transport, List<Integer> hosts, boolean tinyQueues) {
     static final String IBGDA = "ibgda";
 
     private static final int ISLAND_RANKS = 4;
@@ -29,7 +29,7 @@ public record Target(Processor processor, DataPath path, String transport, List<
     }
 
     public boolean isGpu() {
-        return processor == Processor.CUDA;
+        return testDevice == TestDevice.CUDA;
     }
 
     /** Returns the ranks to use where a test does not care. */
@@ -46,12 +46,12 @@ public record Target(Processor processor, DataPath path, String transport, List<
 
     /** Returns the ranks for a test that any number serves: a job's, or else these, which keep it quick. */
     public int ranksOr(int threads) {
-        return Job.isOn() ? ranks() : threads;
+        return SuiteJob.isEnabled() ? ranks() : threads;
     }
 
     /** Returns where a second group goes while one is open here. NVSHMEM serves one, so the other takes the proxy. */
     public Target forSecondGroup() {
-        return isIbgda() ? new Target(processor, protocolPath(), "tcp", hosts, tinyQueues) : this;
+        return isIbgda() ? new Target(testDevice, protocolPath(), "tcp", hosts, tinyQueues) : this;
     }
 
     /** Returns the path as tests ask for it. Between islands, path full runs the protocol of path proxy. */
@@ -83,8 +83,8 @@ public record Target(Processor processor, DataPath path, String transport, List<
     /** Returns the options that put a group of so many ranks here. */
     public GroupOptions options(int ranks) {
         GroupOptions options = GroupOptions.defaults()
-                .with("device", processor.device())
-                .with("cpu.kernels", processor.kernels())
+                .with("device", testDevice.device())
+                .with("cpu.kernels", testDevice.kernels())
                 .with("path", path.toString())
                 // GPU time is dear, while many CPU ranks may share a few busy cores.
                 .with("timeout", isGpu() ? "3s" : "30s");
@@ -106,7 +106,7 @@ public record Target(Processor processor, DataPath path, String transport, List<
     @Override
     public String toString() {
         String shape = hosts.stream().map(String::valueOf).collect(Collectors.joining("+"));
-        return processor + "/" + path + "/" + (isOneIsland() ? "island" : transport + "/" + shape)
+        return testDevice + "/" + path + "/" + (isOneIsland() ? "island" : transport + "/" + shape)
                 + (tinyQueues ? "/tiny" : "");
     }
 }

@@ -51,13 +51,15 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
         List<DataPath> paths = List.of(wanted.paths());
         // A job lists the tests of one island too, to show that it skips them.
         Predicate<Target> suits = target -> (paths.contains(target.protocolPath())
-                        || (Job.isOn() && target.protocolPath() == DataPath.PROXY && paths.contains(DataPath.FULL)))
+                        || (SuiteJob.isEnabled()
+                                && target.protocolPath() == DataPath.PROXY
+                                && paths.contains(DataPath.FULL)))
                 && (target.isGpu() || !wanted.gpuOnly());
         Function<Target, ?> kind = target -> List.of(target.isGpu(), target.path());
         List<Target> runnable = Targets.runnable().stream().filter(suits).toList();
-        if (Job.isOn() && Targets.runnable().isEmpty()) {
+        if (SuiteJob.isEnabled() && Targets.runnable().isEmpty()) {
             throw new IllegalStateException("none of the job's targets can run here: "
-                    + Targets.chosen().get(0).processor().availability());
+                    + Targets.chosen().get(0).testDevice().availability());
         }
         List<Target> targets = new ArrayList<>();
         // These are listed even where they cannot run, so that each test shows what it skipped, and why.
@@ -67,7 +69,7 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
                 .forEach(targets::add);
         if (wanted.heavy()) {
             Predicate<Target> small = target -> target.protocolPath() == DataPath.PROXY
-                    ? (target.ranks() == 2 || Job.isOn()) && !target.tinyQueues()
+                    ? (target.ranks() == 2 || SuiteJob.isEnabled()) && !target.tinyQueues()
                     : target.isOneIsland();
             Predicate<Target> fits = target ->
                     !wanted.hugeRecords() || target.isGpu() || target.path() == DataPath.FULL || hasRoomForRecords();
@@ -78,11 +80,11 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
                     runnable.stream().filter(target -> !target.isOneIsland()).toList();
             targets.addAll(Targets.sample(network, test, Targets.sampleSize(), kind));
         }
-        return targets.stream().map(OnTarget::new);
+        return targets.stream().map(TargetInvocation::new);
     }
 
     /** One test on one target. It skips GPU tests once a few have hung, so that one fault cannot use up the GPU's time. */
-    private static final class OnTarget
+    private static final class TargetInvocation
             implements TestTemplateInvocationContext,
                     ExecutionCondition,
                     ParameterResolver,
@@ -92,7 +94,7 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
         private final Target target;
         private long start;
 
-        OnTarget(Target target) {
+        TargetInvocation(Target target) {
             this.target = target;
         }
 
@@ -108,7 +110,7 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
 
         @Override
         public ConditionEvaluationResult evaluateExecutionCondition(ExtensionContext context) {
-            Availability availability = target.processor().availability();
+            Availability availability = target.testDevice().availability();
             if (!availability.available()) {
                 return ConditionEvaluationResult.disabled(availability.toString());
             }
@@ -136,9 +138,11 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
                 throws Throwable {
             Method method = context.getRequiredTestMethod();
             OnTargets wanted = method.getAnnotation(OnTargets.class);
-            boolean ran = Job.run(
+            boolean ran = SuiteJob.run(
                     method.getDeclaringClass().getSimpleName() + "." + method.getName() + " on " + target, () -> {
-                        assumeFalse(Job.isOn() && wanted.threadsOnly(), "its ranks must be threads of one process");
+                        assumeFalse(
+                                SuiteJob.isEnabled() && wanted.threadsOnly(),
+                                "its ranks must be threads of one process");
                         assumeTrue(
                                 List.of(wanted.paths()).contains(target.protocolPath()),
                                 "it needs a job of one island");
@@ -158,7 +162,7 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
                 // Maven's report numbers a test's runs and does not name them.
                 failure.addSuppressed(new AssertionError("on target " + target));
                 // The ranks of a job would not agree on the count.
-                if (target.isGpu() && !Job.isOn() && System.nanoTime() - start > HANG_NANOS) {
+                if (target.isGpu() && !SuiteJob.isEnabled() && System.nanoTime() - start > HANG_NANOS) {
                     GPU_HANGS.incrementAndGet();
                 }
             });

@@ -46,7 +46,7 @@ public final class Targets {
     }
 
     public static List<String> transports() {
-        return List.of(System.getProperty("contract.transports", Job.isOn() ? Target.IBGDA : "shm,tcp,ucx")
+        return List.of(System.getProperty("contract.transports", SuiteJob.isEnabled() ? Target.IBGDA : "shm,tcp,ucx")
                 .split(","));
     }
 
@@ -90,18 +90,18 @@ public final class Targets {
     /** Returns the targets that the properties allow, whether or not they can run here. */
     public static List<Target> chosen() {
         List<Target> all = new ArrayList<>();
-        for (Processor processor : Processor.values()) {
-            if (Job.isOn()) {
-                all.addAll(ofJob(processor));
+        for (TestDevice testDevice : TestDevice.values()) {
+            if (SuiteJob.isEnabled()) {
+                all.addAll(ofJob(testDevice));
                 continue;
             }
-            all.add(new Target(processor, DataPath.FULL, "none", List.of(), false));
-            all.add(new Target(processor, DataPath.LOW_LATENCY, "none", List.of(), false));
+            all.add(new Target(testDevice, DataPath.FULL, "none", List.of(), false));
+            all.add(new Target(testDevice, DataPath.LOW_LATENCY, "none", List.of(), false));
             for (DataPath path : List.of(DataPath.PROXY, DataPath.LOW_LATENCY)) {
                 for (String transport : transports()) {
                     for (List<Integer> hosts : HOSTS) {
-                        all.add(new Target(processor, path, transport, hosts, false));
-                        all.add(new Target(processor, path, transport, hosts, true));
+                        all.add(new Target(testDevice, path, transport, hosts, false));
+                        all.add(new Target(testDevice, path, transport, hosts, true));
                     }
                 }
             }
@@ -114,18 +114,18 @@ public final class Targets {
         return all;
     }
 
-    private static List<Target> ofJob(Processor processor) {
-        if (Job.hosts().size() == 1) {
+    private static List<Target> ofJob(TestDevice testDevice) {
+        if (SuiteJob.hosts().size() == 1) {
             return Stream.of(DataPath.FULL, DataPath.LOW_LATENCY)
-                    .map(path -> new Target(processor, path, "none", Job.hosts(), false))
+                    .map(path -> new Target(testDevice, path, "none", SuiteJob.hosts(), false))
                     .toList();
         }
         List<Target> targets = new ArrayList<>();
         for (String transport : transports()) {
             boolean ibgda = transport.equals(Target.IBGDA);
-            if (!ibgda || processor == Processor.CUDA) {
+            if (!ibgda || testDevice == TestDevice.CUDA) {
                 for (DataPath path : List.of(ibgda ? DataPath.FULL : DataPath.PROXY, DataPath.LOW_LATENCY)) {
-                    targets.add(new Target(processor, path, transport, Job.hosts(), false));
+                    targets.add(new Target(testDevice, path, transport, SuiteJob.hosts(), false));
                 }
             }
         }
@@ -135,9 +135,9 @@ public final class Targets {
     /** Returns those of the {@link #chosen} targets that can run here. */
     public static List<Target> runnable() {
         return chosen().stream()
-                .filter(target -> target.processor().availability().available())
+                .filter(target -> target.testDevice().availability().available())
                 .filter(target -> target.isOneIsland()
-                        || Job.isOn()
+                        || SuiteJob.isEnabled()
                         || availability(target.transport()).available())
                 .toList();
     }

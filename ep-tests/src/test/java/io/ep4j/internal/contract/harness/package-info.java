@@ -1,6 +1,6 @@
 /**
  * What the contract suite runs on and with: {@link io.ep4j.internal.contract.harness.Targets} picks where, {@link
- * io.ep4j.internal.contract.harness.Recipe} makes inputs, and {@link io.ep4j.internal.contract.harness.Rig} runs them.
+ * io.ep4j.internal.contract.harness.InputsBuilder} makes inputs, and {@link io.ep4j.internal.contract.harness.TestGroup} runs them.
  */
 @NullMarked
 package io.ep4j.internal.contract.harness;

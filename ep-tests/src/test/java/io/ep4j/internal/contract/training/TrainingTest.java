@@ -8,11 +8,11 @@ import io.ep4j.DispatchOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
 import io.ep4j.internal.contract.harness.OnTargets;
-import io.ep4j.internal.contract.harness.Rig;
-import io.ep4j.internal.contract.harness.Seating;
+import io.ep4j.internal.contract.harness.PlacementReference;
 import io.ep4j.internal.contract.harness.Target;
 import io.ep4j.internal.contract.harness.Targets;
-import io.ep4j.internal.contract.training.Reference.Sample;
+import io.ep4j.internal.contract.harness.TestGroup;
+import io.ep4j.internal.contract.training.FiniteDifferenceReference.Sample;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -28,29 +28,29 @@ class TrainingTest {
     private static final double TOLERANCE = 2e-5;
 
     private static final List<Sample> SAMPLES = samples();
-    private static final List<Expected> EXPECTED = trainReference();
+    private static final List<ExpectedStep> EXPECTED = trainReference();
 
     /** The reference's state at the start of a step. */
     @SuppressWarnings("ArrayRecordComponent") // It is never compared whole.
-    private record Expected(double loss, double[] parameterGradients, List<double[]> tokenGradients) {}
+    private record ExpectedStep(double loss, double[] parameterGradients, List<double[]> tokenGradients) {}
 
     @OnTargets
     void gradientsMatchASingleProcessAtEveryStep(Target target) {
         assertThat(EXPECTED.get(STEPS - 1).loss())
                 .isLessThan(0.8 * EXPECTED.get(0).loss());
         var spec = GroupSpec.builder()
-                .experts(Model.EXPERTS)
+                .experts(MoeLayerModel.EXPERTS)
                 .spareSlots(SPARE_SLOTS)
-                .topK(Model.TOP_K)
-                .hidden(Model.HIDDEN)
+                .topK(MoeLayerModel.TOP_K)
+                .hidden(MoeLayerModel.HIDDEN)
                 .maxTokens(TOKENS)
                 .rowTypes(DataType.FP32)
                 .maxExpertAlignment(4)
                 .layouts(target.layouts().toArray(Layout[]::new));
         for (Layout layout : target.layouts()) {
-            try (Rig rig = Rig.open(target, spec, target.ranksOr(3))) {
+            try (TestGroup testGroup = TestGroup.open(target, spec, target.ranksOr(3))) {
                 train(
-                        rig,
+                        testGroup,
                         DispatchOptions.defaults()
                                 .withLayout(layout)
                                 .withExpertAlignment(layout == Layout.EXPERT ? 4 : 1));
@@ -58,71 +58,74 @@ class TrainingTest {
         }
     }
 
-    private static void train(Rig rig, DispatchOptions options) {
-        List<Trainer> trainers = rig.map(rank -> new Trainer(
+    private static void train(TestGroup testGroup, DispatchOptions options) {
+        List<RankTrainer> trainers = testGroup.map(rank -> new RankTrainer(
                 rank,
                 options,
-                new Model(Targets.seed()),
-                SAMPLES.subList(firstToken(rig, rank.rank()), firstToken(rig, rank.rank() + 1))));
+                new MoeLayerModel(Targets.seed()),
+                SAMPLES.subList(firstToken(testGroup, rank.rank()), firstToken(testGroup, rank.rank() + 1))));
         for (int step = 0; step < STEPS; step++) {
             if (step == STEPS / 2) {
                 // From here on, a replicated expert's gradient is the sum of its replicas'.
-                Seating.random(rig, SPARE_SLOTS, step).install(rig);
+                PlacementReference.random(testGroup, SPARE_SLOTS, step).install(testGroup);
             }
-            rig.run(rank -> trainers.get(rank.rank()).pass());
-            Expected expected = EXPECTED.get(step);
+            testGroup.run(rank -> trainers.get(rank.rank()).computeGradients());
+            ExpectedStep expectedStep = EXPECTED.get(step);
             String when = " at step " + step + " in layout " + options.layout();
-            List<String> sums = rig.map(rank -> Arrays.toString(trainers.get(rank.rank()).gradients));
+            List<String> sums = testGroup.map(rank -> Arrays.toString(trainers.get(rank.rank()).gradients));
             assertThat(sums).as("the ranks' gradients%s", when).containsOnly(sums.get(0));
-            rig.run(rank -> {
-                Trainer trainer = trainers.get(rank.rank());
-                int token = firstToken(rig, rank.rank());
-                for (double[] gradients : trainer.tokenGradients) {
+            testGroup.run(rank -> {
+                RankTrainer rankTrainer = trainers.get(rank.rank());
+                int token = firstToken(testGroup, rank.rank());
+                for (double[] gradients : rankTrainer.tokenGradients) {
                     assertThat(gradients)
                             .as("the gradients of token %d%s", token, when)
-                            .containsExactly(expected.tokenGradients().get(token++), within(TOLERANCE));
+                            .containsExactly(expectedStep.tokenGradients().get(token++), within(TOLERANCE));
                 }
-                assertThat(trainer.gradients)
+                assertThat(rankTrainer.gradients)
                         .as("the gradients of the router and the experts%s", when)
-                        .containsExactly(expected.parameterGradients(), within(TOLERANCE));
-                Model.addTo(trainer.model.parameters, -RATE, trainer.gradients);
-                assertThat(token).isEqualTo(firstToken(rig, rank.rank() + 1));
+                        .containsExactly(expectedStep.parameterGradients(), within(TOLERANCE));
+                MoeLayerModel.addTo(rankTrainer.moeLayerModel.parameters, -RATE, rankTrainer.gradients);
+                assertThat(token).isEqualTo(firstToken(testGroup, rank.rank() + 1));
             });
         }
     }
 
     /** Later ranks have more tokens. */
-    private static int firstToken(Rig rig, int rank) {
-        int ranks = rig.ranks().size();
+    private static int firstToken(TestGroup testGroup, int rank) {
+        int ranks = testGroup.ranks().size();
         return TOKENS * rank * rank / (ranks * ranks);
     }
 
     private static List<Sample> samples() {
         Random random = new Random(Targets.seed() + 1);
         return Stream.generate(() -> new Sample(
-                        random.doubles(Model.HIDDEN, -1, 1).toArray(),
-                        random.doubles(Model.HIDDEN, -1, 1).toArray()))
+                        random.doubles(MoeLayerModel.HIDDEN, -1, 1).toArray(),
+                        random.doubles(MoeLayerModel.HIDDEN, -1, 1).toArray()))
                 .limit(TOKENS)
                 .toList();
     }
 
-    private static List<Expected> trainReference() {
+    private static List<ExpectedStep> trainReference() {
 
-        Reference reference = new Reference(new Model(Targets.seed()), SAMPLES);
-        List<Expected> steps = new ArrayList<>();
+        FiniteDifferenceReference finiteDifferenceReference =
+                new FiniteDifferenceReference(new MoeLayerModel(Targets.seed()), SAMPLES);
+        List<ExpectedStep> steps = new ArrayList<>();
         for (int step = 0; step < STEPS; step++) {
-            double[] gradients = reference.parameterGradients();
-            assertThat(Arrays.stream(gradients, 0, Model.ROUTER_SIZE)
+            double[] gradients = finiteDifferenceReference.parameterGradients();
+            assertThat(Arrays.stream(gradients, 0, MoeLayerModel.ROUTER_SIZE)
                             .map(Math::abs)
                             .max()
                             .orElseThrow())
                     .as("the router's largest gradient, which a lost one must not pass for")
                     .isGreaterThan(100 * TOLERANCE);
-            steps.add(new Expected(
-                    reference.loss(),
+            steps.add(new ExpectedStep(
+                    finiteDifferenceReference.loss(),
                     gradients,
-                    SAMPLES.stream().map(reference::tokenGradients).toList()));
-            Model.addTo(reference.model.parameters, -RATE, gradients);
+                    SAMPLES.stream()
+                            .map(finiteDifferenceReference::tokenGradients)
+                            .toList()));
+            MoeLayerModel.addTo(finiteDifferenceReference.moeLayerModel.parameters, -RATE, gradients);
         }
         return steps;
     }

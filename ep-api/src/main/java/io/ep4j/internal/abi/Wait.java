@@ -1,9 +1,0 @@
-package io.ep4j.internal.abi;
-
-/** What a kernel was waiting for. */
-public enum Wait {
-    ANNOUNCEMENT,
-    ROWS,
-    SIGNAL,
-    OUTBOX
-}

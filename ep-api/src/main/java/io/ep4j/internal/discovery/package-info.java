@@ -1,5 +1,0 @@
-/** Examines this host and this process. Start at {@link io.ep4j.internal.discovery.Surroundings}. */
-@NullMarked
-package io.ep4j.internal.discovery;
-
-import org.jspecify.annotations.NullMarked;

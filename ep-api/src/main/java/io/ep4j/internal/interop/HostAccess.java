@@ -1,0 +1,35 @@
+package io.ep4j.internal.interop;
+
+import io.ep4j.SetupException;
+import java.nio.ByteBuffer;
+import java.util.Optional;
+import java.util.ServiceLoader;
+
+/** Raw addresses in this process. They take native code, so ep-native provides this service. */
+public interface HostAccess {
+    static HostAccess get() {
+        return Holder.ACCESS.orElseThrow(
+                () -> new SetupException("host addresses need native code; add io.ep4j:ep-native to the class path"));
+    }
+
+    /** Returns the address of a direct buffer's byte 0. */
+    long addressOf(ByteBuffer buffer);
+
+    /** Returns a little-endian view of memory that someone else owns. */
+    ByteBuffer view(long address, int length);
+
+    /** Calls a C function that takes one pointer and returns nothing. */
+    void call(long function, long argument);
+
+    /** Returns such a function, which stores 1 in the 64 bits before its argument, with release order. */
+    long flagSetter();
+
+    /** Looks the service up on first use. */
+    final class Holder {
+        private static final Optional<HostAccess> ACCESS = ServiceLoader.load(
+                        HostAccess.class, HostAccess.class.getClassLoader())
+                .findFirst();
+
+        private Holder() {}
+    }
+}

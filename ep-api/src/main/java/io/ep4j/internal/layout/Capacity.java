@@ -1,0 +1,113 @@
+package io.ep4j.internal.layout;
+
+import io.ep4j.DataType;
+import io.ep4j.GroupSpec;
+import io.ep4j.Layout;
+import io.ep4j.internal.abi.KernelSizes;
+import io.ep4j.internal.placement.EvenRanges;
+
+/**
+ * How many experts and rows a rank has room for, and how large a row is. The same on every rank.
+ *
+ * @param decodeTokens the low-latency protocol's tokens a rank; 0 if the group lacks it
+ */
+public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
+    private static final long WORST_CASE_LIMIT_BYTES = 256L << 20;
+    private static final int ROW_ALIGNMENT = 16;
+    private static final int RECORD_ALIGNMENT = 128;
+
+    /** Returns the slots for experts. */
+    public EvenRanges expertSlots() {
+        return EvenRanges.ofSlots(spec, ranks);
+    }
+
+    public int localExperts(int rank) {
+        return expertSlots().size(rank);
+    }
+
+    /** Returns the most rows that a rank may receive in a layout, padding aside; 0 if the group lacks the layout. */
+    public long rows(Layout layout) {
+        if (!spec.layouts().contains(layout)) {
+            return 0;
+        }
+        if (layout == Layout.MASKED) {
+            return localExperts(0) * maskedSlabRows();
+        }
+        int rowsPerToken = layout == Layout.TOKEN ? 1 : Math.min(spec.topK(), localExperts(0));
+        long worst = (long) ranks * spec.maxTokens() * rowsPerToken;
+        if (spec.maxReceivedRows() > 0) {
+            return Math.min(worst, spec.maxReceivedRows());
+        }
+        boolean large = worst > WORST_CASE_LIMIT_BYTES / Math.max(1, Math.max(widestPitch(), outputPitch()));
+        return large ? Math.min(worst, 2L * spec.maxTokens() * spec.topK()) : worst;
+    }
+
+    /** Returns {@link #rows} with room for each expert's padding. */
+    public long paddedRows(Layout layout, int alignment) {
+        long rows = rows(layout);
+        if (layout != Layout.EXPERT || rows == 0) {
+            return rows;
+        }
+        return (rows + (long) localExperts(0) * (alignment - 1)) / alignment * alignment;
+    }
+
+    /** Returns no less than {@link #paddedRows} gives for any alignment that the spec allows. */
+    long maxRows(Layout layout) {
+        long rows = rows(layout);
+        boolean padded = layout == Layout.EXPERT && rows > 0;
+        return padded ? rows + (long) localExperts(0) * (spec.maxExpertAlignment() - 1) : rows;
+    }
+
+    long maxRows() {
+        return Math.max(maxRows(Layout.TOKEN), Math.max(maxRows(Layout.EXPERT), maxRows(Layout.MASKED)));
+    }
+
+    /** Returns how many tokens can have two or more rows on one rank. */
+    public long maxRowLists() {
+        long rows = Math.max(rows(Layout.EXPERT), rows(Layout.MASKED));
+        return Math.min(rows / 2, (long) ranks * spec.maxTokens());
+    }
+
+    public long maskedSlabRows() {
+        return (long) ranks * decodeTokens;
+    }
+
+    public long pitch(DataType type) {
+        return OffsetAllocator.roundUp((long) spec.hidden() * type.bytes(), ROW_ALIGNMENT);
+    }
+
+    long widestPitch() {
+        return spec.rowTypes().stream().mapToLong(this::pitch).max().orElseThrow();
+    }
+
+    public long outputPitch() {
+        return pitch(spec.outputType());
+    }
+
+    /** Returns the size of an output row as it returns over the network. */
+    public long partialSumBytes(boolean withGradients) {
+        return outputPitch()
+                + (withGradients ? OffsetAllocator.roundUp((long) spec.topK() * Float.BYTES, ROW_ALIGNMENT) : 0);
+    }
+
+    /** Returns the scales to a row of this type. */
+    public int scalesPerRow(DataType type) {
+        return type == DataType.FP8_E4M3 ? (int) OffsetAllocator.divideUp(spec.hidden(), KernelSizes.SCALE_BLOCK) : 0;
+    }
+
+    /** Returns where a record's row starts, after its routing and scales. */
+    public long recordRowAt(DataType type) {
+        long header = KernelSizes.RECORD_CHOICES_AT
+                + (long) spec.topK() * KernelSizes.CHOICE_BYTES
+                + (long) scalesPerRow(type) * Float.BYTES;
+        return OffsetAllocator.roundUp(header, RECORD_ALIGNMENT);
+    }
+
+    public long recordBytes(DataType type) {
+        return OffsetAllocator.roundUp(recordRowAt(type) + pitch(type), RECORD_ALIGNMENT);
+    }
+
+    long widestRecord() {
+        return spec.rowTypes().stream().mapToLong(this::recordBytes).max().orElseThrow();
+    }
+}

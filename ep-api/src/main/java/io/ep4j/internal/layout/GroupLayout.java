@@ -1,0 +1,191 @@
+package io.ep4j.internal.layout;
+
+import com.typesafe.config.Config;
+import io.ep4j.BadConfigException;
+import io.ep4j.DeviceId;
+import io.ep4j.Footprint;
+import io.ep4j.GroupSpec;
+import io.ep4j.Layout;
+import io.ep4j.topology.DataPath;
+import java.util.List;
+import java.util.function.Predicate;
+
+/** Where everything lies in a rank's memory: a pure function of spec, path and islands, the same on every rank. */
+public final class GroupLayout {
+    /** Small enough to stay in a core's cache between packing and sending. */
+    private static final long CPU_CHUNK_BYTES = 896L << 10;
+
+    /** Large enough that a chunk outlasts the launch of the next one's kernels. */
+    private static final long GPU_CHUNK_BYTES = 7L << 20;
+
+    private static final int MAX_CHUNKS = 64;
+
+    /** A collective's round, for the same two reasons. */
+    private static final long CPU_ROUND_BYTES = 256L << 10;
+
+    private static final long GPU_ROUND_BYTES = 8L << 20;
+    private static final long MAX_ROUND_BYTES = 1L << 30;
+
+    public final Capacity capacity;
+    public final Islands islands;
+    public final Chunking throughput;
+    public final Chunking lowLatency;
+    public final WindowLayout window;
+    public final StagingLayout staging;
+    public final RoutingLayout routing;
+    public final ScratchLayout scratch;
+    private final CollectiveLayout collectives;
+    private final boolean lowLatencyByDefault;
+
+    private GroupLayout(GroupSpec spec, DataPath path, Islands islands, String deviceKind, Config config) {
+        this.islands = islands;
+        boolean lowLatencyPath = path == DataPath.LOW_LATENCY;
+        int decodeTokens = spec.maxDecodeTokens() == 0 && lowLatencyPath ? spec.maxTokens() : spec.maxDecodeTokens();
+        lowLatencyByDefault = lowLatencyPath && decodeTokens == spec.maxTokens();
+        capacity = new Capacity(spec, islands.ranks(), decodeTokens);
+        if (spec.layouts().contains(Layout.MASKED) && decodeTokens == 0) {
+            throw new BadConfigException("layout MASKED needs the low-latency protocol, but the path is " + path
+                    + "; set the spec's maxDecodeTokens, or path = low-latency");
+        }
+        if (Math.max(capacity.maxRows(), (long) islands.ranks() * spec.maxTokens()) > Integer.MAX_VALUE) {
+            throw new ArithmeticException("a rank could receive more than " + Integer.MAX_VALUE + " rows");
+        }
+        long bytesPerToken = islands.count() == 1
+                ? capacity.widestRecord()
+                : Math.max(capacity.widestRecord(), capacity.partialSumBytes(true));
+        int chunkTokens = islands.count() == 1 ? spec.maxTokens() : chunkTokens(deviceKind, config);
+        throughput = Chunking.of(spec.maxTokens(), chunkTokens, spec.topK(), bytesPerToken);
+        lowLatency = Chunking.of(decodeTokens, decodeTokens, spec.topK(), bytesPerToken);
+        window = new WindowLayout(capacity, islands, throughput, lowLatency);
+        staging = new StagingLayout(islands, window, throughput, lowLatency);
+        routing = new RoutingLayout(capacity, throughput, lowLatency);
+        scratch = new ScratchLayout(capacity, islands, throughput, lowLatency, routing);
+        long roundBytes = config.getBytes("collectives.round-size");
+        long usual = deviceKind.equals(DeviceId.CPU.kind()) ? CPU_ROUND_BYTES : GPU_ROUND_BYTES;
+        collectives =
+                new CollectiveLayout(islands.ranks(), roundBytes > 0 ? Math.min(roundBytes, MAX_ROUND_BYTES) : usual);
+    }
+
+    /**
+     * Lays out a group.
+     *
+     * @param config the group's config, below {@code ep4j}
+     * @throws BadConfigException if the spec cannot be served on this path
+     */
+    public static GroupLayout of(
+            GroupSpec spec, DataPath path, List<List<Integer>> islands, String deviceKind, Config config) {
+        Islands indexed = new Islands(islands);
+        try {
+            return new GroupLayout(spec, path, indexed, deviceKind, config);
+        } catch (ArithmeticException e) {
+            throw new BadConfigException(
+                    "the spec is too large for " + indexed.ranks() + " ranks (" + e.getMessage()
+                            + "); lower maxTokens or maxReceivedRows",
+                    e);
+        }
+    }
+
+    /** Returns the largest {@code maxTokens} with which a rank's {@link Footprint#totalBytes} fit, or 0 if none does. */
+    public static int largestMaxTokens(
+            GroupSpec spec,
+            DataPath path,
+            List<List<Integer>> islands,
+            String deviceKind,
+            Config config,
+            long budgetBytes) {
+        return largestMaxTokens(spec, path, islands, deviceKind, config, sized -> sized.totalBytes() <= budgetBytes);
+    }
+
+    /** Returns the largest {@code maxTokens} whose footprint passes a test, or 0 if none does. */
+    public static int largestMaxTokens(
+            GroupSpec spec,
+            DataPath path,
+            List<List<Integer>> islands,
+            String deviceKind,
+            Config config,
+            Predicate<Footprint> budget) {
+        return spec.experts() == 0
+                ? 0
+                : new MaxTokensSearch(spec, budget, sized -> of(sized, path, islands, deviceKind, config)).largest();
+    }
+
+    public Capacity capacity() {
+        return capacity;
+    }
+
+    public Islands islands() {
+        return islands;
+    }
+
+    /** Returns whether protocol {@code AUTO} means low latency in every layout. */
+    public boolean lowLatencyByDefault() {
+        return lowLatencyByDefault;
+    }
+
+    /** Returns the size of a lane's window, which its island maps. */
+    public long windowBytes() {
+        return window.bytes;
+    }
+
+    /** Returns the size of a lane's private device memory. */
+    public long scratchBytes() {
+        return scratch.bytes;
+    }
+
+    /** Returns the size of a routing handle's device memory. */
+    public long routingBytes() {
+        return routing.bytes;
+    }
+
+    /** Returns the number that the collectives have among the endpoints, after the lanes'; the channels' is the next. */
+    public int collectivesIndex() {
+        return capacity.spec().lanes();
+    }
+
+    public int channelsIndex() {
+        return collectivesIndex() + 1;
+    }
+
+    /** Returns where an endpoint's part of the staging starts. */
+    public long stagingOffset(int index) {
+        return index < channelsIndex()
+                ? index * staging.bytes
+                : collectivesIndex() * staging.bytes + collectives.stagingBytes();
+    }
+
+    /** Returns the size of the whole staging, or 0 in one island. */
+    public long stagingBytes() {
+        return islands.count() == 1
+                ? 0
+                : stagingOffset(channelsIndex()) + channels().windowBytes();
+    }
+
+    public CollectiveLayout collectives() {
+        return collectives;
+    }
+
+    public ChannelLayout channels() {
+        return new ChannelLayout(islands.ranks(), capacity.spec().channelBytes());
+    }
+
+    public Footprint footprint() {
+        int lanes = capacity.spec().lanes();
+        long rows = window.outputsAt - window.rowsAt;
+        long outputs = window.bytes - window.outputsAt;
+        long channels =
+                channels().scratchBytes() + (islands.count() == 1 ? channels().windowBytes() : 0);
+        long exchange = collectives.windowBytes() + collectives.scratchBytes() + channels;
+        return new Footprint(
+                lanes * (window.rowsAt + scratch.bytes), lanes * rows, lanes * outputs, exchange, stagingBytes());
+    }
+
+    private int chunkTokens(String deviceKind, Config config) {
+        int configured = config.getInt("throughput.chunk-tokens");
+        if (configured > 0) {
+            return configured;
+        }
+        long bytes = deviceKind.equals(DeviceId.CPU.kind()) ? CPU_CHUNK_BYTES : GPU_CHUNK_BYTES;
+        long fewest = OffsetAllocator.divideUp(capacity.spec().maxTokens(), MAX_CHUNKS);
+        return (int) Math.max(fewest, bytes / Math.max(1, capacity.widestPitch()));
+    }
+}

@@ -1,0 +1,98 @@
+package io.ep4j.internal.layout;
+
+import java.util.List;
+
+/** A plan's islands, indexed by rank. */
+public final class Islands {
+    /** The most ranks that a job may have. */
+    public static final int MAX_RANKS = 1 << 16;
+
+    private final List<List<Integer>> members;
+    private final int[] islandOf;
+    private final int[] positionOf;
+
+    public Islands(List<List<Integer>> members) {
+        this.members = members;
+        int ranks = members.stream().mapToInt(List::size).sum();
+        islandOf = new int[ranks];
+        positionOf = new int[ranks];
+        for (int island = 0; island < members.size(); island++) {
+            for (int position = 0; position < members.get(island).size(); position++) {
+                int rank = members.get(island).get(position);
+                islandOf[rank] = island;
+                positionOf[rank] = position;
+            }
+        }
+    }
+
+    public int ranks() {
+        return islandOf.length;
+    }
+
+    public int count() {
+        return members.size();
+    }
+
+    /** Returns the ranks of a rank's island, itself included. */
+    public List<Integer> islandMembers(int rank) {
+        return members.get(islandOf[rank]);
+    }
+
+    public int islandOf(int rank) {
+        return islandOf[rank];
+    }
+
+    public int positionOf(int rank) {
+        return positionOf[rank];
+    }
+
+    public boolean sameIsland(int rank, int other) {
+        return islandOf[rank] == islandOf[other];
+    }
+
+    public int maxIslandRanks() {
+        return members.stream().mapToInt(List::size).max().orElseThrow();
+    }
+
+    /** Returns the most ranks that any rank has outside its island. */
+    int maxRemoteRanks() {
+        return ranks() - members.stream().mapToInt(List::size).min().orElseThrow();
+    }
+
+    /** Returns a rank's number among those outside the viewer's island. */
+    public int remoteIndex(int viewer, int rank) {
+        return rank
+                - (int) islandMembers(viewer).stream()
+                        .filter(member -> member < rank)
+                        .count();
+    }
+
+    /** Returns the rank that takes a source's tokens into an island: the same position, modulo the island's size. */
+    public int gateway(int source, int island) {
+        List<Integer> candidates = members.get(island);
+        return candidates.get(positionOf[source] % candidates.size());
+    }
+
+    /** Returns how many ranks below {@code limit} use this gateway. */
+    public int sourcesBelow(int gateway, int limit) {
+        int sources = 0;
+        for (int source = 0; source < limit; source++) {
+            if (isGatewayFor(gateway, source)) {
+                sources++;
+            }
+        }
+        return sources;
+    }
+
+    public boolean isGatewayFor(int gateway, int source) {
+        return !sameIsland(gateway, source) && gateway(source, islandOf[gateway]) == gateway;
+    }
+
+    /** Returns the most sources that any gateway has. An island's first rank has no fewer than its others. */
+    int maxSourcesPerGateway() {
+        return members.stream()
+                .mapToInt(island -> sourcesBelow(island.get(0), ranks()))
+                .max()
+                .orElseThrow();
+    }
+}

@@ -1,0 +1,59 @@
+package io.ep4j.internal.placement;
+
+import io.ep4j.ExpertPlacement;
+import io.ep4j.GroupSpec;
+import io.ep4j.internal.text.Format;
+import java.util.BitSet;
+import java.util.List;
+import java.util.Optional;
+
+/** Judges whether a placement fits a group. */
+public final class PlacementChecks {
+    private PlacementChecks() {}
+
+    /** Returns what is wrong with a placement, with its fix, if anything is. */
+    public static Optional<String> error(ExpertPlacement placement, GroupSpec spec, int ranks) {
+        return errorOfPartial(placement, spec, ranks)
+                .or(() -> Optional.of(unplaced(placement, spec))
+                        .filter(experts -> !experts.isEmpty())
+                        .map(experts -> "the placement leaves out " + Format.numbered("expert", experts)
+                                + "; put every expert on some rank"));
+    }
+
+    /** Returns the experts that no rank holds, ascending. */
+    public static List<Integer> unplaced(ExpertPlacement placement, GroupSpec spec) {
+        BitSet unplaced = new BitSet();
+        unplaced.set(0, spec.experts());
+        placement.expertsByRank().forEach(experts -> experts.forEach(unplaced::clear));
+        return unplaced.stream().boxed().toList();
+    }
+
+    /** Does {@link #error} for a placement that may leave experts out. */
+    static Optional<String> errorOfPartial(ExpertPlacement placement, GroupSpec spec, int ranks) {
+        if (placement.expertsByRank().size() != ranks) {
+            return Optional.of("the placement is for "
+                    + Format.count(placement.expertsByRank().size(), "rank") + " but the group has " + ranks
+                    + "; give each rank a list, if only an empty one");
+        }
+        EvenRanges slots = EvenRanges.ofSlots(spec, ranks);
+        for (int rank = 0; rank < ranks; rank++) {
+            List<Integer> experts = placement.expertsOn(rank);
+            if (experts.size() > slots.size(rank)) {
+                return Optional.of("the placement puts " + experts.size() + " experts on rank " + rank + ", which has "
+                        + Format.count(slots.size(rank), "slot") + "; move some, or raise the spec's spareSlots");
+            }
+            BitSet here = new BitSet();
+            for (int expert : experts) {
+                String puts = "the placement puts expert " + expert + " on rank " + rank;
+                if (expert < 0 || expert >= spec.experts()) {
+                    return Optional.of(puts + "; ids run from 0 to " + (spec.experts() - 1));
+                }
+                if (here.get(expert)) {
+                    return Optional.of(puts + " twice; put its replicas on different ranks");
+                }
+                here.set(expert);
+            }
+        }
+        return Optional.empty();
+    }
+}

@@ -1,0 +1,155 @@
+package io.ep4j.internal.channels;
+
+import io.ep4j.BadCallException;
+import io.ep4j.Channel;
+import io.ep4j.DataType;
+import io.ep4j.Tensor;
+import io.ep4j.internal.abi.Kernel;
+import io.ep4j.internal.abi.StepField;
+import io.ep4j.internal.dispatch.LaneSetup;
+import io.ep4j.internal.dispatch.LinkTable;
+import io.ep4j.internal.layout.ChannelLayout;
+import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.monitor.Operation;
+import io.ep4j.internal.runtime.CallQueue;
+import io.ep4j.internal.runtime.FailureState;
+import io.ep4j.internal.runtime.KernelArgs;
+import io.ep4j.internal.runtime.LaunchConfig;
+import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueStream;
+import java.nio.ByteBuffer;
+import java.util.List;
+import java.util.stream.IntStream;
+
+/** A rank's channels. The kernel stores into a peer's window where it is mapped, and posts a put where it is not. */
+public final class GroupChannels extends CallQueue {
+    /** A put gets one block for each this many bytes, up to the budget. */
+    private static final long BYTES_PER_BLOCK = 256 << 10;
+
+    private final ChannelLayout layout;
+    private final QueueMemory memory;
+    private final int blocks;
+    private final KernelArgs step;
+    private final Tensor window;
+    private final List<Channel> channels;
+
+    /** Sets up channels on memory that is still zero. They follow lane 0's stream. */
+    public GroupChannels(
+            GroupLayout groupLayout,
+            QueueMemory memory,
+            LaunchConfig launch,
+            FailureState failure,
+            QueueStream stream) {
+        super(groupLayout, memory, launch, failure, stream, "the channels");
+        this.memory = memory;
+        layout = groupLayout.channels();
+        blocks = launch.throughputBlocks();
+        step = new KernelArgs(0, groupLayout, memory);
+        step.fields.set(StepField.PEERS, memory.scratch() + layout.peersAt());
+        step.fields.set(StepField.CHANNEL_COUNTS, memory.scratch() + layout.countsAt());
+        ByteBuffer tables = LaneSetup.image(layout.countsAt());
+        LinkTable.writePeers(tables, (int) layout.peersAt(), memory, new int[layout.ranks()]);
+        LaneSetup.upload(tables, memory, 0, stream.current(), launch.hostTimeout());
+        window = Tensor.ofAddress(
+                        memory.window() + layout.dataAt(), memory.device().id(), DataType.UINT8, layout.dataBytes())
+                .withLifetime(lifetime);
+        channels = IntStream.range(0, layout.ranks())
+                .<Channel>mapToObj(PeerChannel::new)
+                .toList();
+    }
+
+    public Tensor window() {
+        guard.requireOpen();
+        return window;
+    }
+
+    public Channel to(int peer) {
+        if (peer < 0 || peer >= channels.size()) {
+            throw new BadCallException("rank " + memory.rank() + ": there is no channel to rank " + peer
+                    + "; ranks run from 0 to " + (channels.size() - 1));
+        }
+        return channels.get(peer);
+    }
+
+    private final class PeerChannel implements Channel {
+        private final int peer;
+        private final boolean mapped;
+
+        PeerChannel(int peer) {
+            this.peer = peer;
+            mapped = memory.windowOf(peer) != 0;
+        }
+
+        @Override
+        public int peer() {
+            return peer;
+        }
+
+        @Override
+        public void put(long peerOffset, long localOffset, long bytes) {
+            send(peerOffset, localOffset, bytes, false);
+        }
+
+        @Override
+        public void putWithSignal(long peerOffset, long localOffset, long bytes) {
+            send(peerOffset, localOffset, bytes, true);
+        }
+
+        @Override
+        public void signal() {
+            send(0, 0, 0, true);
+        }
+
+        @Override
+        public void await() {
+            call(Operation.AWAIT, Kernel.CHANNEL_WAIT, 0, 0, 0, true);
+        }
+
+        @Override
+        public void flush() {
+            call(Operation.FLUSH, Kernel.CHANNEL_WAIT, 0, 0, 0, false);
+        }
+
+        private void send(long peerOffset, long localOffset, long bytes, boolean signal) {
+            long size = layout.dataBytes();
+            boolean inside = bytes >= 0
+                    && Math.min(peerOffset, localOffset) >= 0
+                    && Math.max(peerOffset, localOffset) <= size - bytes;
+            if (!inside
+                    || (peer == memory.rank()
+                            && Math.abs(peerOffset - localOffset) < bytes
+                            && peerOffset != localOffset)) {
+                throw tracker.refused(
+                        "rank " + memory.rank() + ": a put of " + bytes + " bytes from offset " + localOffset
+                                + " to offset " + peerOffset + " on rank " + peer
+                                + (inside
+                                        ? " overlaps itself; keep the two ranges apart"
+                                        : " leaves the window of " + size
+                                                + " bytes; keep within it, or raise the spec's channelBytes"));
+            }
+            Operation operation = bytes == 0 && signal ? Operation.SIGNAL : Operation.PUT;
+            call(operation, Kernel.CHANNEL_SEND, peerOffset, localOffset, bytes, signal);
+        }
+
+        private void call(
+                Operation operation, Kernel kernel, long peerOffset, long localOffset, long bytes, boolean signal) {
+            enter(operation);
+            try {
+                recorder.describe("", 0, bytes);
+                tracker.throwIfFailed();
+                int ticket = ticket();
+                step.fields.set(StepField.HOST_SEQUENCE, ticket);
+                step.fields.set(StepField.CHANNEL_PEER, peer);
+                step.fields.set(StepField.CHANNEL_FROM, layout.dataAt() + localOffset);
+                step.fields.set(StepField.CHANNEL_TO, layout.dataAt() + peerOffset);
+                step.fields.set(StepField.CHANNEL_BYTES, bytes);
+                step.fields.set(StepField.CHANNEL_SIGNAL, signal);
+                step.launch(kernel, mapped ? (int) Math.min(blocks, 1 + bytes / BYTES_PER_BLOCK) : 1, stream.current());
+                tracker.launched(ticket);
+                tracker.throwIfFailed();
+            } finally {
+                leave();
+            }
+        }
+    }
+}

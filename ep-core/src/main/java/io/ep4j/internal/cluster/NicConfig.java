@@ -1,0 +1,55 @@
+package io.ep4j.internal.cluster;
+
+import com.typesafe.config.Config;
+import java.util.Arrays;
+import java.util.List;
+import java.util.regex.Pattern;
+import java.util.stream.Collectors;
+
+/** One rank's {@code network} keys about NICs. Hosts differ, so these travel with each rank's facts. */
+public record NicConfig(
+        List<String> nics,
+        List<String> nicForGpu,
+        String linkLayer,
+        int slowNicPercent,
+        int gidIndex,
+        List<String> gidForNic) {
+    public NicConfig {
+        nics = List.copyOf(nics);
+        nicForGpu = List.copyOf(nicForGpu);
+        gidForNic = List.copyOf(gidForNic);
+    }
+
+    public static NicConfig of(Config config) {
+        Config network = config.getConfig("network");
+        return new NicConfig(
+                network.getStringList("nics"),
+                network.getStringList("nic-for-gpu"),
+                network.getString("link-layer"),
+                network.getInt("slow-nic-percent"),
+                network.getInt("gid-index"),
+                network.getStringList("gid-for-nic"));
+    }
+
+    public boolean allows(RdmaPort port) {
+        return nics.isEmpty() || nics.stream().anyMatch(pattern -> matches(pattern, port));
+    }
+
+    /** Returns the GID index that the config pins for a port, or -1. */
+    public int pinnedGid(RdmaPort port) {
+        for (String entry : gidForNic) {
+            int equals = entry.indexOf('=');
+            if (matches(entry.substring(0, equals), port)) {
+                return Integer.parseInt(entry.substring(equals + 1));
+            }
+        }
+        return gidIndex;
+    }
+
+    /** Returns whether {@code device} or {@code device:port}, with {@code *} for any text, names a port. */
+    public static boolean matches(String pattern, RdmaPort port) {
+        String regex =
+                Arrays.stream(pattern.split("\\*", -1)).map(Pattern::quote).collect(Collectors.joining(".*"));
+        return port.device().matches(regex) || (port.device() + ":" + port.port()).matches(regex);
+    }
+}

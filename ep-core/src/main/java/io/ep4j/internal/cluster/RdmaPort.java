@@ -1,0 +1,83 @@
+package io.ep4j.internal.cluster;
+
+import io.ep4j.spi.Availability;
+import java.util.List;
+
+/**
+ * One port of an RDMA device.
+ *
+ * @param driver such as {@code mlx5}, {@code efa} or {@code rxe}; empty if unknown
+ * @param megabitsPerSecond the nominal rate, for a bond its members' sum; 0 if unknown
+ * @param numaNode -1 if unknown
+ * @param access whether this process could open the device
+ * @param gids the entries in use, on RoCE
+ */
+public record RdmaPort(
+        String device,
+        int port,
+        String driver,
+        LinkLayer layer,
+        PortState state,
+        int megabitsPerSecond,
+        int bondMembers,
+        int numaNode,
+        Availability access,
+        List<Gid> gids) {
+    /** The kind of network. Ports of different kinds cannot reach each other. */
+    public enum LinkLayer {
+        INFINIBAND("InfiniBand"),
+        ROCE("RoCE"),
+        EFA("EFA"),
+        IWARP("iWARP"),
+        UNKNOWN("RDMA");
+
+        private final String label;
+
+        LinkLayer(String label) {
+            this.label = label;
+        }
+
+        @Override
+        public String toString() {
+            return label;
+        }
+    }
+
+    /** The port's logical state. */
+    public enum PortState {
+        ACTIVE,
+        /** The cable is up, but no subnet manager has configured the port. */
+        WAITING,
+        DOWN,
+        UNKNOWN
+    }
+
+    public RdmaPort {
+        gids = List.copyOf(gids);
+    }
+
+    /** Returns a port of which only the name is known. */
+    public static RdmaPort named(String device, int port) {
+        String driver = device.matches("(mlx[45]|efa|rxe|siw|bnxt_re|irdma|ionic|erdma|hfi1)_?(bond_?)?\\d+")
+                ? device.replaceFirst("_?(bond_?)?\\d+$", "")
+                : "";
+        return new RdmaPort(
+                device, port, driver, LinkLayer.UNKNOWN, PortState.UNKNOWN, 0, 1, -1, Availability.yes(), List.of());
+    }
+
+    /** Returns the device's name, with the port unless that is 1. */
+    public String name() {
+        return port == 1 ? device : device + ":" + port;
+    }
+
+    /** Returns whether the kernel emulates it on the CPU. */
+    public boolean software() {
+        return driver.equals("rxe") || driver.equals("siw");
+    }
+
+    /** Returns, for example, {@code 400 Gb/s}. */
+    public String rate() {
+        int fraction = megabitsPerSecond % 1000 / 100;
+        return megabitsPerSecond / 1000 + (fraction == 0 ? "" : "." + fraction) + " Gb/s";
+    }
+}

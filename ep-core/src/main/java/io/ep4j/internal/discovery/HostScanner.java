@@ -1,0 +1,88 @@
+package io.ep4j.internal.discovery;
+
+import io.ep4j.internal.cluster.Host;
+import io.ep4j.internal.cluster.PciDistance;
+import io.ep4j.internal.cluster.RdmaPort;
+import io.ep4j.spi.Availability;
+import io.ep4j.topology.GpuSurvey;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+
+/**
+ * Reads a host from the kernel's files.
+ *
+ * @param root the folder that holds {@code proc}, {@code sys} and {@code dev}
+ */
+public record HostScanner(Path root) {
+    private static final int CAP_IPC_LOCK = 14;
+
+    public String name() {
+        String name = Sysfs.text(root.resolve("proc/sys/kernel/hostname"));
+        return name.isEmpty() ? "localhost" : name;
+    }
+
+    /** Returns the host around these GPUs. */
+    public Host scan(GpuSurvey survey) {
+        RdmaScanner rdma = new RdmaScanner(root);
+        List<RdmaPort> ports = rdma.scan();
+        List<PciLocation> nics = ports.stream()
+                .map(port -> PciLocation.of(rdma.folder(port.device()).resolve("device")))
+                .toList();
+        List<PciLocation> gpus = survey.gpus().stream()
+                .map(gpu -> PciLocation.of(root.resolve("sys/bus/pci/devices").resolve(gpu.busId())))
+                .toList();
+        List<List<PciDistance>> distances = gpus.stream()
+                .map(gpu -> nics.stream().map(gpu::distanceTo).toList())
+                .toList();
+        String bootId = Sysfs.text(root.resolve("proc/sys/kernel/random/boot_id"));
+        return new Host(
+                // Without a boot id the name is only a guess, which the proof of shared memory confirms or corrects.
+                bootId.isEmpty() ? name() + Sysfs.text(root.resolve("etc/machine-id")) : bootId,
+                Sysfs.link(root.resolve("proc/self/ns/net")),
+                name(),
+                survey,
+                gpus.stream().map(PciLocation::numaNode).toList(),
+                ports,
+                distances,
+                survey.gpus().isEmpty() ? Availability.no("there is no GPU", "IBGDA is for GPUs") : ibgda(),
+                lockableBytes());
+    }
+
+    /** Returns the RAM that this process could still take, within its cgroup's limit. */
+    public long freeBytes() {
+        return FreeMemory.bytes(root);
+    }
+
+    /** Returns the nominal rate of an interface, or 0 if it has none. */
+    public int megabitsPerSecond(String netdev) {
+        return (int) Math.max(0, Sysfs.number(Sysfs.text(root.resolve("sys/class/net/" + netdev + "/speed")), 0));
+    }
+
+    /** Returns the interface of the default route, or empty. */
+    String defaultInterface() {
+        return Sysfs.find(root.resolve("proc/net/route"), "^(\\S+)\\s+00000000\\s");
+    }
+
+    private Availability ibgda() {
+        Path options = root.resolve("proc/driver/nvidia/params");
+        boolean mapped = Sysfs.find(options, "^EnableStreamMemOPs: (\\d+)").equals("1")
+                && Sysfs.find(options, "^RegistryDwords: .*PeerMappingOverride=(\\d+)")
+                        .equals("1");
+        return mapped || Files.exists(root.resolve("dev/gdrdrv"))
+                ? Availability.yes()
+                : Availability.no(
+                        "the GPU driver is not set up for IBGDA",
+                        "load it with NVreg_EnableStreamMemOPs=1 NVreg_RegistryDwords=\"PeerMappingOverride=1;\", or"
+                                + " install gdrcopy");
+    }
+
+    private long lockableBytes() {
+        String capabilities = Sysfs.find(root.resolve("proc/self/status"), "^CapEff:\\s*(\\p{XDigit}{1,16})");
+        if (!capabilities.isEmpty() && (Long.parseUnsignedLong(capabilities, 16) >> CAP_IPC_LOCK & 1) == 1) {
+            return Long.MAX_VALUE;
+        }
+        return Sysfs.number(
+                Sysfs.find(root.resolve("proc/self/limits"), "^Max locked memory\\s+(\\S+)"), Long.MAX_VALUE);
+    }
+}

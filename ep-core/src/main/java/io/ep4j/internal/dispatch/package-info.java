@@ -1,0 +1,5 @@
+/** The package dispatch. */
+@NullMarked
+package io.ep4j.internal.dispatch;
+
+import org.jspecify.annotations.NullMarked;

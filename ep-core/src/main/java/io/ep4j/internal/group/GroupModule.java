@@ -1,0 +1,143 @@
+package io.ep4j.internal.group;
+
+import com.google.inject.AbstractModule;
+import com.google.inject.Provides;
+import com.google.inject.Singleton;
+import io.ep4j.ExpertPlacement;
+import io.ep4j.GroupSpec;
+import io.ep4j.internal.channels.GroupChannels;
+import io.ep4j.internal.collectives.GroupCollectives;
+import io.ep4j.internal.dispatch.ExpertLane;
+import io.ep4j.internal.fault.Watchdog;
+import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.monitor.Monitor;
+import io.ep4j.internal.preflight.RankContext;
+import io.ep4j.internal.runtime.FailureState;
+import io.ep4j.internal.runtime.LaunchConfig;
+import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueStream;
+import io.ep4j.internal.runtime.Timeouts;
+import io.ep4j.spi.Device;
+import io.ep4j.spi.Network;
+import io.ep4j.spi.PeerBackend;
+import io.ep4j.topology.Plan;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+
+/**
+ * Assembles one rank from its plan. Most steps are collective; every rank makes them in the same order, because each
+ * has the same dependencies on all.
+ */
+final class GroupModule extends AbstractModule {
+    private final RankContext context;
+    private final ResourceStack resources;
+    private final GroupSpec spec;
+    private final Plan plan;
+    private final Device device;
+    private final String name;
+    private final ExpertPlacement placement;
+    private final Timeouts timeouts;
+
+    GroupModule(RankContext context, ResourceStack resources, String name, ExpertPlacement placement) {
+        this.name = name;
+        this.placement = placement;
+        this.context = context;
+        this.resources = resources;
+        spec = context.spec();
+        plan = context.plan();
+        device = context.device();
+        timeouts = new Timeouts(context.config().getDuration("timeout"));
+    }
+
+    @Override
+    protected void configure() {
+        bind(RankContext.class).toInstance(context);
+        bind(ResourceStack.class).toInstance(resources);
+        int rank = context.rendezvous().rank();
+        bind(FailureState.class).toInstance(new FailureState(new Monitor(name, rank), rank, plan, timeouts));
+    }
+
+    @Provides
+    @Singleton
+    GroupLayout geometry() {
+        return GroupLayout.of(spec, plan.path(), plan.islands(), device.id().kind(), context.config());
+    }
+
+    @Provides
+    @Singleton
+    LaunchConfig tuning() {
+        return SmBudget.tuning(context, timeouts);
+    }
+
+    @Provides
+    @Singleton
+    PeerBackend peerBackend() {
+        return BackendLoader.peerBackend(context);
+    }
+
+    @Provides
+    @Singleton
+    Optional<Network> network(GroupLayout groupLayout, FailureState failure) {
+        if (groupLayout.islands().count() == 1) {
+            return Optional.empty();
+        }
+        Network network = resources.own(NetworkOpener.open(context, groupLayout, failure));
+        failure.attach(network);
+        return Optional.of(network);
+    }
+
+    @Provides
+    @Singleton
+    List<ExpertLane> lanes(
+            LaunchConfig launch, GroupLayout groupLayout, QueueMemoryAllocator allocator, FailureState failure) {
+        List<ExpertLane> lanes = new ArrayList<>();
+        for (int index = 0; index < spec.lanes(); index++) {
+            QueueMemory memory = allocator.forLane(index);
+            lanes.add(context.rendezvous().callOnAll("set up its lanes", () -> {
+                // Streams that wait for each other must not also wait for the default stream.
+                long stream = device.createStream(context.ranksOnDevice() * spec.lanes() == 1);
+                resources.own(() -> device.destroyStream(stream));
+                return new ExpertLane(
+                        groupLayout, memory, launch, failure, new QueueStream(memory.rank(), device, stream, timeouts));
+            }));
+        }
+        return lanes;
+    }
+
+    @Provides
+    @Singleton
+    PlacementState experts(List<ExpertLane> lanes) {
+        return context.rendezvous().callOnAll("place its experts", () -> new PlacementState(context, lanes, placement));
+    }
+
+    @Provides
+    @Singleton
+    CollectivesAndChannels exchanges(
+            List<ExpertLane> lanes,
+            LaunchConfig launch,
+            GroupLayout groupLayout,
+            QueueMemoryAllocator allocator,
+            FailureState failure) {
+        QueueMemory forCollectives = allocator.forCollectives();
+        QueueMemory forChannels = spec.channelBytes() == 0 ? null : allocator.forChannels();
+        QueueStream stream = lanes.get(0).streams();
+        return context.rendezvous()
+                .callOnAll(
+                        "set up its collectives and channels",
+                        () -> new CollectivesAndChannels(
+                                new GroupCollectives(groupLayout, forCollectives, forChannels, launch, failure, stream),
+                                forChannels == null
+                                        ? null
+                                        : new GroupChannels(groupLayout, forChannels, launch, failure, stream)));
+    }
+
+    /** The sentry comes after all that can fail, so that it need not be closed for an open that does. */
+    @Provides
+    @Singleton
+    @SuppressWarnings("UnusedVariable") // They are what it comes after.
+    Watchdog sentry(PlacementState placementState, CollectivesAndChannels others, FailureState failure) {
+        resources.own(failure::detach);
+        return Watchdog.open(context.rendezvous(), plan, context.config(), failure);
+    }
+}

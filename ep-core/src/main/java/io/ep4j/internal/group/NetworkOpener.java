@@ -1,0 +1,25 @@
+package io.ep4j.internal.group;
+
+import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.preflight.RankContext;
+import io.ep4j.internal.runtime.FailureState;
+import io.ep4j.spi.Network;
+import io.ep4j.spi.NetworkBackend;
+
+/** Opens a rank's links to the ranks of other islands, through the backend that the plan has chosen. */
+final class NetworkOpener {
+    private NetworkOpener() {}
+
+    /** Returns the network, which the caller owns. Every rank calls this, and all fail alike. */
+    static Network open(RankContext context, GroupLayout layout, FailureState failure) {
+        return BackendLoader.networkBackend(context)
+                .connect(new NetworkBackend.Request(
+                        context.rendezvous(),
+                        context.plan(),
+                        context.device(),
+                        context.config(),
+                        layout.stagingBytes(),
+                        layout.channelsIndex() + (context.spec().channelBytes() > 0 ? 1 : 0),
+                        failure::linkLost));
+    }
+}

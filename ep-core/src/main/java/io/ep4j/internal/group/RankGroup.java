@@ -1,0 +1,355 @@
+package io.ep4j.internal.group;
+
+import com.google.inject.Inject;
+import io.ep4j.BadCallException;
+import io.ep4j.BadConfigException;
+import io.ep4j.Channel;
+import io.ep4j.Collectives;
+import io.ep4j.DataType;
+import io.ep4j.ExpertGroup;
+import io.ep4j.ExpertPlacement;
+import io.ep4j.Footprint;
+import io.ep4j.GroupSpec;
+import io.ep4j.Lane;
+import io.ep4j.Load;
+import io.ep4j.Metric;
+import io.ep4j.RoutingHandle;
+import io.ep4j.SetupException;
+import io.ep4j.Shrunk;
+import io.ep4j.Tensor;
+import io.ep4j.internal.channels.GroupChannels;
+import io.ep4j.internal.collectives.GroupCollectives;
+import io.ep4j.internal.dispatch.ExpertLane;
+import io.ep4j.internal.dispatch.SavedRouting;
+import io.ep4j.internal.fault.Watchdog;
+import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.monitor.RankMetrics;
+import io.ep4j.internal.placement.EvenRanges;
+import io.ep4j.internal.preflight.RankContext;
+import io.ep4j.internal.runtime.CallQueue;
+import io.ep4j.internal.runtime.FailureState;
+import io.ep4j.internal.runtime.LaunchConfig;
+import io.ep4j.spi.Device;
+import io.ep4j.spi.Memory;
+import io.ep4j.spi.Network;
+import io.ep4j.topology.Plan;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Optional;
+import org.jspecify.annotations.Nullable;
+
+/** One rank's group: the owner of its lanes, channels and everything under them. */
+final class RankGroup extends ForwardingLane implements ExpertGroup {
+    private final RankContext context;
+    private final GroupLayout groupLayout;
+    private final List<ExpertLane> lanes;
+    private final PlacementState placementState;
+    private final GroupCollectives collectives;
+    private final @Nullable GroupChannels channels;
+    private final @Nullable Network network;
+    private final List<CallQueue> endpoints;
+    private final GroupShutdown shutdown;
+    private final FailureState failure;
+    private final ResourceStack resources;
+    private final Watchdog watchdog;
+
+    /** The device and the caller's tensors, which outlast the rest in a shrink, and then pass to the new group. */
+    private final ResourceStack lasting = new ResourceStack();
+
+    private final TensorAllocator tensors;
+    private final RankMetrics metrics;
+    private int firstExpert;
+    private volatile boolean placing;
+    private boolean shrinking;
+    private boolean left;
+    private boolean closed;
+
+    @Inject
+    RankGroup(
+            RankContext context,
+            GroupLayout groupLayout,
+            List<ExpertLane> lanes,
+            PlacementState placementState,
+            CollectivesAndChannels others,
+            Optional<Network> network,
+            LaunchConfig launch,
+            FailureState failure,
+            Watchdog watchdog,
+            ResourceStack resources) {
+        super(lanes.get(0));
+        this.context = context;
+        this.groupLayout = groupLayout;
+        this.lanes = lanes;
+        this.placementState = placementState;
+        collectives = others.collectives();
+        channels = others.channels();
+        this.network = network.orElse(null);
+        this.failure = failure;
+        this.watchdog = watchdog;
+        this.resources = resources;
+        tensors = new TensorAllocator(context.rendezvous().rank(), lasting.own(context.device()), lasting);
+        firstExpert = new EvenRanges(context.spec().experts(), context.plan().ranks())
+                .first(context.rendezvous().rank());
+        metrics = resources.own(
+                new RankMetrics(failure.monitor(), context.plan(), this.network, placementState::waitNanos));
+        endpoints = new ArrayList<>(lanes);
+        endpoints.add(others.collectives());
+        if (channels != null) {
+            endpoints.add(channels);
+        }
+        shutdown = new GroupShutdown(
+                context.rendezvous().rank(), lanes, endpoints, this.network, launch, failure, resources);
+    }
+
+    @Override
+    public int rank() {
+        return context.rendezvous().rank();
+    }
+
+    @Override
+    public int ranks() {
+        return groupLayout.islands().ranks();
+    }
+
+    @Override
+    public GroupSpec spec() {
+        return context.spec();
+    }
+
+    @Override
+    public Plan plan() {
+        return context.plan();
+    }
+
+    @Override
+    public Footprint footprint() {
+        return groupLayout.footprint();
+    }
+
+    @Override
+    public int firstExpert() {
+        return firstExpert;
+    }
+
+    @Override
+    public int localExperts() {
+        return groupLayout.capacity().localExperts(rank());
+    }
+
+    @Override
+    public ExpertPlacement placement() {
+        return placementState.placement();
+    }
+
+    @Override
+    public void setPlacement(ExpertPlacement placement) {
+        lanes.forEach(lane -> lane.streams().requireUncaptured("setPlacement()"));
+        meet();
+        try {
+            swap(placement);
+        } catch (SetupException e) {
+            meet();
+            throw e;
+        }
+    }
+
+    /** Waits for all ranks in a call, where one that does not come is a fault like any other. */
+    private void meet() {
+        collectives.barrier();
+        first.synchronize();
+        collectives.throwIfFailed();
+    }
+
+    private synchronized void swap(ExpertPlacement placement) {
+        requireOpen();
+        placing = true;
+        try {
+            placementState.swap(placement);
+        } finally {
+            placing = false;
+        }
+    }
+
+    @Override
+    public synchronized Load load() {
+        requireOpen();
+        return placementState.load();
+    }
+
+    @Override
+    public List<Metric> metrics() {
+        return metrics.list();
+    }
+
+    @Override
+    public synchronized RoutingHandle newHandle() {
+        requireOpen();
+        first.streams().requireUncaptured("newHandle()");
+        Memory memory = resources.own(device().allocate(groupLayout.routingBytes(), Memory.Sharing.THREADS));
+        return new SavedRouting(groupLayout, memory.address(), () -> free(memory));
+    }
+
+    private synchronized void free(Memory memory) {
+        if (!closed) {
+            resources.disown(memory);
+            memory.close();
+        }
+    }
+
+    @Override
+    public Collectives collectives() {
+        return collectives;
+    }
+
+    @Override
+    public Lane lane(int index) {
+        if (index < 0 || index >= lanes.size()) {
+            throw new BadCallException("rank " + rank() + ": there is no lane " + index + ", as the group has "
+                    + lanes.size() + "; raise the spec's lanes");
+        }
+        return lanes.get(index);
+    }
+
+    @Override
+    public Device device() {
+        return context.device();
+    }
+
+    @Override
+    public synchronized Tensor allocate(DataType type, long... shape) {
+        requireOpen();
+        first.streams().requireUncaptured("allocate()");
+        return tensors.allocate(type, shape);
+    }
+
+    @Override
+    public Tensor window() {
+        return channels().window();
+    }
+
+    @Override
+    public Channel channel(int peer) {
+        return channels().to(peer);
+    }
+
+    @Override
+    public long networkRowBytes() {
+        return network == null ? 0 : network.rowBytes();
+    }
+
+    @Override
+    public void check() {
+        endpoints.forEach(CallQueue::check);
+    }
+
+    @Override
+    public Duration timeout() {
+        return failure.timeout();
+    }
+
+    @Override
+    public void setTimeout(Duration timeout) {
+        if (timeout.compareTo(Duration.ofMillis(1)) < 0 || timeout.compareTo(Duration.ofDays(365)) > 0) {
+            throw new BadConfigException("rank " + rank() + ": the timeout is " + timeout + "; give 1 ms to 365 days");
+        }
+        failure.setTimeout(timeout);
+    }
+
+    @Override
+    public void abort(String reason) {
+        failure.end("rank " + rank() + ": the group was aborted: " + reason, null);
+    }
+
+    @Override
+    public int generation() {
+        return context.config().getInt("rendezvous.generation");
+    }
+
+    @Override
+    public Shrunk shrink() {
+        beginShrink();
+        try {
+            List<Integer> own = placement().expertsOn(rank());
+            ShrunkGroup shrunk = watchdog.shrink((members, rendezvous) ->
+                    ShrunkGroup.open(context, failure.monitor().group(), own, members, rendezvous));
+            shrunk.group().succeed(this);
+            return shrunk;
+        } finally {
+            synchronized (this) {
+                shrinking = false;
+            }
+        }
+    }
+
+    private synchronized void beginShrink() {
+        if (left || shrinking) {
+            throw new IllegalStateException(
+                    "rank " + rank() + ": the group " + (left ? "is closed" : "is being shrunk by another thread"));
+        }
+        watchdog.beginShrink();
+        if (!closed) {
+            stop(false);
+        }
+        shrinking = true;
+    }
+
+    private synchronized void succeed(RankGroup old) {
+        firstExpert = old.firstExpert;
+        setTimeout(old.timeout());
+        lasting.own(old.letGo());
+    }
+
+    /** Leaves the group, and returns what is still to be freed; nothing the second time. */
+    private synchronized AutoCloseable letGo() {
+        watchdog.leave(shutdown.finished());
+        if (left) {
+            return () -> {};
+        }
+        left = true;
+        return () -> {
+            // If a borrower does not drain, its kernels may still use the memory, which is better leaked than freed.
+            tensors.lease().end();
+            lasting.close();
+        };
+    }
+
+    @Override
+    public void close() {
+        if (placing) {
+            context.rendezvous().close();
+        }
+        synchronized (this) {
+            try (ResourceStack rest = new ResourceStack()) {
+                try {
+                    if (!closed) {
+                        // Before anything is freed: on a GPU that would block launches until the borrowers had ended.
+                        resources.own(tensors.lease()::end);
+                        stop(true);
+                    }
+                } finally {
+                    rest.own(letGo());
+                }
+            }
+        }
+    }
+
+    private void stop(boolean reports) {
+        closed = true;
+        shutdown.run(reports);
+    }
+
+    private void requireOpen() {
+        if (closed) {
+            throw new IllegalStateException("rank " + rank() + ": the group is closed");
+        }
+    }
+
+    private GroupChannels channels() {
+        if (channels == null) {
+            throw new IllegalStateException(
+                    "rank " + rank() + ": the group has no channels; set the spec's channelBytes");
+        }
+        return channels;
+    }
+}

@@ -1,0 +1,73 @@
+package io.ep4j.internal.group;
+
+import com.typesafe.config.Config;
+import io.ep4j.SetupException;
+import io.ep4j.internal.preflight.RankContext;
+import io.ep4j.internal.runtime.LaunchConfig;
+import io.ep4j.internal.runtime.Timeouts;
+import io.ep4j.spi.Device;
+import io.ep4j.topology.Site;
+import java.nio.ByteBuffer;
+import java.util.Collections;
+import java.util.List;
+
+/** Divides a GPU between its ranks and lanes. Their kernels wait for each other, so all must be resident at once. */
+final class SmBudget {
+    private static final int MOST_QUEUES = 32;
+
+    private SmBudget() {}
+
+    /** Returns this rank's tuning. Every rank calls it, and all fail alike. */
+    static LaunchConfig tuning(RankContext context, Timeouts timeouts) {
+        Config config = context.config();
+        Device device = context.device();
+        int wanted = device.asynchronous() ? config.getInt("sms") : 1;
+        List<Integer> shares = context
+                .rendezvous()
+                .agree(
+                        "share its GPU",
+                        () -> ByteBuffer.allocate(Integer.BYTES)
+                                .putInt(
+                                        device.asynchronous()
+                                                ? share(
+                                                        device,
+                                                        context.ranksOnDevice(),
+                                                        context.spec().lanes(),
+                                                        wanted)
+                                                : 1)
+                                .array())
+                .stream()
+                .map(bytes -> ByteBuffer.wrap(bytes).getInt())
+                .toList();
+        int own = shares.get(context.rendezvous().rank());
+        List<Site> sites = context.plan().sites();
+        int most = wanted > 0 ? wanted : sites.get(context.rendezvous().rank()).sms();
+        int common =
+                wanted > 0 ? wanted : sites.stream().mapToInt(Site::sms).min().orElseThrow();
+        Runnable barrier = () -> context.rendezvous().allGather(new byte[0]);
+        boolean lockstep = config.getBoolean("debug.lockstep") && device.asynchronous();
+        return new LaunchConfig(
+                timeouts,
+                Math.min(own, most),
+                wanted > 0 ? wanted : own,
+                Math.min(Collections.min(shares), common),
+                config.getInt("throughput.chunk-lead"),
+                lockstep ? barrier : null);
+    }
+
+    private static int share(Device device, int ranks, int lanes, int wanted) {
+        int streams = ranks * lanes;
+        String sharers = ranks + " ranks × " + lanes + " lanes on " + device.id();
+        if (streams > device.independentStreams()) {
+            throw new SetupException(sharers + " need " + streams + " hardware queues and it has "
+                    + device.independentStreams() + " to spare; use fewer"
+                    + (streams < MOST_QUEUES ? ", or set CUDA_DEVICE_MAX_CONNECTIONS=32 before CUDA starts" : ""));
+        }
+        int share = device.processors() / streams;
+        if (share < Math.max(1, wanted)) {
+            throw new SetupException(sharers + " need " + streams * Math.max(1, wanted) + " SMs at once and it has "
+                    + device.processors() + "; " + (share > 0 ? "set sms to " + share + " or less" : "use fewer"));
+        }
+        return share;
+    }
+}

@@ -1,0 +1,142 @@
+package io.ep4j.internal.group;
+
+import io.ep4j.BadConfigException;
+import io.ep4j.EpException;
+import io.ep4j.ExpertGroup;
+import io.ep4j.GroupOptions;
+import io.ep4j.LocalGroup;
+import io.ep4j.internal.config.Settings;
+import io.ep4j.internal.rendezvous.LocalRendezvous;
+import io.ep4j.spi.Rendezvous;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Queue;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+import java.util.function.Function;
+import java.util.function.IntFunction;
+import java.util.stream.IntStream;
+
+/** The ranks of a {@link LocalGroup}, each with a thread of its own. */
+final class ThreadedLocalGroup implements LocalGroup {
+    private static final int MAX_RANKS = 1024;
+
+    private final List<ExecutorService> threads;
+    private final ExpertGroup[] groups;
+    private volatile boolean closed;
+
+    private ThreadedLocalGroup(int ranks) {
+        groups = new ExpertGroup[ranks];
+        threads = IntStream.range(0, ranks).mapToObj(ThreadedLocalGroup::thread).toList();
+    }
+
+    static LocalGroup open(int ranks, GroupOptions options, Function<Rendezvous, ExpertGroup> openRank) {
+        if (ranks < 1 || ranks > MAX_RANKS) {
+            throw new BadConfigException("a local group cannot have " + ranks + " ranks; ask for 1 to " + MAX_RANKS);
+        }
+        List<Rendezvous> meeting =
+                LocalRendezvous.create(ranks, Settings.load(options).getDuration("rendezvous.timeout"));
+        ThreadedLocalGroup local = new ThreadedLocalGroup(ranks);
+        try {
+            local.onEach(rank -> local.groups[rank] = openOrLeave(meeting.get(rank), openRank));
+        } catch (RuntimeException | Error e) {
+            try (local) {
+                throw e;
+            }
+        }
+        return local;
+    }
+
+    /** A rank that fails leaves the rendezvous, so that the others do not wait for it. */
+    private static ExpertGroup openOrLeave(Rendezvous rendezvous, Function<Rendezvous, ExpertGroup> openRank) {
+        try {
+            return openRank.apply(rendezvous);
+        } catch (RuntimeException | Error e) {
+            rendezvous.close();
+            throw e;
+        }
+    }
+
+    @Override
+    public List<ExpertGroup> ranks() {
+        return List.of(groups);
+    }
+
+    @Override
+    public <T> List<T> map(Function<ExpertGroup, T> task) {
+        if (closed) {
+            throw new IllegalStateException("the group is closed");
+        }
+        return onEach(rank -> task.apply(groups[rank]));
+    }
+
+    /** Closes from the calling thread, since a rank's own may be in a call that only the close will end. */
+    @Override
+    public synchronized void close() {
+        closed = true;
+        threads.forEach(ExecutorService::shutdown);
+        Queue<Throwable> failures = new ConcurrentLinkedQueue<>();
+        Arrays.stream(groups).filter(group -> group != null).forEach(group -> {
+            try {
+                group.close();
+            } catch (RuntimeException e) {
+                failures.add(e);
+            }
+        });
+        throwFirst(failures);
+    }
+
+    /** Waits for as long as the tasks take: ours are bounded, and the caller's are the caller's. */
+    private <T> List<T> onEach(IntFunction<T> task) {
+        Queue<Throwable> failures = new ConcurrentLinkedQueue<>();
+        List<CompletableFuture<T>> running = new ArrayList<>();
+        for (int i = 0; i < threads.size(); i++) {
+            int rank = i;
+            running.add(CompletableFuture.supplyAsync(
+                    () -> {
+                        try {
+                            return task.apply(rank);
+                        } catch (RuntimeException | Error e) {
+                            failures.add(e);
+                            throw e;
+                        }
+                    },
+                    threads.get(rank)));
+        }
+        try {
+            CompletableFuture.allOf(running.toArray(CompletableFuture<?>[]::new))
+                    .get();
+        } catch (ExecutionException e) {
+            throwFirst(failures);
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+            throw new EpException("interrupted while the ranks were running; close the group to stop them", e);
+        }
+        return running.stream().map(CompletableFuture::join).toList();
+    }
+
+    @SuppressWarnings("ReferenceEquality") // Tasks may throw one and the same exception.
+    private static void throwFirst(Queue<Throwable> failures) {
+        Throwable first = failures.poll();
+        if (first == null) {
+            return;
+        }
+        failures.stream().filter(other -> other != first).forEach(first::addSuppressed);
+        if (first instanceof Error error) {
+            throw error;
+        }
+        throw (RuntimeException) first;
+    }
+
+    private static ExecutorService thread(int rank) {
+        return Executors.newSingleThreadExecutor(task -> {
+            Thread thread = new Thread(task, "ep4j-rank-" + rank);
+            thread.setDaemon(true);
+            return thread;
+        });
+    }
+}

@@ -1,0 +1,102 @@
+package io.ep4j.internal.monitor;
+
+import io.ep4j.Metric;
+import io.ep4j.spi.Network;
+import io.ep4j.topology.Plan;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Map;
+import java.util.TreeMap;
+import java.util.function.DoubleSupplier;
+import java.util.function.Supplier;
+import org.jspecify.annotations.Nullable;
+
+/** A rank's {@link Metric}s. They read what is counted anyway, and so cost nothing until they are read. */
+public final class RankMetrics implements AutoCloseable {
+    /** The waits come from the device all at once, so one reading serves a whole scrape. */
+    private static final long WAITS_FRESH_NANOS = 10_000_000;
+
+    private final Monitor monitor;
+    private final Plan plan;
+    private final @Nullable Network network;
+    private final Supplier<List<Long>> waitNanos;
+    private final List<Reading> all = new ArrayList<>();
+    private @Nullable List<Long> waits;
+    private long waitsReadAt;
+    private boolean closed;
+
+    /** @param waitNanos reads how long this rank has waited for each; it is not called after {@link #close} */
+    public RankMetrics(Monitor monitor, Plan plan, @Nullable Network network, Supplier<List<Long>> waitNanos) {
+        this.monitor = monitor;
+        this.plan = plan;
+        this.network = network;
+        this.waitNanos = waitNanos;
+    }
+
+    /** Returns the same metrics each time. */
+    public synchronized List<Metric> list() {
+        if (all.isEmpty()) {
+            addCalls();
+            for (int peer = 0; peer < plan.ranks(); peer++) {
+                addPeer(peer);
+            }
+        }
+        return Collections.unmodifiableList(all);
+    }
+
+    private void addCalls() {
+        for (Operation operation : Operation.values()) {
+            Map<String, String> tags = Map.of("operation", operation.label());
+            add("ep4j.calls", tags, "Calls made on the host", true, () -> monitor.calls(operation));
+        }
+        add("ep4j.refusals", Map.of(), "Calls refused for a bad argument or size", true, monitor::rejections);
+        add("ep4j.faults", Map.of(), "Faults that ended the group", true, monitor::faults);
+    }
+
+    private void addPeer(int peer) {
+        String name = Integer.toString(peer);
+        add("ep4j.wait.seconds", Map.of("peer", name), "Time waited for the peer", true, () -> waited(peer) / 1e9);
+        Network.LinkCounters link = network == null ? null : network.counters(peer);
+        if (link != null) {
+            Map<String, String> tags = Map.of("peer", name, "transport", plan.transport(monitor.rank, peer));
+            add("ep4j.link.bytes", tags, "Bytes given to the link", true, link::bytes);
+            add("ep4j.link.puts", tags, "Puts given to the link", true, link::puts);
+            add("ep4j.link.queue.depth", tags, "Puts that the link has not finished", false, link::queueDepth);
+        }
+    }
+
+    private void add(String name, Map<String, String> tags, String text, boolean cumulative, DoubleSupplier source) {
+        Map<String, String> sorted = new TreeMap<>(monitor.tags());
+        sorted.putAll(tags);
+        all.add(new Reading(name, Collections.unmodifiableMap(sorted), text, cumulative, source));
+    }
+
+    private synchronized long waited(int peer) {
+        if (!closed && (waits == null || System.nanoTime() - waitsReadAt > WAITS_FRESH_NANOS)) {
+            waits = waitNanos.get();
+            waitsReadAt = System.nanoTime();
+        }
+        return waits == null ? 0 : waits.get(peer);
+    }
+
+    /** Stops reading the device, whose memory is about to be freed. */
+    @Override
+    public synchronized void close() {
+        closed = true;
+    }
+
+    private record Reading(
+            String name, Map<String, String> tags, String description, boolean cumulative, DoubleSupplier source)
+            implements Metric {
+        @Override
+        public double value() {
+            return source.getAsDouble();
+        }
+
+        @Override
+        public String toString() {
+            return name + tags;
+        }
+    }
+}

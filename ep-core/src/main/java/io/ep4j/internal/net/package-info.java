@@ -1,0 +1,5 @@
+/** The package net. */
+@NullMarked
+package io.ep4j.internal.net;
+
+import org.jspecify.annotations.NullMarked;

@@ -1,0 +1,136 @@
+package io.ep4j.internal.runtime;
+
+import io.ep4j.DataType;
+import io.ep4j.Tensor;
+import io.ep4j.internal.abi.CallKind;
+import io.ep4j.internal.abi.ErrorCode;
+import io.ep4j.internal.abi.ErrorField;
+import io.ep4j.internal.abi.StatusField;
+import io.ep4j.internal.abi.Struct;
+import io.ep4j.internal.abi.WaitKind;
+import io.ep4j.internal.collectives.RoundLauncher;
+import io.ep4j.internal.dispatch.LaneSetup;
+import io.ep4j.internal.fault.LocalFailure;
+import io.ep4j.internal.fault.Stall;
+import io.ep4j.internal.fault.WatchedRank;
+import io.ep4j.internal.layout.OffsetAllocator;
+import java.lang.invoke.MethodHandles;
+import java.lang.invoke.VarHandle;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.TimeUnit;
+import org.jspecify.annotations.Nullable;
+
+/** The host's end of a lane's {@link StatusField status}, which follows its argument blocks in host memory. */
+public final class KernelStatus {
+    static final int STATUS_AT =
+            (int) OffsetAllocator.roundUp(Math.max(2L * KernelArgs.BYTES, RoundLauncher.BYTES), 256);
+
+    private static final VarHandle LONGS = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
+    private static final int FAILURE_AT = Struct.sizeOf(StatusField.class);
+    private static final int RING_AT = FAILURE_AT + ErrorField.REPORT_BYTES;
+    private static final int MARKS_AT = RING_AT + StatusField.REJECTION_RING * ErrorField.REPORT_BYTES;
+    private static final List<WaitKind> WAITS = List.of(WaitKind.values());
+    private static final List<CallKind> CALLS = List.of(CallKind.values());
+
+    private final QueueMemory memory;
+    private final ByteBuffer status;
+    private final int ranks;
+    private final String place;
+
+    KernelStatus(QueueMemory memory, int ranks, String place) {
+        status = memory.host().view(STATUS_AT, MARKS_AT + ranks + 1);
+        this.memory = memory;
+        this.ranks = ranks;
+        this.place = place;
+    }
+
+    /** Returns the host memory that a lane needs. */
+    public static long bytesFor(int ranks) {
+        return (long) STATUS_AT + MARKS_AT + ranks + 1;
+    }
+
+    void setTimeout(Duration timeout) {
+        LONGS.setVolatile(status, StatusField.TIMEOUT_NANOS.offset(), timeout.toNanos());
+    }
+
+    void abort() {
+        LONGS.setVolatile(status, StatusField.ABORT.offset(), 1L);
+    }
+
+    /** Acquire: pairs with the releases in fail() and publish_refusal(), which follow their reports. */
+    long read(StatusField field) {
+        return (long) LONGS.getAcquire(status, field.offset());
+    }
+
+    /** Returns the refusal with this number, which must be one of the last {@link StatusField#REJECTION_RING}. */
+    ErrorReport rejection(long number) {
+        return ErrorReport.read(
+                status, RING_AT + (int) (number % StatusField.REJECTION_RING) * ErrorField.REPORT_BYTES);
+    }
+
+    /** Returns how many calls the lane has announced: the first word of its state, on the device. */
+    long announcedCalls() {
+        ByteBuffer word = LaneSetup.image(Long.BYTES);
+        memory.device().readNow(Tensor.ofBuffer(word, DataType.INT64, 1).address(), memory.scratch(), Long.BYTES);
+        return word.getLong(0);
+    }
+
+    /** Returns why a kernel has given up by itself, if one has. */
+    @Nullable
+    LocalFailure localFault() {
+        if (read(StatusField.FAILED) == 0) {
+            return null;
+        }
+        ErrorReport report = ErrorReport.read(status, FAILURE_AT);
+        int peer = (int) report.rank();
+        if (report.cause() == ErrorCode.CALLS_DIFFER && report.first() < CALLS.size()) {
+            Stall own = currentWait(report.call(), report.second(), WaitKind.ANNOUNCEMENT, List.of(), 0);
+            return new LocalFailure.CallsDiffer(own, peer, CALLS.get((int) report.first()));
+        }
+        return switch (report.cause()) {
+            case TIMEOUT -> new LocalFailure.TimedOut();
+            case ABORTED -> null;
+            default ->
+                new LocalFailure.Corrupt(
+                        peer, "sent a bad count, place or signal in call " + report.call() + " on " + place);
+        };
+    }
+
+    /**
+     * Returns the wait that the kernels have marked, if any. They may be changing the marks, so one reading can mix two
+     * waits; a wait that lasts reads the same each time.
+     */
+    @Nullable
+    Stall currentWait(WatchedRank rank) {
+        if (localFault() instanceof LocalFailure.CallsDiffer differ) {
+            return differ.own();
+        }
+        long waiting = read(StatusField.WAITING_CALL);
+        int earliest = Integer.MAX_VALUE;
+        for (int peer = 0; peer <= ranks && waiting != 0; peer++) {
+            int mark = status.get(MARKS_AT + peer);
+            // A block's wait for the others of its own grid comes last.
+            earliest = mark == 0 ? earliest : Math.min(earliest, peer == memory.rank() ? mark + WAITS.size() : mark);
+        }
+        if (earliest == Integer.MAX_VALUE) {
+            return null;
+        }
+        WaitKind wait = WAITS.get((earliest - 1) % WAITS.size());
+        List<Integer> peers = new ArrayList<>(wait == WaitKind.OUTBOX ? rank.peersWithPendingPuts() : List.of());
+        for (int peer = 0; peer < ranks; peer++) {
+            if (status.get(MARKS_AT + peer) == earliest) {
+                peers.add(peer);
+            }
+        }
+        long millis = TimeUnit.NANOSECONDS.toMillis(Math.max(0, read(StatusField.WAITED_NANOS)));
+        return currentWait(waiting >>> Byte.SIZE, (waiting & 0xff) - 1, wait, peers, millis);
+    }
+
+    private Stall currentWait(long number, long call, WaitKind wait, List<Integer> peers, long millis) {
+        return new Stall(memory.index(), place, number, CALLS.get((int) call), wait, peers, millis);
+    }
+}

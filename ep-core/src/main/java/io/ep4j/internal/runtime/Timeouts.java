@@ -1,0 +1,40 @@
+package io.ep4j.internal.runtime;
+
+import java.time.Duration;
+
+/** A rank's timeout, which may change at any time, and those that follow from it. Thread-safe. */
+public final class Timeouts {
+    /** The sentry ends a wait, once it knows whom to blame. A kernel's own deadline is for a JVM that is held up. */
+    private static final Duration KERNEL_GRACE = Duration.ofSeconds(3);
+
+    private volatile Duration call;
+    private volatile Duration host;
+
+    public Timeouts(Duration timeout) {
+        call = timeout;
+        host = forHost(timeout);
+    }
+
+    private static Duration forHost(Duration timeout) {
+        return timeout.multipliedBy(2).plusSeconds(10);
+    }
+
+    synchronized void set(Duration timeout) {
+        call = timeout;
+        host = forHost(timeout);
+    }
+
+    /** Returns how long a call waits for a peer. */
+    public Duration call() {
+        return call;
+    }
+
+    /** Returns how long the host waits for a device that shows no progress, which is longer than any kernel of ours. */
+    public Duration host() {
+        return host;
+    }
+
+    Duration kernel() {
+        return call.plus(KERNEL_GRACE);
+    }
+}

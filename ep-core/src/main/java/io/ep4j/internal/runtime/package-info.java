@@ -1,0 +1,5 @@
+/** The package runtime. */
+@NullMarked
+package io.ep4j.internal.runtime;
+
+import org.jspecify.annotations.NullMarked;

@@ -1,0 +1,37 @@
+package io.ep4j.internal.benchmarks;
+
+import java.util.Locale;
+
+/** What can be measured on its own. Each gives one table for each device. */
+enum BenchmarkPart {
+    FACADE(true, true),
+    SMS(false, true),
+    MODELS(true, true),
+    SCALING(true, true),
+    DECODE(false, true),
+    ALL_REDUCE(true, true),
+    KERNELS(true, false),
+    OUTBOX(true, false),
+    MPI(true, false);
+
+    private final boolean onCpu;
+    private final boolean onGpu;
+
+    BenchmarkPart(boolean onCpu, boolean onGpu) {
+        this.onCpu = onCpu;
+        this.onGpu = onGpu;
+    }
+
+    boolean runsOn(String device) {
+        return device.equals("cpu") ? onCpu : onGpu;
+    }
+
+    String table(String device) {
+        return this + "-" + device;
+    }
+
+    @Override
+    public String toString() {
+        return name().toLowerCase(Locale.ROOT).replace('_', '-');
+    }
+}

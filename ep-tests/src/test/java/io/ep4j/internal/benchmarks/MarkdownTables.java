@@ -1,0 +1,130 @@
+package io.ep4j.internal.benchmarks;
+
+import java.math.BigDecimal;
+import java.math.MathContext;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Locale;
+import java.util.function.DoubleFunction;
+import java.util.function.Function;
+import java.util.function.ToDoubleFunction;
+import java.util.stream.Collectors;
+
+/** Writes each part's results as a Markdown table. */
+final class MarkdownTables {
+    private record Column(String heading, Function<BenchmarkResult, String> cell) {}
+
+    private static final List<Column> COPY_COMPARISON = List.of(
+            time("Dispatch", "dispatch_us"),
+            share("dispatch_of_copy"),
+            time("Combine", "combine_us"),
+            share("combine_of_copy"),
+            column("Copy", row -> row.get("copy_gbps"), rate -> digits(rate) + " GB/s"));
+
+    private static final List<Column> MPI_COMPARISON = List.of(
+            time("Open MPI", "mpi_us"),
+            time("ep4j", "ep4j_us"),
+            ratio("Speed-up", row -> row.get("mpi_us") / row.get("ep4j_us")),
+            time("ep4j, input in the window", "window_us"),
+            time("A call", "time_us"));
+
+    private MarkdownTables() {}
+
+    /** Returns the method and the table, without the columns that no row has. */
+    static String of(BenchmarkPart benchmarkPart, List<BenchmarkResult> rows) {
+        List<Column> columns = new ArrayList<>(List.of(new Column(firstHeading(benchmarkPart), BenchmarkResult::row)));
+        columns.addAll(columns(benchmarkPart, rows.get(0)));
+        columns.removeIf(column -> rows.stream().map(column.cell()).allMatch(String::isEmpty));
+        return rows.get(0).method() + "\n\n"
+                + line(columns, Column::heading)
+                + "|---".repeat(columns.size()) + "|\n"
+                + rows.stream()
+                        .map(row -> line(columns, column -> column.cell().apply(row)))
+                        .collect(Collectors.joining());
+    }
+
+    private static String firstHeading(BenchmarkPart benchmarkPart) {
+        return switch (benchmarkPart) {
+            case FACADE -> "Layout";
+            case SMS -> "Options";
+            case MODELS, DECODE -> "Model";
+            case SCALING -> "Tokens a rank";
+            case ALL_REDUCE -> "Input";
+            case KERNELS -> "Kernels";
+            case OUTBOX, MPI -> "Transport";
+        };
+    }
+
+    private static List<Column> columns(BenchmarkPart benchmarkPart, BenchmarkResult first) {
+        return switch (benchmarkPart) {
+            case FACADE -> List.of(time("Host time, dispatch plus combine", "step_us"), heap("Heap", "step_bytes"));
+            case SMS, MODELS -> COPY_COMPARISON;
+            case DECODE -> List.of(time("Dispatch plus combine", "step_us"));
+            case SCALING ->
+                List.of(
+                        column("Dispatch plus combine", MarkdownTables::step, MarkdownTables::micros),
+                        ratio("Times the first", row -> step(row) / step(first)),
+                        column("Memory a rank", row -> row.get("memory_bytes") / (1 << 20), m -> digits(m) + " MiB"),
+                        ratio("Times the first", row -> row.get("memory_bytes") / first.get("memory_bytes")));
+            case ALL_REDUCE, MPI -> MPI_COMPARISON;
+            case KERNELS ->
+                List.of(
+                        time("Route", "route_us"),
+                        time("Copy a row", "copy_us"),
+                        time("Cast it to FP8", "cast_us"),
+                        time("Sum eight rows", "sum_us"));
+            case OUTBOX ->
+                List.of(
+                        time("A put of 64 bytes, in a run", "put_us"),
+                        heap("Heap a put", "put_bytes"),
+                        time("A signal there and back", "roundTrip_us"));
+        };
+    }
+
+    private static double step(BenchmarkResult row) {
+        return row.get("dispatch_us") + row.get("combine_us");
+    }
+
+    private static Column time(String head, String figure) {
+        return column(head, row -> row.get(figure), MarkdownTables::micros);
+    }
+
+    private static Column heap(String head, String figure) {
+        return column(head, row -> row.get(figure), bytes -> Math.round(bytes) + " bytes");
+    }
+
+    private static Column share(String figure) {
+        return column("Of copy", row -> row.get(figure), MarkdownTables::percent);
+    }
+
+    private static Column ratio(String head, ToDoubleFunction<BenchmarkResult> value) {
+        return column(head, value, ratio -> String.format(Locale.ROOT, "%.2f", ratio));
+    }
+
+    private static Column column(String head, ToDoubleFunction<BenchmarkResult> value, DoubleFunction<String> text) {
+        return new Column(head, row -> {
+            double number = value.applyAsDouble(row);
+            return Double.isFinite(number) ? text.apply(number) : "";
+        });
+    }
+
+    /** Rounds down, so that a share never seems to reach a mark that it missed. */
+    static String percent(double share) {
+        return (long) (100 * share + 1e-9) + "%";
+    }
+
+    private static String micros(double value) {
+        return value >= 10_000 ? digits(value / 1000) + " ms" : digits(value) + " µs";
+    }
+
+    /** Keeps three digits, or all before the point. */
+    private static String digits(double value) {
+        return value >= 100
+                ? Long.toString(Math.round(value))
+                : new BigDecimal(value).round(new MathContext(3)).toPlainString();
+    }
+
+    private static String line(List<Column> columns, Function<Column, String> cell) {
+        return columns.stream().map(cell).collect(Collectors.joining(" | ", "| ", " |\n"));
+    }
+}

@@ -1,0 +1,57 @@
+package io.ep4j.internal.benchmarks;
+
+import java.io.IOException;
+import java.nio.file.Files;
+import java.nio.file.Path;
+import java.util.List;
+import java.util.Map;
+
+/**
+ * Puts tables into a Markdown page, each between its marks, {@code <!-- models-cuda -->} and {@code <!-- /models-cuda -->},
+ * or at the end if it has none. The rest of the page stays. Each device's chart goes beside the page.
+ */
+final class PerformancePage {
+    private PerformancePage() {}
+
+    static void write(Path page, Map<String, List<BenchmarkResult>> tables) throws IOException {
+        Files.createDirectories(page.toAbsolutePath().getParent());
+        String text = Files.exists(page) ? Files.readString(page) : "# Performance\n";
+        for (String device : List.of("cuda", "cpu")) {
+            if (tables.containsKey(BenchmarkPart.MODELS.table(device))) {
+                String name = page.getFileName().toString().replaceFirst("\\.md$", "") + "-" + device + ".svg";
+                Files.writeString(page.resolveSibling(name), chart(device, tables));
+                text = put(text, "chart-" + device, "![Dispatch and combine as shares of a copy](" + name + ")\n");
+            }
+            for (BenchmarkPart benchmarkPart : BenchmarkPart.values()) {
+                List<BenchmarkResult> rows = tables.get(benchmarkPart.table(device));
+                text = rows == null
+                        ? text
+                        : put(text, benchmarkPart.table(device), MarkdownTables.of(benchmarkPart, rows));
+            }
+        }
+        Files.writeString(page, text);
+    }
+
+    private static String chart(String device, Map<String, List<BenchmarkResult>> tables) {
+        Chart chart = new Chart();
+        chart.panel("By model, on " + device, tables.get(BenchmarkPart.MODELS.table(device)));
+        if (tables.containsKey(BenchmarkPart.SMS.table(device))) {
+            chart.panel("DeepSeek-V3, by SMs a rank", tables.get(BenchmarkPart.SMS.table(device)));
+        }
+        return chart.svg();
+    }
+
+    private static String put(String text, String name, String content) throws IOException {
+        String opening = "<!-- " + name + " -->";
+        String closing = "<!-- /" + name + " -->";
+        String block = opening + "\n" + content + "\n" + closing;
+        int start = text.indexOf(opening);
+        int end = text.indexOf(closing, start);
+        if (start >= 0 && end < 0) {
+            throw new IOException("the page has " + opening + " but no " + closing + " after it; add that line");
+        }
+        return start < 0
+                ? text + "\n" + block + "\n"
+                : text.substring(0, start) + block + text.substring(end + closing.length());
+    }
+}

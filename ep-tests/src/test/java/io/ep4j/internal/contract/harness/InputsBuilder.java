@@ -1,0 +1,137 @@
+package io.ep4j.internal.contract.harness;
+
+import io.ep4j.DataType;
+import io.ep4j.ScaleFormat;
+import io.ep4j.internal.cli.reference.HostRow;
+import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.SplittableRandom;
+
+/** Describes seeded inputs. Its defaults are ragged on purpose: uneven experts and tokens, and a short last FP8 block. */
+public final class InputsBuilder {
+    private final int ranks;
+    private int experts;
+    private int topK = 3;
+    private int hidden = 200;
+    private int[] tokens = {13, 5, 20, 1};
+    private DataType type = DataType.BF16;
+    private DataType idType = DataType.INT64;
+    private ScaleFormat scaleFormat = ScaleFormat.FP32;
+    private Router router = (token, slot, drawn) -> drawn;
+    private long seed;
+
+    /** Chooses a slot's id. */
+    @FunctionalInterface
+    public interface Router {
+        /** Returns the id, given one that was drawn at random and may repeat another slot's. */
+        long route(int token, int slot, int drawn);
+    }
+
+    private InputsBuilder(int ranks) {
+        this.ranks = ranks;
+        experts = 2 * ranks + 1;
+    }
+
+    public static InputsBuilder ofRanks(int ranks) {
+        return new InputsBuilder(ranks);
+    }
+
+    public static InputsBuilder forTarget(Target target) {
+        return new InputsBuilder(target.ranks());
+    }
+
+    public InputsBuilder experts(int value) {
+        experts = value;
+        return this;
+    }
+
+    public InputsBuilder topK(int value) {
+        topK = value;
+        return this;
+    }
+
+    public InputsBuilder hidden(int value) {
+        hidden = value;
+        return this;
+    }
+
+    /** Gives the ranks these numbers of tokens, in turn. */
+    public InputsBuilder tokens(int... values) {
+        tokens = values.clone();
+        return this;
+    }
+
+    public InputsBuilder type(DataType value) {
+        type = value;
+        return this;
+    }
+
+    /** Makes the tokens FP8, with scales of their own. */
+    public InputsBuilder fp8(ScaleFormat value) {
+        type = DataType.FP8_E4M3;
+        scaleFormat = value;
+        return this;
+    }
+
+    public InputsBuilder idType(DataType value) {
+        idType = value;
+        return this;
+    }
+
+    public InputsBuilder router(Router value) {
+        router = value;
+        return this;
+    }
+
+    public InputsBuilder seed(long value) {
+        seed = value;
+        return this;
+    }
+
+    /** Makes the inputs. A skipped slot's weight is NaN, which must not reach any sum. */
+    public Inputs.Stored build() {
+        SplittableRandom random = new SplittableRandom(Targets.seed() * 1_000_003 + seed);
+        List<Inputs.RankInputs> parts = new ArrayList<>();
+        for (int rank = 0; rank < ranks; rank++) {
+            int count = tokens[rank % tokens.length];
+            HostTensor ids = HostTensor.zeros(idType, count, topK);
+            HostTensor weights = HostTensor.zeros(DataType.FP32, count, topK);
+            for (int i = 0; i < ids.elements(); i++) {
+                ids.setLong(i, router.route(i / topK, i % topK, random.nextInt(experts)));
+                weights.setFloat(i, ids.getLong(i) == -1 ? Float.NaN : random.nextFloat(0.05f, 1));
+            }
+            HostTensor x = HostTensor.zeros(type.isWideFloat() ? type : DataType.FP32, count, hidden);
+            float size = 1;
+            for (int i = 0; i < x.elements(); i++) {
+                // Blocks differ in size, so that a scale in the wrong place shows.
+                size = i % hidden % HostRow.SCALE_BLOCK == 0 ? Math.scalb(1f, random.nextInt(-4, 5)) : size;
+                x.setFloat(i, size * (float) random.nextGaussian());
+            }
+            parts.add(type.isWideFloat() ? new Inputs.RankInputs(x, null, ids, weights) : inFp8(x, ids, weights));
+        }
+        return new Inputs.Stored(experts, parts);
+    }
+
+    private Inputs.RankInputs inFp8(HostTensor wide, HostTensor ids, HostTensor weights) {
+        HostTensor x = HostTensor.zeros(DataType.FP8_E4M3, wide.shape());
+        HostTensor oneRow = new HostRow(HostTensor.zeros(DataType.FP32, hidden), null)
+                .castToFp8(scaleFormat)
+                .scales();
+        HostTensor scales = HostTensor.zeros(oneRow.type(), wide.size(0), oneRow.elements());
+        for (int token = 0; token < wide.size(0); token++) {
+            HostRow cast = HostRow.of(wide, null, token).castToFp8(scaleFormat);
+            x.row(token).bytes().put(cast.values().bytes());
+            scales.row(token).bytes().put(cast.scales().bytes());
+        }
+        return new Inputs.RankInputs(x, scales, ids, weights);
+    }
+
+    @Override
+    public String toString() {
+        return ranks + " ranks, top-" + topK + " of " + experts + ", hidden " + hidden + ", tokens "
+                + Arrays.toString(tokens) + ", " + type + ", " + idType + " ids, seed " + seed;
+    }
+}

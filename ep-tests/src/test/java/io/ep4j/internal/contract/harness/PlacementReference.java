@@ -1,0 +1,115 @@
+package io.ep4j.internal.contract.harness;
+
+import io.ep4j.DataType;
+import io.ep4j.ExpertPlacement;
+import io.ep4j.internal.cli.reference.ContiguousPlacement;
+import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.cli.reference.ReferenceExperts;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import java.util.ArrayList;
+import java.util.Collections;
+import java.util.List;
+import java.util.Random;
+import java.util.stream.IntStream;
+
+/**
+ * The reference for a placement table. Under one, a batch is that of a plain layer whose experts are the slots, once
+ * each id is replaced by the slot that its token goes to; so the plain reference checks it.
+ */
+public record PlacementReference(ExpertPlacement table, ContiguousPlacement slots, List<List<Integer>> islands) {
+    public static PlacementReference of(TestGroup testGroup, ExpertPlacement table) {
+        return new PlacementReference(
+                table,
+                slotsOf(testGroup),
+                testGroup.ranks().get(testGroup.firstLocalRank()).plan().islands());
+    }
+
+    /** Returns the seating that the group has now. */
+    public static PlacementReference current(TestGroup testGroup) {
+        return of(testGroup, testGroup.ranks().get(testGroup.firstLocalRank()).placement());
+    }
+
+    /** Deals every expert into a random slot, and then up to so many replicas into the slots that are left. */
+    public static PlacementReference random(TestGroup testGroup, int replicas, long seed) {
+        Random random = new Random(Targets.seed() * 31 + seed);
+        ContiguousPlacement slots = slotsOf(testGroup);
+        int experts = testGroup.ranks().get(testGroup.firstLocalRank()).spec().experts();
+        List<Integer> order =
+                new ArrayList<>(IntStream.range(0, slots.experts()).boxed().toList());
+        Collections.shuffle(order, random);
+        List<List<Integer>> table = new ArrayList<>();
+        IntStream.range(0, testGroup.ranks().size()).forEach(rank -> table.add(new ArrayList<>()));
+        for (int i = 0; i < Math.min(experts + replicas, order.size()); i++) {
+            List<Integer> held = table.get(slots.owner(order.get(i)));
+            // Replicas are of few experts, so that some have three or more.
+            int expert = i < experts ? i : random.nextInt(Math.min(experts, 3));
+            if (!held.contains(expert)) {
+                held.add(random.nextInt(held.size() + 1), expert);
+            }
+        }
+        return of(testGroup, new ExpertPlacement(table));
+    }
+
+    private static ContiguousPlacement slotsOf(TestGroup testGroup) {
+        var spec = testGroup.ranks().get(testGroup.firstLocalRank()).spec();
+        return new ContiguousPlacement(
+                spec.experts() + spec.spareSlots(), testGroup.ranks().size());
+    }
+
+    /** Makes this the group's placement. */
+    public PlacementReference install(TestGroup testGroup) {
+        testGroup.run(rank -> rank.setPlacement(table));
+        return this;
+    }
+
+    /** Returns the rank to which a source sends one of its tokens for an expert. */
+    public int replicaRank(int source, int token, int expert) {
+        List<Integer> holders = IntStream.range(0, slots.ranks())
+                .filter(rank -> table.expertsOn(rank).contains(expert))
+                .boxed()
+                .toList();
+        List<Integer> island = islands.stream()
+                .filter(ranks -> ranks.contains(source))
+                .findFirst()
+                .orElseThrow();
+        List<Integer> near = holders.stream().filter(island::contains).toList();
+        List<Integer> choice = near.isEmpty() ? holders : near;
+        return choice.get((source + token) % choice.size());
+    }
+
+    /** Returns the same inputs with slots for ids. */
+    public Inputs.Stored withSlotIds(Inputs.Stored inputs) {
+        List<Inputs.RankInputs> parts = new ArrayList<>();
+        for (int source = 0; source < inputs.ranks(); source++) {
+            Inputs.RankInputs rankInputs = inputs.parts().get(source);
+            HostTensor ids = rankInputs.ids().to(DataType.INT32);
+            for (int i = 0; i < ids.elements(); i++) {
+                int expert = (int) ids.getLong(i);
+                if (expert >= 0) {
+                    int rank = replicaRank(source, i / inputs.topK(), expert);
+                    ids.setLong(
+                            i, (long) slots.first(rank) + table.expertsOn(rank).indexOf(expert));
+                }
+            }
+            parts.add(new Inputs.RankInputs(rankInputs.tokens(), rankInputs.scales(), ids, rankInputs.weights()));
+        }
+        return new Inputs.Stored(slots.experts(), parts);
+    }
+
+    /** Returns the expert in a slot, which is counted through all ranks. */
+    public int expertIn(int slot) {
+        int rank = slots.owner(slot);
+        return table.expertsOn(rank).get(slots.local(rank, slot));
+    }
+
+    /** Makes new steps expect this seating, and returns them. */
+    public List<RankStep> applyTo(List<RankStep> steps) {
+        Inputs.Stored seated = withSlotIds(steps.iterator().next().inputs);
+        for (RankStep rankStep : steps) {
+            ReferenceExperts referenceExperts = rankStep.referenceExperts;
+            rankStep.inputs = seated;
+            rankStep.referenceExperts = (slot, token) -> referenceExperts.apply(expertIn(slot), token);
+        }
+        return steps;
+    }
+}

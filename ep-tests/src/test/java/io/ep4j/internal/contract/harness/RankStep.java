@@ -1,0 +1,181 @@
+package io.ep4j.internal.contract.harness;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowableOfType;
+
+import io.ep4j.BadCallException;
+import io.ep4j.CombineOptions;
+import io.ep4j.DispatchOptions;
+import io.ep4j.Dispatched;
+import io.ep4j.ExpertGroup;
+import io.ep4j.Lane;
+import io.ep4j.Layout;
+import io.ep4j.Routing;
+import io.ep4j.RoutingHandle;
+import io.ep4j.Tensor;
+import io.ep4j.internal.cli.reference.BatchViews;
+import io.ep4j.internal.cli.reference.ExpectedBatch;
+import io.ep4j.internal.cli.reference.ExpectedSum;
+import io.ep4j.internal.cli.reference.HostBatch;
+import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.cli.reference.ReferenceExperts;
+import io.ep4j.internal.cli.tensor.HostTensor;
+
+/** One rank's dispatch and combine, with their checks. A test may replace any argument before the call that takes it. */
+public final class RankStep {
+    /** What fills a result before combine: a large number in every type, where NaN would pass for a refusal. */
+    private static final byte UNWRITTEN = 0x71;
+
+    public final ExpertGroup group;
+    public Lane lane;
+    public Inputs.Stored inputs;
+    public Tensor tokens;
+    public Tensor ids;
+    public Tensor weights;
+    public Tensor result;
+    public DispatchOptions options;
+    public CombineOptions combineOptions = CombineOptions.defaults();
+
+    /** Neighbouring experts differ by far more than rounding, so that a row given to the wrong one shows. */
+    public ReferenceExperts referenceExperts = (expert, token) -> {
+        float[] output = new float[token.length];
+        for (int i = 0; i < output.length; i++) {
+            output[i] = token[i] * ((expert + i) % 7 - 2.5f);
+        }
+        return output;
+    };
+
+    /** Where dispatch keeps its routing, or null. */
+    public RoutingHandle keepIn;
+
+    /** What dispatch takes in place of {@link #ids} and {@link #weights}, or null. */
+    public RoutingHandle routeBy;
+
+    public Dispatched batch;
+    public HostBatch hostBatch;
+
+    RankStep(ExpertGroup group, Inputs.Stored inputs, DispatchOptions options) {
+        this.group = group;
+        this.inputs = inputs;
+        this.options = options;
+        lane = group;
+        tokens = part().tokens().upload(group);
+        if (part().scales() != null) {
+            tokens = tokens.withScales(part().scales().upload(group));
+        }
+        ids = part().ids().upload(group);
+        weights = part().weights().upload(group);
+        result = group.allocate(group.spec().outputType(), tokens.shape());
+    }
+
+    public int rank() {
+        return group.rank();
+    }
+
+    public Inputs.RankInputs part() {
+        return inputs.parts().get(rank());
+    }
+
+    public Routing routing() {
+        Routing routing = new Routing(ids, weights);
+        return keepIn == null ? routing : routing.keptIn(keepIn);
+    }
+
+    /** Copies other inputs of the same shapes into the same tensors, without allocating. */
+    public void load(Inputs.Stored next) {
+        inputs = next;
+        lane.copy(part().tokens().view(), tokens);
+        lane.copy(part().ids().view(), ids);
+        lane.copy(part().weights().view(), weights);
+    }
+
+    public void dispatch() {
+        batch = routeBy == null ? lane.dispatch(tokens, routing(), options) : lane.dispatch(tokens, routeBy, options);
+    }
+
+    /** Checks the latest batch that these views show. */
+    public void checkDispatch(BatchViews views) {
+        hostBatch = views.download(lane);
+        new ExpectedBatch(inputs, rank(), options, views.maskedRows()).check(hostBatch);
+    }
+
+    /** Checks the batch, writes the experts' outputs where combine will look for them, and spoils the result. */
+    public void checkDispatchAndRunExperts() {
+        int rowCount = batch.rowCount();
+        checkDispatch(new BatchViews(batch));
+        assertThat(rowCount).isEqualTo(hostBatch.routing().rowCount());
+        HostTensor outputs = hostBatch.runExperts(
+                referenceExperts, inputs.placement().first(rank()), group.spec().outputType());
+        Tensor destination = combineOptions.outputs() == null ? batch.outputs() : combineOptions.outputs();
+        lane.copy(outputs.view(), destination.slice(0, outputs.size(0)));
+        overwriteResult();
+    }
+
+    public void overwriteResult() {
+        HostTensor filler = HostTensor.zeros(result.type(), result.shape());
+        filler.fill(UNWRITTEN);
+        lane.copy(filler.view(), result);
+    }
+
+    /** Combines the batch and closes it. */
+    public void combine() {
+        try (Dispatched leased = batch) {
+            lane.combine(leased, result, combineOptions);
+        }
+    }
+
+    public HostTensor downloadResult() {
+        return HostTensor.download(lane, result);
+    }
+
+    public void checkCombine() {
+        boolean weighted = combineOptions.weighted() || options.layout() == Layout.TOKEN;
+        ExpectedSum.checkLayer(inputs, rank(), options, referenceExperts, weighted, downloadResult());
+    }
+
+    /** Does all of the above without meeting the other ranks in between. */
+    public void roundTrip() {
+        dispatch();
+        checkDispatchAndRunExperts();
+        combine();
+        checkCombine();
+    }
+
+    /** Makes a dispatch that must be refused, once, and returns why. A batch that it gives must be empty and combine to NaN. */
+    public String rejectedDispatch() {
+        overwriteResult();
+        BadCallException error = catchThrowableOfType(BadCallException.class, this::dispatch);
+        if (error == null) {
+            assertThat(group.device().asynchronous())
+                    .as("only a GPU's call may return from a refused dispatch")
+                    .isTrue();
+            error = catchThrowableOfType(BadCallException.class, batch::rowCount);
+            assertThat(error).as("the error of rank %d", rank()).isNotNull();
+            assertThat(HostTensor.download(lane, batch.deviceRowCount()).longs())
+                    .containsOnly(0);
+            assertThat(HostTensor.download(lane, batch.expertCounts()).longs()).containsOnly(0);
+            combine();
+            assertThat(downloadResult().floats()).containsOnly(Float.NaN);
+        }
+        group.check();
+        return error.getMessage();
+    }
+
+    /**
+     * Returns a new tensor with a tensor's contents, laid out otherwise. No call may be in flight.
+     *
+     * @param offset the elements by which it starts after an aligned address
+     */
+    public Tensor copyWithStrides(Tensor tensor, int offset, long... strides) {
+        long span = 1;
+        for (int i = 0; i < strides.length; i++) {
+            span += Math.max(tensor.size(i) - 1, 0) * strides[i];
+        }
+        long address = group.allocate(tensor.type(), offset + span).address();
+        Tensor copy = Tensor.ofAddress(
+                        address + (long) offset * tensor.type().bytes(), tensor.device(), tensor.type(), tensor.shape())
+                .withStrides(strides);
+        lane.copy(HostTensor.download(lane, tensor).view(), copy);
+        return copy;
+    }
+}

@@ -1,0 +1,192 @@
+package io.ep4j.internal.contract.training;
+
+import static io.ep4j.internal.contract.training.MoeLayerModel.HIDDEN;
+import static io.ep4j.internal.contract.training.MoeLayerModel.SHARED;
+import static io.ep4j.internal.contract.training.MoeLayerModel.TOP_K;
+
+import io.ep4j.CombineOptions;
+import io.ep4j.DataType;
+import io.ep4j.DispatchOptions;
+import io.ep4j.Dispatched;
+import io.ep4j.ExpertGroup;
+import io.ep4j.Layout;
+import io.ep4j.Routing;
+import io.ep4j.RoutingHandle;
+import io.ep4j.Tensor;
+import io.ep4j.internal.cli.reference.BatchViews;
+import io.ep4j.internal.cli.reference.HostBatch;
+import io.ep4j.internal.cli.tensor.HostTensor;
+import io.ep4j.internal.contract.harness.ExpertInput;
+import io.ep4j.internal.contract.training.FiniteDifferenceReference.Sample;
+import java.util.Arrays;
+import java.util.List;
+import java.util.function.IntFunction;
+import java.util.stream.IntStream;
+
+/** One rank's forward and backward pass, as a framework would make them: it runs only the experts in its own slots. */
+final class RankTrainer {
+    final MoeLayerModel moeLayerModel;
+    final List<Sample> samples;
+
+    /** The latest pass's gradients of this rank's tokens. */
+    double[][] tokenGradients;
+
+    /** The latest pass's gradients of the parameters, summed over all ranks. */
+    double[] gradients;
+
+    private final ExpertGroup group;
+    private final DispatchOptions options;
+    private final RoutingHandle handle;
+    private final Tensor rows;
+    private final Tensor ids;
+    private final Tensor weights;
+    private final Tensor bias;
+    private final Tensor result;
+    private final Tensor weightGradients;
+    private final Tensor sums;
+    private int[][] chosen;
+    private HostBatch saved;
+
+    /** Allocates all that the rank needs. */
+    RankTrainer(ExpertGroup group, DispatchOptions options, MoeLayerModel moeLayerModel, List<Sample> samples) {
+        this.group = group;
+        this.options = options;
+        this.moeLayerModel = moeLayerModel;
+        this.samples = samples;
+        handle = group.newHandle();
+        rows = group.allocate(DataType.FP32, samples.size(), HIDDEN);
+        bias = group.allocate(DataType.FP32, samples.size(), HIDDEN);
+        result = group.allocate(DataType.FP32, samples.size(), HIDDEN);
+        ids = group.allocate(DataType.INT32, samples.size(), TOP_K);
+        weights = group.allocate(DataType.FP32, samples.size(), TOP_K);
+        weightGradients = group.allocate(DataType.FP32, samples.size(), TOP_K);
+        sums = group.allocate(DataType.FP32, moeLayerModel.parameters.length);
+    }
+
+    /** Computes the gradients, and leaves the parameters as they are. */
+    void computeGradients() {
+        double[][] errors = forward();
+        IntStream.range(0, errors.length)
+                .forEach(token -> MoeLayerModel.addTo(
+                        errors[token], -1, samples.get(token).target()));
+        gradients = new double[moeLayerModel.parameters.length];
+        backward(errors);
+        write(sums, row -> gradients);
+        group.collectives().allReduce(sums, sums);
+        gradients = read(sums)[0];
+        group.check();
+    }
+
+    private double[][] forward() {
+        double[][] probabilities = samples.stream()
+                .map(sample -> moeLayerModel.probabilities(sample.x()))
+                .toArray(double[][]::new);
+        chosen = Arrays.stream(probabilities).map(MoeLayerModel::top).toArray(int[][]::new);
+        HostTensor hostIds = HostTensor.zeros(DataType.INT32, ids.shape());
+        IntStream.range(0, hostIds.elements()).forEach(i -> hostIds.setLong(i, chosen[i / TOP_K][i % TOP_K]));
+        group.copy(hostIds.view(), ids);
+        write(
+                weights,
+                token -> Arrays.stream(chosen[token])
+                        .mapToDouble(e -> probabilities[token][e])
+                        .toArray());
+        write(rows, token -> samples.get(token).x());
+        write(bias, token -> moeLayerModel.expert(SHARED, samples.get(token).x()));
+        try (Dispatched batch = group.dispatch(rows, new Routing(ids, weights).keptIn(handle), options)) {
+            saved = new BatchViews(batch).download(group);
+            double[][] outputs = new double[rowsOf(batch.outputs())][HIDDEN];
+            for (ExpertInput expertInput : ExpertInput.allOf(saved)) {
+                // In the other layouts, combine applies the weights.
+                double weight = options.layout() == Layout.TOKEN ? weightOf(saved, expertInput) : 1;
+                MoeLayerModel.addTo(
+                        outputs[expertInput.row()],
+                        weight,
+                        moeLayerModel.expert(expertOf(expertInput), rowOf(saved, expertInput)));
+            }
+            write(batch.outputs(), row -> outputs[row]);
+            group.combine(batch, result, CombineOptions.defaults().withBias(bias));
+        }
+        return read(result);
+    }
+
+    private void backward(double[][] errors) {
+        write(rows, token -> errors[token]);
+        write(
+                bias,
+                token -> moeLayerModel.expertBackward(SHARED, samples.get(token).x(), errors[token], gradients));
+        try (Dispatched batch = group.dispatch(rows, handle, options)) {
+            HostBatch hostBatch = new BatchViews(batch).download(group);
+            double[][] outputs = new double[rowsOf(batch.outputs())][HIDDEN];
+            HostTensor owned =
+                    HostTensor.zeros(DataType.FP32, batch.weightGradients().shape());
+            for (ExpertInput expertInput : ExpertInput.allOf(hostBatch)) {
+                // The forward pass's input is found by its row alone.
+                double[] x = rowOf(saved, expertInput);
+                double[] dy = rowOf(hostBatch, expertInput);
+                owned.setFloat(expertInput.weightIndex(), (float)
+                        MoeLayerModel.dot(dy, moeLayerModel.expert(expertOf(expertInput), x)));
+                Arrays.setAll(dy, i -> dy[i] * weightOf(hostBatch, expertInput));
+                MoeLayerModel.addTo(
+                        outputs[expertInput.row()],
+                        1,
+                        moeLayerModel.expertBackward(expertOf(expertInput), x, dy, gradients));
+            }
+            write(batch.outputs(), row -> outputs[row]);
+            group.copy(owned.view(), batch.weightGradients());
+            group.combine(
+                    batch,
+                    result,
+                    CombineOptions.defaults().withWeighted(false).withBias(bias).withWeightGradients(weightGradients));
+        }
+        tokenGradients = read(result);
+        double[][] bySlot = read(weightGradients);
+        for (int token = 0; token < samples.size(); token++) {
+            double[] byExpert = new double[MoeLayerModel.EXPERTS];
+            for (int slot = 0; slot < TOP_K; slot++) {
+                byExpert[chosen[token][slot]] = bySlot[token][slot];
+            }
+            MoeLayerModel.addTo(
+                    tokenGradients[token],
+                    1,
+                    moeLayerModel.routerBackward(samples.get(token).x(), byExpert, gradients));
+        }
+    }
+
+    private int expertOf(ExpertInput expertInput) {
+        return group.placement().expertsOn(group.rank()).get(expertInput.localExpert());
+    }
+
+    private static double weightOf(HostBatch hostBatch, ExpertInput expertInput) {
+        return hostBatch.routing().weights().getFloat(expertInput.weightIndex());
+    }
+
+    private static double[] rowOf(HostBatch hostBatch, ExpertInput expertInput) {
+        return doubles(hostBatch.rows().row(expertInput.row()));
+    }
+
+    private static int rowsOf(Tensor tensor) {
+        return (int) (tensor.elements() / tensor.size(tensor.dimensions() - 1));
+    }
+
+    private void write(Tensor tensor, IntFunction<double[]> rowAt) {
+        HostTensor host = HostTensor.zeros(DataType.FP32, tensor.shape());
+        for (int row = 0; row < host.rows(); row++) {
+            double[] values = rowAt.apply(row);
+            for (int i = 0; i < values.length; i++) {
+                host.setFloat(row * values.length + i, (float) values[i]);
+            }
+        }
+        group.copy(host.view(), tensor);
+    }
+
+    private double[][] read(Tensor tensor) {
+        HostTensor host = HostTensor.download(group, tensor);
+        return IntStream.range(0, host.rows())
+                .mapToObj(row -> doubles(host.row(row)))
+                .toArray(double[][]::new);
+    }
+
+    private static double[] doubles(HostTensor row) {
+        return IntStream.range(0, row.elements()).mapToDouble(row::getFloat).toArray();
+    }
+}

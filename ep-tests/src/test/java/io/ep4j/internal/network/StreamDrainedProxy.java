@@ -1,0 +1,163 @@
+package io.ep4j.internal.network;
+
+import io.ep4j.internal.abi.PutField;
+import io.ep4j.internal.proxy.ProxyBackend;
+import io.ep4j.spi.Availability;
+import io.ep4j.spi.Device;
+import io.ep4j.spi.Memory;
+import io.ep4j.spi.Network;
+import io.ep4j.spi.NetworkBackend;
+import io.ep4j.spi.Outbox;
+import java.lang.invoke.VarHandle;
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.locks.LockSupport;
+import java.util.stream.IntStream;
+import org.jspecify.annotations.Nullable;
+
+/**
+ * The proxy, for CPU ranks, with IBGDA's demands on a protocol: an outbox has one entry for each rank, and puts leave it
+ * only when a drain is called. So a drain that a schedule lacks shows without a GPU. It takes the proxy's place where it is
+ * registered ahead of it on the class path.
+ */
+public final class StreamDrainedProxy implements NetworkBackend {
+    /** What shows in the output that it has taken that place. */
+    static final String NOTICE = "puts wait for a drain";
+
+    private static final AtomicBoolean TOLD = new AtomicBoolean();
+
+    @Override
+    public String name() {
+        return "proxy";
+    }
+
+    @Override
+    public Availability probe() {
+        return Availability.yes();
+    }
+
+    @Override
+    public Network connect(Request request) {
+        if (!TOLD.getAndSet(true)) {
+            System.out.println(NOTICE);
+        }
+        return new Drained(request, new ProxyBackend().connect(request));
+    }
+
+    private static final class Drained implements Network {
+        private final Network real;
+        private final List<Ring> rings;
+
+        Drained(Request request, Network real) {
+            this.real = real;
+            rings = IntStream.range(0, request.outboxes())
+                    .mapToObj(index -> new Ring(request, real.outboxAddress(index), real.outboxEntries()))
+                    .toList();
+        }
+
+        @Override
+        public boolean drainsOnStream() {
+            return true;
+        }
+
+        @Override
+        public void drain(int outbox, boolean complete, long stream) {
+            rings.get(outbox).drain(complete, stream);
+        }
+
+        @Override
+        public long outboxAddress(int index) {
+            return rings.get(index).memory.address();
+        }
+
+        @Override
+        public int outboxEntries() {
+            return rings.get(0).entries;
+        }
+
+        @Override
+        public Memory staging() {
+            return real.staging();
+        }
+
+        @Override
+        public long rowBytes() {
+            return real.rowBytes();
+        }
+
+        @Override
+        public @Nullable LinkCounters counters(int peer) {
+            return real.counters(peer);
+        }
+
+        @Override
+        public void close() {
+            real.close();
+            rings.forEach(ring -> ring.memory.close());
+        }
+    }
+
+    /** The outbox that kernels see, followed by a word through which the proxy's count of retired puts is read. */
+    private static final class Ring {
+        final Memory memory;
+        final int entries;
+
+        private final Device device;
+        private final Duration timeout;
+        private final Outbox outbox;
+        private final ByteBuffer retired;
+        private final int bytes;
+        private final long real;
+        private final int realEntries;
+        private long taken;
+
+        Ring(Request request, long real, int realEntries) {
+            this.real = real;
+            this.realEntries = realEntries;
+            device = request.device();
+            timeout = request.config().getDuration("timeout");
+            entries = request.plan().ranks();
+            bytes = Outbox.bytesFor(entries);
+            memory = device.allocateHost((long) bytes + Long.BYTES, Memory.Sharing.THREADS);
+            outbox = new Outbox(memory.view(0, bytes), entries);
+            retired = memory.view(bytes, Long.BYTES);
+        }
+
+        /** Moves what has been posted to the proxy's outbox. */
+        void drain(boolean complete, long stream) {
+            for (; outbox.isReady(taken); taken++) {
+                awaitRetired(taken + 1 - realEntries, stream);
+                long from = entry(memory.address(), entries);
+                long to = entry(real, realEntries);
+                // The stamp is an entry's first word, and goes last. Pairs with the acquire in Outbox.isReady().
+                copy(to + Long.BYTES, from + Long.BYTES, PutField.PUT_BYTES - Long.BYTES, stream);
+                VarHandle.releaseFence();
+                copy(to, from, Long.BYTES, stream);
+            }
+            awaitRetired(complete ? taken : 0, stream);
+            outbox.retire(taken);
+        }
+
+        private long entry(long ring, int size) {
+            return ring + PutField.RING_OFFSET + taken % size * PutField.PUT_BYTES;
+        }
+
+        /** It gives up after the timeout, as the proxy itself reports a link that is lost. */
+        private void awaitRetired(long count, long stream) {
+            long deadline = System.nanoTime() + timeout.toNanos();
+            while (count > 0 && System.nanoTime() - deadline < 0) {
+                copy(memory.address() + bytes, real, Long.BYTES, stream);
+                if (retired.getLong(0) >= count) {
+                    return;
+                }
+                LockSupport.parkNanos(50_000);
+            }
+        }
+
+        private void copy(long to, long from, long length, long stream) {
+            device.copy(to, length, from, length, length, 1, stream);
+        }
+    }
+}

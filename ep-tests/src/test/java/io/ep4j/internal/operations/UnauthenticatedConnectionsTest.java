@@ -1,0 +1,112 @@
+package io.ep4j.internal.operations;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.ep4j.ExpertGroup;
+import io.ep4j.GroupOptions;
+import io.ep4j.GroupSpec;
+import io.ep4j.internal.device.jni.HostNative;
+import io.ep4j.internal.programs.Programs;
+import java.net.ConnectException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
+import java.net.Socket;
+import java.net.SocketException;
+import java.nio.file.Path;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Random;
+import java.util.concurrent.CompletableFuture;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.Timeout;
+import org.junit.jupiter.api.io.TempDir;
+
+/** Callers who are no part of the job, at listeners that the test has opened. The proxy's {@code MeshTest} has the third. */
+@Timeout(90)
+class UnauthenticatedConnectionsTest {
+    private static final InetAddress LOOPBACK = InetAddress.getLoopbackAddress();
+
+    /** A challenge, and a refusal. */
+    private static final int HANDSHAKE_BYTES = 72;
+
+    /** The job's timeout is shorter than a stranger's time for the handshake, so the job cannot wait them out. */
+    @Test
+    void aGroupFormsPastAFloodOfJunkAndSilence() throws Exception {
+        int port;
+        try (ServerSocket free = new ServerSocket(0, 1, LOOPBACK)) {
+            port = free.getLocalPort();
+        }
+        GroupOptions options = GroupOptions.defaults()
+                .with("device", "cpu")
+                .with("ranks", "2")
+                .with("coordinator", "127.0.0.1:" + port)
+                .with("secret", "the job's")
+                .with("rendezvous.timeout", "15s");
+        CompletableFuture<Integer> first =
+                CompletableFuture.supplyAsync(() -> meet(options, 0), task -> new Thread(task).start());
+        List<Socket> strangers = new ArrayList<>();
+        try {
+            Random random = new Random(1);
+            while (strangers.size() < 800 && !first.isDone()) {
+                try {
+                    strangers.add(new Socket(LOOPBACK, port));
+                } catch (ConnectException notYet) {
+                    Thread.sleep(10);
+                    continue;
+                }
+                // Most stay silent, or stop in mid-handshake: more of them than the hub lets wait.
+                byte[] junk = new byte[random.nextInt(4) == 0 ? random.nextInt(300) : 0];
+                random.nextBytes(junk);
+                strangers.get(strangers.size() - 1).getOutputStream().write(junk);
+            }
+            assertThatThrownBy(() -> meet(options.with("secret", "a guess"), 1)).hasMessageContaining("refused");
+            assertThat(meet(options, 1) + first.join()).isEqualTo(4);
+            for (Socket stranger : strangers) {
+                stranger.setSoTimeout(30_000);
+                try {
+                    assertThat(stranger.getInputStream().readAllBytes().length).isLessThanOrEqualTo(HANDSHAKE_BYTES);
+                } catch (SocketException e) {
+                    assertThat(e).hasMessageContaining("reset");
+                }
+            }
+        } finally {
+            for (Socket stranger : strangers) {
+                stranger.close();
+            }
+        }
+    }
+
+    @Test
+    void memoryIsHandedOnlyToItsUserWithItsTokenPastAFlood(@TempDir Path folder) throws Exception {
+        Path program = folder.resolve("stranger");
+        Programs.require(
+                folder,
+                "the sources, g++ and root",
+                "test $(id -u) = 0 && g++ ep-tests/src/test/native/stranger.cpp -o " + program);
+        String token = "0123456789abcdef0123456789abcdef";
+        int memory = HostNative.createMemfd(4096);
+        String socket = HostNative.exportDescriptor(token, memory);
+        Process stranger = new ProcessBuilder(program.toString(), socket, token)
+                .redirectErrorStream(true)
+                .start();
+        try {
+            assertThat(stranger.inputReader().readLine()).isEqualTo("junk: 0, another user: 0, the right token: 1");
+            int fetched = HostNative.fetchDescriptor(socket, token);
+            assertThatThrownBy(() -> HostNative.map(fetched, 8192)).hasMessageContaining("4096 of its 8192 bytes");
+            HostNative.closeDescriptor(fetched);
+            assertThat(stranger.isAlive()).isTrue();
+        } finally {
+            HostNative.revokeDescriptor(token);
+            HostNative.closeDescriptor(memory);
+            stranger.destroyForcibly();
+        }
+    }
+
+    private static int meet(GroupOptions options, int rank) {
+        try (ExpertGroup group = ExpertGroup.open(GroupSpec.withoutExperts(), options.with("rank", "" + rank))) {
+            group.collectives().barrier();
+            return group.ranks();
+        }
+    }
+}

@@ -1,0 +1,113 @@
+package io.ep4j.internal.survival;
+
+import static org.assertj.core.api.Assertions.assertThat;
+
+import io.ep4j.internal.programs.Programs;
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.PrintStream;
+import java.nio.charset.StandardCharsets;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Queue;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
+
+/** The test's end of one {@link SurvivalWorker}. */
+final class WorkerProcess implements AutoCloseable {
+    /** A worker that reports nothing for this long hangs. */
+    private static final long HANG_SECONDS = 60;
+
+    /** One line from the worker, and when it came. */
+    record WorkerMessage(List<String> fields, long nanos) {
+        String field(int index) {
+            return fields.get(index);
+        }
+    }
+
+    private final Process process;
+    private final PrintStream orders;
+    private final BlockingQueue<WorkerMessage> reports = new LinkedBlockingQueue<>();
+    private final Queue<String> log = new ConcurrentLinkedQueue<>();
+
+    /** Starts a worker, behind a command that must become it, as {@code nsenter} does. */
+    WorkerProcess(List<String> prefix) throws IOException {
+        List<String> command = new ArrayList<>(prefix);
+        command.addAll(Programs.java(Programs.CLASS_PATH));
+        command.addAll(List.of("-Xmx128m", SurvivalWorker.class.getName()));
+        process = new ProcessBuilder(command).redirectErrorStream(true).start();
+        orders = new PrintStream(process.getOutputStream(), true, StandardCharsets.UTF_8);
+        Thread reader = new Thread(this::read, "worker-" + process.pid());
+        reader.setDaemon(true);
+        reader.start();
+    }
+
+    private void read() {
+        try (BufferedReader lines = process.inputReader(StandardCharsets.UTF_8)) {
+            for (String line = lines.readLine(); line != null; line = lines.readLine()) {
+                log.add(line);
+                if (line.startsWith(SurvivalWorker.MARK)) {
+                    reports.add(new WorkerMessage(
+                            List.of(line.substring(SurvivalWorker.MARK.length()).split("\t", -1)), System.nanoTime()));
+                }
+            }
+        } catch (IOException e) {
+            log.add(e.toString());
+        }
+        reports.add(new WorkerMessage(List.of("ended"), System.nanoTime()));
+    }
+
+    void send(String line) {
+        orders.println(line);
+    }
+
+    WorkerMessage next() throws InterruptedException {
+        WorkerMessage workerMessage = reports.poll(HANG_SECONDS, TimeUnit.SECONDS);
+        if (workerMessage == null) {
+            signal("QUIT");
+            Thread.sleep(500);
+            throw new AssertionError("a hang: process " + process.pid() + " is silent after " + HANG_SECONDS + " s");
+        }
+        return workerMessage;
+    }
+
+    WorkerMessage expect(String kind) throws InterruptedException {
+        WorkerMessage workerMessage = next();
+        assertThat(workerMessage.field(0)).as("%s", workerMessage.fields()).isEqualTo(kind);
+        return workerMessage;
+    }
+
+    /** Sends a signal, by its name without SIG, to this worker alone. */
+    void signal(String name) throws InterruptedException {
+        try {
+            Process kill = new ProcessBuilder("bash", "-c", "kill -" + name + " " + process.pid()).start();
+            assertThat(kill.waitFor()).as("kill -%s", name).isZero();
+        } catch (IOException e) {
+            throw new AssertionError(e);
+        }
+    }
+
+    /**
+     * UCX's TCP acknowledges each put in software, and aborts the process if the sender has gone meanwhile. ep4j cannot
+     * prevent that; over RDMA the NIC takes the puts.
+     */
+    boolean wasAbortedByUcx() {
+        return log.stream().anyMatch(line -> line.contains("Fatal: unexpected error"))
+                && log.stream().anyMatch(line -> line.contains("ucp_put_handler"));
+    }
+
+    /** Returns what the worker has written since this was last asked. */
+    String takeLog() {
+        String text = String.join("\n", log);
+        log.clear();
+        return text;
+    }
+
+    /** Sends SIGKILL. */
+    @Override
+    public void close() {
+        process.destroyForcibly();
+    }
+}
