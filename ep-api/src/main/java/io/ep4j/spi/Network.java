@@ -2,34 +2,42 @@ package io.ep4j.spi;
 
 import org.jspecify.annotations.Nullable;
 
-/** One rank's open links to the ranks outside its island. */
+/**
+ * One rank's open links to the ranks outside its island. It owns the rank's {@link Outbox outboxes}, into which kernels
+ * write puts, and its <em>staging</em>, the memory that puts read and write.
+ */
 public interface Network extends AutoCloseable {
     /**
-     * Returns the memory, borrowed, that the offsets of puts refer to. Its first {@code stagingBytes} start as zeros, and
-     * the ranks of this rank's island can attach it, unless the network {@link #mapsStaging}.
+     * Returns the staging, which the caller borrows. The offsets of puts refer to it. Its first {@link
+     * NetworkBackend.Request#stagingBytes} bytes start as zeros. The other ranks of this rank's island must be able to
+     * {@link Device#attach} it, unless {@link #mapsStaging} is true.
      */
     Memory staging();
 
-    /** Returns whether the network itself maps the staging across the island, for {@link #stagingOf}. */
+    /** Returns whether the network itself maps each staging across the island, and so implements {@link #stagingOf}. */
     default boolean mapsStaging() {
         return false;
     }
 
     /** Returns the address at which this rank's kernels find the staging of a rank of its island. */
     default long stagingOf(int peer) {
-        throw new UnsupportedOperationException("attach the peer's staging");
+        throw new UnsupportedOperationException("this network does not map staging; attach the peer's staging instead");
     }
 
-    /** Returns whether puts leave only by {@link #drain}, so that no kernel may wait for an answer to its own. */
+    /**
+     * Returns whether puts leave an outbox only when {@link #drain} is called. If so, ep4j launches no kernel that waits
+     * for an answer to a put of its own.
+     */
     default boolean drainsOnStream() {
         return false;
     }
 
     /**
-     * Sends, in stream order, what the kernel just launched has posted. It may be captured in a graph.
+     * Sends, in stream order, the puts that the preceding work on the stream has written to an outbox. The call may be
+     * captured in a graph.
      *
-     * @param complete whether the puts must have landed when they are retired; otherwise only their entries are free
-     *     by then, and the protocol knows when their sources are
+     * @param complete if true, the puts must have arrived by the time they are retired. If false, retiring a put frees
+     *     only its outbox entry, and ep4j's protocol knows when the put's source bytes may be reused
      */
     default void drain(int outbox, boolean complete, long stream) {}
 
@@ -39,7 +47,7 @@ public interface Network extends AutoCloseable {
     /** Returns how many entries each outbox has. */
     int outboxEntries();
 
-    /** Returns the sum of {@link Outbox#rowBytes} over the puts taken so far. */
+    /** Returns the sum of {@link Outbox#rowBytes} over the puts taken from the outboxes so far. */
     long rowBytes();
 
     /** Returns the counters of the link to a rank, or null if there is no such link or the network does not count. */
@@ -48,14 +56,20 @@ public interface Network extends AutoCloseable {
     }
 
     /**
-     * Gives up on all puts, since the group has ended: neither {@link #drain} nor {@link #close} may wait for a peer any
-     * more. Safe to call twice.
+     * Gives up on all puts, because the group has ended. Neither {@link #drain} nor {@link #close} may wait for a peer
+     * after this call. Safe to call twice.
      */
     default void abandon() {}
 
     /**
-     * Delivers what is left in the outboxes, within the timeout, and frees everything. It does not wait for peers to
-     * close, and they see no fault in it. Safe to call twice.
+     * Gives up on the puts to one peer, which has closed the group or died, so that neither a kernel nor {@link #close}
+     * waits for those puts. Any thread may call it, more than once, also during and after {@link #close}.
+     */
+    default void abandon(int peer) {}
+
+    /**
+     * Delivers the puts that are left in the outboxes, within the group's timeout, and frees everything. It does not
+     * wait for peers to close, and must not cause a fault on them. Safe to call twice.
      */
     @Override
     void close();
@@ -65,9 +79,10 @@ public interface Network extends AutoCloseable {
         /** Returns the sum of {@link Outbox#bytes} over the puts taken so far. */
         long bytes();
 
+        /** Returns how many puts have been taken so far. */
         long puts();
 
-        /** Returns how many of the puts have not been finished. */
+        /** Returns how many of the puts taken are not finished. */
         long queueDepth();
     }
 }

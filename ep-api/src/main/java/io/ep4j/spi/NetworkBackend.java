@@ -7,32 +7,36 @@ import io.ep4j.topology.Plan;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/** Carries the puts that kernels write into {@link Outbox outboxes} to ranks of other islands. */
+/** Carries the puts that kernels write into {@link Outbox outboxes} to the ranks of other islands. */
 public interface NetworkBackend extends Backend {
     /**
-     * Starts what can only be judged once it runs, while the plan can still change. Every rank calls it before {@link
-     * #connect}, and all get the same answer and findings.
+     * Starts the parts of the backend whose availability is known only once they run. The plan can still change at this
+     * point, so an answer of no lets the planner choose another backend. Every rank calls this before {@link #connect},
+     * and all ranks must get the same answer and findings.
      */
     default Availability start(Proposal proposal, Consumer<Finding> findings) {
         return Availability.yes();
     }
 
-    /** A plan that has chosen this backend. The parts are those of a {@link Request}. */
+    /** A plan that has chosen this backend. The components mean the same as those of a {@link Request}. */
     @LibraryMade
     record Proposal(Rendezvous rendezvous, Plan plan, Device device, Config config, long stagingBytes) {}
 
     /**
-     * Links this rank to every rank outside its island, and checks each link with a put and a signal. Every rank of the
-     * group calls it, and all fail alike.
+     * Links this rank to every rank outside its island. Every rank of the group calls this. If it fails on one rank, it
+     * must fail on all: wrap each set-up step in {@link Rendezvous#agree}. ep4j then runs the {@link LinkCheck}.
      */
     Network connect(Request request);
 
     /**
-     * What a rank needs of the network.
+     * What a rank needs from the network.
      *
      * @param config the group's config, below {@code ep4j}
-     * @param stagingBytes the size of the memory that puts read and write, the same on every rank
-     * @param outboxes how many outboxes to drain
+     * @param stagingBytes the size of the staging, the memory that puts read and write. It is the same on every rank
+     * @param outboxes how many outboxes to allocate and drain
+     * @param faults where to report a lost link
+     * @param sockets opens authenticated TCP connections to peers, for a backend that needs them
+     * @param linkCheck the link check, for a backend that wants to run it before {@link NetworkBackend#connect} returns
      */
     @LibraryMade
     record Request(
@@ -42,9 +46,37 @@ public interface NetworkBackend extends Backend {
             Config config,
             long stagingBytes,
             int outboxes,
-            FaultListener faults) {}
+            FaultListener faults,
+            PeerSockets.Factory sockets,
+            LinkCheck linkCheck) {
+        public Request(
+                Rendezvous rendezvous,
+                Plan plan,
+                Device device,
+                Config config,
+                long stagingBytes,
+                int outboxes,
+                FaultListener faults) {
+            this(
+                    rendezvous,
+                    plan,
+                    device,
+                    config,
+                    stagingBytes,
+                    outboxes,
+                    faults,
+                    peers -> {
+                        throw new UnsupportedOperationException();
+                    },
+                    (network, timeout) -> {});
+        }
+    }
 
-    /** Hears, on any thread, of a link that is lost for good. It ends the group's waits. */
+    /**
+     * Is told, on any thread, of a link that is lost for good. The group then fails, which ends its waits, unless the
+     * peer turns out to have closed the group normally. The cause need not name the two ranks: ep4j adds their names
+     * and addresses.
+     */
     @FunctionalInterface
     interface FaultListener {
         void linkLost(int peer, String cause, @Nullable Throwable error);

@@ -7,9 +7,14 @@ import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 
 /**
- * The host's end of a ring of puts that kernels write: all that a network backend sees of a protocol. Puts are numbered
- * from 0. Each copies bytes from this rank's staging to a peer's, then stores a 64-bit signal there, atomically and
- * after the bytes. Puts may land in any order, except {@link #fenced} ones. One thread uses it; it does not allocate.
+ * The host's view of an outbox, a ring of puts that kernels write and a network backend reads. Puts are all that a
+ * backend sees of ep4j's protocols.
+ *
+ * <p>A put copies bytes from this rank's staging to a peer's staging, and then stores a 64-bit signal there. The signal
+ * must be stored atomically, and after the bytes. Puts are numbered from 0. They may arrive in any order, except those
+ * that are {@link #fenced}.
+ *
+ * <p>One thread uses an outbox. No method allocates.
  */
 public final class Outbox {
     /** The {@link #signalOffset} of a put that has no signal. */
@@ -20,13 +25,13 @@ public final class Outbox {
     private final ByteBuffer ring;
     private final int entries;
 
-    /** Reads a ring from zeroed host memory of {@link #bytesFor} bytes, aligned to 64. */
+    /** Wraps a ring in zeroed host memory, which must have {@link #bytesFor} bytes and be aligned to 64 bytes. */
     public Outbox(ByteBuffer ring, int entries) {
         this.ring = ring;
         this.entries = entries;
     }
 
-    /** Returns the size of a ring, a multiple of 64. */
+    /** Returns the size of a ring in bytes, a multiple of 64. */
     public static int bytesFor(int entries) {
         return PutField.RING_OFFSET + entries * PutField.PUT_BYTES;
     }
@@ -37,7 +42,7 @@ public final class Outbox {
         return (long) LONGS.getAcquire(ring, offset(put, PutField.STAMP)) == put + 1;
     }
 
-    /** Says that the first {@code count} puts are done with: their entries and source bytes may be overwritten. */
+    /** Marks the first {@code count} puts as finished, so that kernels may overwrite their entries and source bytes. */
     public void retire(long count) {
         // Release: pairs with the acquire in await_retired().
         LONGS.setRelease(ring, 0, count);
@@ -69,7 +74,7 @@ public final class Outbox {
         return field(put, PutField.SIGNAL_VALUE);
     }
 
-    /** Returns whether the signal must also land after this outbox's earlier puts and signals to the same peer. */
+    /** Returns whether the signal must also arrive after this outbox's earlier puts and signals to the same peer. */
     public boolean fenced(long put) {
         return field(put, PutField.FENCED) != 0;
     }

@@ -7,26 +7,32 @@ import java.time.Duration;
 import java.util.List;
 
 /**
- * One rank's links to some peers: it copies bytes from this rank's staging to theirs. One thread at a time uses it.
- * {@link #put}, {@link #pending} and {@link #progress} run on the proxy thread: they must not wait for a peer or call
- * the {@link Device}, and should not allocate.
+ * One rank's links to some of its peers, for the {@code proxy} backend. A transport copies bytes from this rank's
+ * staging to a peer's staging.
+ *
+ * <p>One thread at a time uses a transport. {@link #put}, {@link #pending} and {@link #progress} run on the proxy
+ * thread. They must not wait for a peer or call the {@link Device}, because a kernel may be waiting for that thread.
+ * They should not allocate.
  */
 public interface Transport extends AutoCloseable {
-    /** Returns what peers need to reach this end. Only the job's ranks are given it. */
+    /** Returns what peers need to connect to this rank. Only the job's ranks receive it. */
     byte[] address();
 
     /**
-     * Links this end to each peer, within {@link Request#connectTimeout}, while they do the same. A link that cannot be
-     * made goes to {@link Request#faults}.
+     * Connects to each peer, within {@link Request#connectTimeout}, while the peers do the same. Report a link that
+     * cannot be made to {@link Request#faults}.
      *
-     * @param addresses each rank's {@link #address}, in rank order; only those of peers mean anything
+     * @param addresses each rank's {@link #address}, in rank order; only those of peers are meaningful
      */
     void connect(List<byte[]> addresses);
 
     /**
-     * Starts to copy bytes, maybe none, to a peer, and then to store a little-endian 64-bit signal there. The signal lands
-     * atomically, after these bytes and after all earlier puts and signals to that peer. The ranges lie within the
-     * staging, the peer's link has not been reported lost, and fewer than {@link Request#queueDepth} puts are pending on it.
+     * Starts a put: a copy of zero or more bytes to a peer, followed by the store of a little-endian 64-bit signal
+     * there. The signal must be stored atomically, after the put's bytes and after all earlier puts and signals to that
+     * peer.
+     *
+     * <p>The caller guarantees that the ranges lie within the staging, that the link has not been reported lost, and
+     * that fewer than {@link Request#queueDepth} puts are pending on the link.
      *
      * @param signalOffset a multiple of 8, or {@link Outbox#NO_SIGNAL}
      */
@@ -38,24 +44,32 @@ public interface Transport extends AutoCloseable {
      */
     int pending(int peer);
 
-    /** Does what sending and receiving it can without waiting, and returns whether there was any. */
+    /** Sends and receives as much as it can without waiting. Returns whether it did any work. */
     boolean progress();
 
-    /** Says, from any thread, that the group has ended, so that {@link #close} need not wait for puts to land. */
+    /**
+     * Tells the transport that the group has ended, so that {@link #close} need not wait for puts to arrive. Any thread
+     * may call it.
+     */
     default void abandon() {}
 
-    /** Frees everything. It may wait, within {@link Request#connectTimeout}, for puts that are done to land. Called once. */
+    /**
+     * Frees everything. It may wait, within {@link Request#connectTimeout}, until the puts that are done have arrived.
+     * It is called once.
+     */
     @Override
     void close();
 
     /**
      * What a transport is opened for.
      *
-     * @param peers the ranks to link to, ascending
-     * @param staging borrowed until {@link #close}, and of the same size on every rank, which may be over 2 GiB
+     * @param peers the ranks to link to, in ascending order
+     * @param staging borrowed until {@link Transport#close}. It has the same size on every rank, which may be over 2
+     *     GiB
      * @param config the group's config, below {@code ep4j}
-     * @param faults hears, on the thread that is using the transport, of a link that has ended for whatever cause; the
-     *     proxy knows which peers left in good order
+     * @param faults where to report a link that has ended for any reason, on the thread that is using the transport.
+     *     The group finds out whether the peer closed normally
+     * @param sockets opens authenticated TCP connections to peers, for a transport that needs them
      */
     @LibraryMade
     record Request(
@@ -67,7 +81,23 @@ public interface Transport extends AutoCloseable {
             int queueDepth,
             Duration connectTimeout,
             Config config,
-            NetworkBackend.FaultListener faults) {
+            NetworkBackend.FaultListener faults,
+            PeerSockets.Factory sockets) {
+        public Request(
+                int rank,
+                List<Integer> peers,
+                Plan plan,
+                Device device,
+                Memory staging,
+                int queueDepth,
+                Duration connectTimeout,
+                Config config,
+                NetworkBackend.FaultListener faults) {
+            this(rank, peers, plan, device, staging, queueDepth, connectTimeout, config, faults, ranks -> {
+                throw new UnsupportedOperationException();
+            });
+        }
+
         public Request {
             peers = List.copyOf(peers);
         }

@@ -1,6 +1,7 @@
 package io.ep4j.internal.group;
 
 import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.net.LinkChecker;
 import io.ep4j.internal.preflight.RankContext;
 import io.ep4j.internal.runtime.FailureState;
 import io.ep4j.spi.Network;
@@ -12,14 +13,15 @@ final class NetworkOpener {
 
     /** Returns the network, which the caller owns. Every rank calls this, and all fail alike. */
     static Network open(RankContext context, GroupLayout layout, FailureState failure) {
-        return BackendLoader.networkBackend(context)
-                .connect(new NetworkBackend.Request(
+        NetworkBackend backend = BackendLoader.networkBackend(context);
+        int outboxes = layout.channelsIndex() + (context.spec().channelBytes() > 0 ? 1 : 0);
+        return new LinkChecker(
                         context.rendezvous(),
                         context.plan(),
                         context.device(),
-                        context.config(),
                         layout.stagingBytes(),
-                        layout.channelsIndex() + (context.spec().channelBytes() > 0 ? 1 : 0),
-                        failure::linkLost));
+                        outboxes,
+                        failure::linkLost)
+                .connect(backend, context.config());
     }
 }

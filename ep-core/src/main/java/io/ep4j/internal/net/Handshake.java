@@ -17,16 +17,26 @@ import javax.crypto.Mac;
 import javax.crypto.spec.SecretKeySpec;
 
 /**
- * A mutual challenge by which both ends of a new socket prove that they know the job's secret, without sending it.
+ * The challenge and response by which both ends of a new connection prove that they know the job's secret. The secret
+ * itself is never sent.
  *
- * <p>The listener sends a nonce; the caller answers with its own and an HMAC-SHA256 of both; only then does the listener
- * send its HMAC. It reads no byte beyond its own, and leaves the socket open and its timeout as it was. It works on
- * {@code SocketChannel.socket()} while the channel is blocking. What follows it is neither encrypted nor signed.
+ * <ol>
+ *   <li>The listener sends a magic string and a random nonce.
+ *   <li>The client sends its own nonce, and an HMAC-SHA256 of both nonces.
+ *   <li>If the client's HMAC is correct, the listener sends its own HMAC. Otherwise the listener sends zeros.
+ * </ol>
+ *
+ * <p>The handshake reads none of the bytes that follow it. Those bytes are neither encrypted nor signed.
  */
 public final class Handshake {
     private static final byte[] MAGIC = "ep4j/1\r\n".getBytes(StandardCharsets.US_ASCII);
-    private static final int BYTES = 32;
+
+    /** The length of a nonce, and also of an HMAC. */
+    private static final int FIELD_BYTES = 32;
+
     private static final String HMAC = "HmacSHA256";
+    private static final String CLIENT_ROLE = "caller";
+    private static final String LISTENER_ROLE = "listener";
     private static final SecureRandom RANDOM = new SecureRandom();
 
     private final Socket socket;
@@ -48,60 +58,58 @@ public final class Handshake {
         }
     }
 
-    /** Returns a secret for a job that was given none. */
+    /** Returns a random string, to serve as the secret of a job that was given none, or as a token. */
     public static String newSecret() {
-        return HexFormat.of().formatHex(nonce());
+        return HexFormat.of().formatHex(newNonce());
     }
 
     /**
-     * Runs the listener's half.
+     * Runs the listener's side.
      *
-     * @param purpose what the socket is for, the same at both ends; a proof for one purpose is no good for another
-     * @param timeout for the whole exchange
+     * @param purpose what the connection is for. Both ends must give the same string, so an HMAC made for one purpose
+     *     cannot be replayed for another
+     * @param timeout the limit for the whole exchange, which is also left as the socket's read timeout
      */
     public static void accept(Socket socket, String secret, String purpose, Duration timeout) throws IOException {
-        int before = socket.getSoTimeout();
         new Handshake(socket, secret, purpose, timeout).challenge();
-        socket.setSoTimeout(before);
+        socket.setSoTimeout(Connector.millisUntil(System.nanoTime() + timeout.toNanos()));
     }
 
-    /** Runs the caller's half, with the arguments of {@link #accept}. It sends nothing to what is not ep4j. */
+    /** Runs the client's side, with the arguments of {@link #accept}. It sends nothing to a server that is not ep4j. */
     public static void connect(Socket socket, String secret, String purpose, Duration timeout) throws IOException {
-        int before = socket.getSoTimeout();
-        new Handshake(socket, secret, purpose, timeout).answer();
-        socket.setSoTimeout(before);
+        new Handshake(socket, secret, purpose, timeout).respond();
     }
 
     private void challenge() throws IOException {
-        byte[] mine = nonce();
-        send(MAGIC, mine);
-        byte[] theirs = receive(BYTES);
-        if (!MessageDigest.isEqual(receive(BYTES), proof("caller", mine, theirs))) {
-            socket.getOutputStream().write(new byte[BYTES]);
+        byte[] listenerNonce = newNonce();
+        send(MAGIC, listenerNonce);
+        byte[] clientNonce = receive(FIELD_BYTES);
+        if (!MessageDigest.isEqual(receive(FIELD_BYTES), hmac(CLIENT_ROLE, listenerNonce, clientNonce))) {
+            socket.getOutputStream().write(new byte[FIELD_BYTES]);
             throw new RejectedException();
         }
-        socket.getOutputStream().write(proof("listener", mine, theirs));
+        socket.getOutputStream().write(hmac(LISTENER_ROLE, listenerNonce, clientNonce));
     }
 
-    private void answer() throws IOException {
+    private void respond() throws IOException {
         if (!Arrays.equals(receive(MAGIC.length), MAGIC)) {
-            throw new ProtocolException("what listens there is not this version of ep4j");
+            throw new ProtocolException("the program that listens there is not this version of ep4j");
         }
-        byte[] theirs = receive(BYTES);
-        byte[] mine = nonce();
-        send(mine, proof("caller", theirs, mine));
-        if (!MessageDigest.isEqual(receive(BYTES), proof("listener", theirs, mine))) {
+        byte[] listenerNonce = receive(FIELD_BYTES);
+        byte[] clientNonce = newNonce();
+        send(clientNonce, hmac(CLIENT_ROLE, listenerNonce, clientNonce));
+        if (!MessageDigest.isEqual(receive(FIELD_BYTES), hmac(LISTENER_ROLE, listenerNonce, clientNonce))) {
             throw new RejectedException();
         }
     }
 
-    private byte[] proof(String role, byte[] listenerNonce, byte[] callerNonce) {
+    private byte[] hmac(String role, byte[] listenerNonce, byte[] clientNonce) {
         try {
             Mac mac = Mac.getInstance(HMAC);
             // The prefix makes an empty secret a valid key.
             mac.init(new SecretKeySpec(("ep4j " + secret).getBytes(StandardCharsets.UTF_8), HMAC));
             mac.update(listenerNonce);
-            mac.update(callerNonce);
+            mac.update(clientNonce);
             return mac.doFinal((role + " " + purpose).getBytes(StandardCharsets.UTF_8));
         } catch (GeneralSecurityException e) {
             throw new IllegalStateException("every JDK has " + HMAC, e);
@@ -109,32 +117,29 @@ public final class Handshake {
     }
 
     private void send(byte[] first, byte[] second) throws IOException {
-        socket.getOutputStream()
-                .write(ByteBuffer.allocate(first.length + second.length)
-                        .put(first)
-                        .put(second)
-                        .array());
+        ByteBuffer both = ByteBuffer.allocate(first.length + second.length);
+        socket.getOutputStream().write(both.put(first).put(second).array());
     }
 
+    /** The deadline covers all reads together, so a peer cannot prolong the handshake by sending a byte at a time. */
     private byte[] receive(int count) throws IOException {
         byte[] bytes = new byte[count];
-        for (int have = 0; have < count; ) {
-            long millis = (deadline - System.nanoTime()) / 1_000_000;
-            if (millis <= 0) {
+        for (int received = 0; received < count; ) {
+            if (System.nanoTime() - deadline >= 0) {
                 throw new SocketTimeoutException("the other end did not finish the handshake in time");
             }
-            socket.setSoTimeout((int) Math.min(millis, Integer.MAX_VALUE));
-            int got = socket.getInputStream().read(bytes, have, count - have);
-            if (got < 0) {
-                throw new EOFException("the other end closed during the handshake");
+            socket.setSoTimeout(Connector.millisUntil(deadline));
+            int read = socket.getInputStream().read(bytes, received, count - received);
+            if (read < 0) {
+                throw new EOFException("the other end closed the connection during the handshake");
             }
-            have += got;
+            received += read;
         }
         return bytes;
     }
 
-    private static byte[] nonce() {
-        byte[] nonce = new byte[BYTES];
+    private static byte[] newNonce() {
+        byte[] nonce = new byte[FIELD_BYTES];
         RANDOM.nextBytes(nonce);
         return nonce;
     }

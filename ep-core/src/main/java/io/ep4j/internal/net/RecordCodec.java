@@ -1,6 +1,7 @@
 package io.ep4j.internal.net;
 
 import io.ep4j.SetupException;
+import io.ep4j.spi.Rendezvous;
 import java.io.ByteArrayOutputStream;
 import java.io.DataOutputStream;
 import java.io.IOException;
@@ -16,16 +17,20 @@ import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.function.Supplier;
 
 /**
- * Turns records into bytes and back, for the rendezvous. Components may be records, lists, enums, strings, byte arrays,
- * booleans, ints and longs, none of them null. Unlike in Java serialization, the bytes name no class: the reader does.
+ * Encodes Java records as bytes, for the messages that ranks exchange outside the data path.
+ *
+ * <p>Components may be records, lists, enums, strings, byte arrays, booleans, ints and longs. None may be null. Unlike
+ * Java serialization, the bytes name no class: the reader chooses the type, so a peer cannot make it instantiate
+ * another.
  */
 public final class RecordCodec {
-    private static final ClassValue<Shape> SHAPES = new ClassValue<>() {
+    private static final ClassValue<RecordType> RECORD_TYPES = new ClassValue<>() {
         @Override
-        protected Shape computeValue(Class<?> type) {
-            return new Shape(type);
+        protected RecordType computeValue(Class<?> type) {
+            return new RecordType(type);
         }
     };
 
@@ -42,9 +47,9 @@ public final class RecordCodec {
     }
 
     /**
-     * Reads what {@link #encode} wrote.
+     * Decodes what {@link #encode} wrote.
      *
-     * @throws SetupException if the bytes are anything else
+     * @throws SetupException if the bytes are not a valid value of the type
      */
     public static <T extends Record> T decode(byte[] bytes, Class<T> type) {
         ByteBuffer in = ByteBuffer.wrap(bytes);
@@ -56,13 +61,28 @@ public final class RecordCodec {
             return value;
         } catch (RuntimeException | ReflectiveOperationException e) {
             throw new SetupException(
-                    "a peer sent a malformed " + type.getSimpleName() + " (" + fault(e)
+                    "a peer sent a malformed " + type.getSimpleName() + " (" + describe(e)
                             + "); run the same ep4j on every rank, and open groups in the same order",
                     e);
         }
     }
 
-    private static String fault(Exception error) {
+    /** Does {@link Rendezvous#allGather} for a record. Returns every rank's record, in rank order. */
+    public static <T extends Record> List<T> allGather(Rendezvous rendezvous, Class<T> type, T value) {
+        return decodeAll(rendezvous.allGather(encode(value)), type);
+    }
+
+    /** Does {@link Rendezvous#agree} for a set-up step that returns a record. Returns the records in rank order. */
+    public static <T extends Record> List<T> agree(
+            Rendezvous rendezvous, String what, Class<T> type, Supplier<T> step) {
+        return decodeAll(rendezvous.agree(what, () -> encode(step.get())), type);
+    }
+
+    private static <T extends Record> List<T> decodeAll(List<byte[]> parts, Class<T> type) {
+        return parts.stream().map(bytes -> decode(bytes, type)).toList();
+    }
+
+    private static String describe(Exception error) {
         if (error instanceof BufferUnderflowException) {
             return "it is cut short";
         }
@@ -89,7 +109,7 @@ public final class RecordCodec {
                 write(out, item);
             }
         } else {
-            for (Method accessor : SHAPES.get(value.getClass()).accessors) {
+            for (Method accessor : RECORD_TYPES.get(value.getClass()).accessors) {
                 write(out, accessor.invoke(value));
             }
         }
@@ -99,34 +119,34 @@ public final class RecordCodec {
         if (type instanceof ParameterizedType list) {
             Type itemType = list.getActualTypeArguments()[0];
             List<Object> items = new ArrayList<>();
-            for (int left = length(in); left > 0; left--) {
+            for (int left = readLength(in); left > 0; left--) {
                 items.add(read(in, itemType));
             }
             return items;
         }
-        Class<?> plain = (Class<?>) type;
-        if (plain == String.class || plain == byte[].class) {
-            byte[] bytes = new byte[length(in)];
+        Class<?> rawType = (Class<?>) type;
+        if (rawType == String.class || rawType == byte[].class) {
+            byte[] bytes = new byte[readLength(in)];
             in.get(bytes);
-            return plain == String.class ? new String(bytes, StandardCharsets.UTF_8) : bytes;
-        } else if (plain == int.class || plain == Integer.class) {
+            return rawType == String.class ? new String(bytes, StandardCharsets.UTF_8) : bytes;
+        } else if (rawType == int.class || rawType == Integer.class) {
             return in.getInt();
-        } else if (plain == long.class || plain == Long.class) {
+        } else if (rawType == long.class || rawType == Long.class) {
             return in.getLong();
-        } else if (plain == boolean.class) {
+        } else if (rawType == boolean.class) {
             return in.get() != 0;
-        } else if (plain.isEnum()) {
-            return plain.getEnumConstants()[in.get()];
+        } else if (rawType.isEnum()) {
+            return rawType.getEnumConstants()[in.get()];
         }
-        Shape shape = SHAPES.get(plain);
-        Object[] arguments = new Object[shape.types.length];
+        RecordType recordType = RECORD_TYPES.get(rawType);
+        Object[] arguments = new Object[recordType.types.length];
         for (int i = 0; i < arguments.length; i++) {
-            arguments[i] = read(in, shape.types[i]);
+            arguments[i] = read(in, recordType.types[i]);
         }
-        return shape.constructor.newInstance(arguments);
+        return recordType.constructor.newInstance(arguments);
     }
 
-    private static int length(ByteBuffer in) {
+    private static int readLength(ByteBuffer in) {
         int length = in.getInt();
         if (length < 0 || length > in.remaining()) {
             throw new IllegalArgumentException("a length of " + length + " with " + in.remaining() + " bytes left");
@@ -134,12 +154,13 @@ public final class RecordCodec {
         return length;
     }
 
-    private static final class Shape {
+    /** The reflective members of one record class, looked up once. */
+    private static final class RecordType {
         final Method[] accessors;
         final Type[] types;
         final Constructor<?> constructor;
 
-        Shape(Class<?> type) {
+        RecordType(Class<?> type) {
             RecordComponent[] components = type.getRecordComponents();
             accessors =
                     Arrays.stream(components).map(RecordComponent::getAccessor).toArray(Method[]::new);

@@ -1,7 +1,6 @@
 package io.ep4j.internal.rendezvous;
 
 import io.ep4j.SetupException;
-import io.ep4j.internal.net.Frames;
 import io.ep4j.internal.text.Format;
 import java.time.Duration;
 import java.util.Arrays;
@@ -11,16 +10,19 @@ import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** One group's all-gathers, with a thread for each rank. The first failure is final, and the same for all. */
+/**
+ * The shared state of one group's all-gathers. One thread for each rank calls {@link #gather}. After the first failure,
+ * every unfinished and every later all-gather throws the same error on all ranks.
+ */
 final class AllGatherState {
     private final int ranks;
-    private final AtomicInteger owed;
+    private final AtomicInteger unsentReplies;
     private Round current;
     private @Nullable String failure;
 
-    /** Makes the rounds of a group. {@code owed} grows by one for each call of {@link #gather}, once its end is known. */
-    AllGatherState(int ranks, AtomicInteger owed) {
-        this.owed = owed;
+    /** @param unsentReplies is incremented once for each call of {@link #gather}, as soon as its outcome is decided */
+    AllGatherState(int ranks, AtomicInteger unsentReplies) {
+        this.unsentReplies = unsentReplies;
         this.ranks = ranks;
         current = new Round(ranks);
     }
@@ -29,15 +31,15 @@ final class AllGatherState {
         return ranks;
     }
 
-    /** Waits for every rank's bytes. A round that was complete is delivered even if a rank has left since. */
-    synchronized Round gather(int rank, byte[] mine, Duration timeout) {
+    /** Waits for every rank's part. A round that was complete is returned even if a rank has left since. */
+    synchronized Round gather(int rank, byte[] part, Duration timeout) {
         Round round = current;
         if (failure != null) {
-            owed.incrementAndGet();
+            unsentReplies.incrementAndGet();
         } else {
-            round.parts[rank] = mine;
+            round.parts[rank] = part;
             if (++round.arrived == ranks) {
-                owed.addAndGet(ranks);
+                unsentReplies.addAndGet(ranks);
                 current = new Round(ranks);
                 notifyAll();
             }
@@ -47,18 +49,18 @@ final class AllGatherState {
             if (failure != null) {
                 throw new SetupException(failure);
             }
-            long left = deadline - System.nanoTime();
-            if (left <= 0) {
+            long nanosLeft = deadline - System.nanoTime();
+            if (nanosLeft <= 0) {
                 List<Integer> late = IntStream.range(0, ranks)
                         .filter(other -> round.parts[other] == null)
                         .boxed()
                         .toList();
                 fail(Format.ranks(late) + " did not reach the group's next set-up step within "
-                        + Format.duration(timeout) + "; see what holds it up, or raise rendezvous.timeout");
+                        + Format.duration(timeout) + "; find out what delays it, or raise rendezvous.timeout");
                 continue;
             }
             try {
-                TimeUnit.NANOSECONDS.timedWait(this, left);
+                TimeUnit.NANOSECONDS.timedWait(this, nanosLeft);
             } catch (InterruptedException e) {
                 Thread.currentThread().interrupt();
                 fail("rank " + rank + " was interrupted during set-up");
@@ -68,26 +70,26 @@ final class AllGatherState {
     }
 
     void leave(int rank) {
-        fail(left(rank));
+        fail(leftMessage(rank));
     }
 
-    static String left(int rank) {
+    static String leftMessage(int rank) {
         return "rank " + rank + " left the group: it closed, failed or died; its own log has the cause";
     }
 
     private synchronized void fail(String cause) {
         if (failure == null) {
             failure = cause;
-            owed.addAndGet(current.arrived);
+            unsentReplies.addAndGet(current.arrived);
             notifyAll();
         }
     }
 
-    /** The bytes of one all-gather. */
+    /** One all-gather: the part that each rank has contributed. */
     static final class Round {
         private final byte[][] parts;
         private int arrived;
-        private byte @Nullable [] packed;
+        private byte @Nullable [] encoded;
 
         private Round(int ranks) {
             parts = new byte[ranks][];
@@ -97,12 +99,12 @@ final class AllGatherState {
             return Arrays.asList(parts);
         }
 
-        /** Returns the parts as they go on the wire, made once for all ranks. */
-        synchronized byte[] packed() {
-            if (packed == null) {
-                packed = Frames.pack(parts());
+        /** Returns the server's reply, which is encoded once and shared by all ranks. */
+        synchronized byte[] encoded() {
+            if (encoded == null) {
+                encoded = Replies.encode(parts());
             }
-            return packed;
+            return encoded;
         }
     }
 }

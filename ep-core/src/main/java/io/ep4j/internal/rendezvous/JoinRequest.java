@@ -3,17 +3,27 @@ package io.ep4j.internal.rendezvous;
 import java.util.List;
 
 /**
- * What a rank tells the hub after the handshake.
+ * The first message that a rank sends to the {@link RendezvousServer}, after the handshake.
  *
- * @param members the job's ranks that form the group; empty for all
- * @param rank the rank in the job, which has {@code ranks}
- * @param process its host and process id, for messages
+ * @param members the ranks of the job that form the group; empty if all of them do
+ * @param rank the sender's rank in the job
+ * @param ranks the size of the job
+ * @param process the sender's host name and process id, for error messages
  */
 record JoinRequest(
         String group, int generation, List<Integer> members, int rank, int ranks, String process, long timeoutMillis) {
+    private static final int MAX_RANKS = 1 << 20;
+
+    /** About 35 years, which still fits a long as nanoseconds. */
+    private static final long MAX_TIMEOUT_MILLIS = 1L << 40;
+
     JoinRequest {
         members = List.copyOf(members);
-        if (rank < 0 || rank >= ranks || ranks > 1 << 20 || timeoutMillis <= 0 || timeoutMillis > 1L << 40) {
+        if (rank < 0
+                || rank >= ranks
+                || ranks > MAX_RANKS
+                || timeoutMillis <= 0
+                || timeoutMillis > MAX_TIMEOUT_MILLIS) {
             throw new IllegalArgumentException("rank " + rank + " of " + ranks + ", " + timeoutMillis + " ms");
         }
         if (!members.isEmpty() && !members.contains(rank)) {
@@ -21,12 +31,12 @@ record JoinRequest(
         }
     }
 
-    /** Returns what the ranks of one group, and no others, have in common. */
-    String key() {
-        return title() + (members.isEmpty() ? "" : " of ranks " + members);
+    /** Returns a text that is the same for all ranks of one group, and differs between groups. */
+    String groupKey() {
+        return groupTitle() + (members.isEmpty() ? "" : " of ranks " + members);
     }
 
-    String title() {
+    String groupTitle() {
         return (generation == 0 ? "" : "generation " + generation + " of ") + "group '" + group + "'";
     }
 
@@ -34,7 +44,12 @@ record JoinRequest(
         return members.isEmpty() ? rank : members.indexOf(rank);
     }
 
-    int groupRanks() {
+    int groupSize() {
         return members.isEmpty() ? ranks : members.size();
+    }
+
+    /** Returns the job's rank that is the group's rank 0. */
+    int leader() {
+        return members.isEmpty() ? 0 : members.get(0);
     }
 }

@@ -7,7 +7,9 @@ import java.util.List;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
 
-/** The rendezvous of threads in one JVM. Closing one rank's fails the others' waits at once. */
+/**
+ * The rendezvous of ranks that are threads of one JVM. Closing one rank's rendezvous ends the others' waits at once.
+ */
 public final class LocalRendezvous implements Rendezvous {
     private final AllGatherState allGatherState;
     private final int rank;
@@ -19,7 +21,7 @@ public final class LocalRendezvous implements Rendezvous {
         this.timeout = timeout;
     }
 
-    /** Returns each rank's end, in order. */
+    /** Returns one rendezvous for each rank, in rank order. */
     public static List<Rendezvous> create(int ranks, Duration timeout) {
         if (ranks < 1) {
             throw new BadConfigException("a group needs at least one rank, but got " + ranks);

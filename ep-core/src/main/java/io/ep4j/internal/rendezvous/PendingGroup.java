@@ -10,97 +10,102 @@ import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
-/** The ranks of one group as they arrive at the hub, and what is wrong with them. The hub's lock guards it. */
+/**
+ * Collects the join requests for one group, and decides whether they form a valid group. The lock of the {@link
+ * RendezvousServer} guards it.
+ */
 final class PendingGroup {
-    /** How long ranks that disagree on the job's size wait for stragglers, who should hear the same. */
-    private static final Duration GRACE = Duration.ofSeconds(3);
+    /** Once ranks are known to disagree on the job's size, late ranks get this long to join and see the same error. */
+    private static final Duration SIZE_MISMATCH_GRACE = Duration.ofSeconds(3);
 
-    final JoinRequest first;
-    final AllGatherState allGatherState;
-    private final List<JoinRequest> seats = new ArrayList<>();
-    private int fewest = Integer.MAX_VALUE;
-    private int most;
+    final AllGatherState allGathers;
+    private final JoinRequest first;
+    private final List<JoinRequest> requests = new ArrayList<>();
+    private int minClaimedSize = Integer.MAX_VALUE;
+    private int maxClaimedSize;
     private long deadline;
+    private String error = "";
 
-    /** Whether the verdict is in, and the verdict: empty if the group has formed. */
-    boolean decided;
-
-    String fault = "";
-
-    PendingGroup(JoinRequest first, AtomicInteger owed) {
+    PendingGroup(JoinRequest first, AtomicInteger unsentReplies) {
         this.first = first;
-        allGatherState = new AllGatherState(first.groupRanks(), owed);
+        allGathers = new AllGatherState(first.groupSize(), unsentReplies);
         deadline = System.nanoTime() + Duration.ofMillis(first.timeoutMillis()).toNanos();
     }
 
-    void seat(JoinRequest joinRequest) {
-        seats.add(joinRequest);
-        fewest = Math.min(fewest, joinRequest.groupRanks());
-        most = Math.max(most, joinRequest.groupRanks());
-        if (fewest < most && seats.size() >= fewest && nanosLeft() > GRACE.toNanos()) {
-            deadline = System.nanoTime() + GRACE.toNanos();
+    void add(JoinRequest request) {
+        requests.add(request);
+        minClaimedSize = Math.min(minClaimedSize, request.groupSize());
+        maxClaimedSize = Math.max(maxClaimedSize, request.groupSize());
+        if (minClaimedSize < maxClaimedSize && size() >= minClaimedSize) {
+            deadline = System.nanoTime() + Math.min(nanosLeft(), SIZE_MISMATCH_GRACE.toNanos());
         }
     }
 
-    boolean full() {
-        return seats.size() >= most;
+    boolean isFull() {
+        return size() >= maxClaimedSize;
     }
 
-    int seated() {
-        return seats.size();
+    int size() {
+        return requests.size();
     }
 
     long nanosLeft() {
         return deadline - System.nanoTime();
     }
 
+    /** Returns why the group cannot form, or an empty string if it has formed. Valid after {@link #validate}. */
+    String error() {
+        return error;
+    }
+
     /**
-     * Gives the verdict on those who are here.
+     * Checks the requests that have arrived, and sets the {@link #error}.
      *
-     * @param hint what else the hub knows that could explain a missing rank
+     * @param hints what else the server knows that could explain a missing rank
      */
-    void decide(String hint) {
-        List<String> faults = new ArrayList<>();
-        Map<Integer, List<Integer>> sizes = new TreeMap<>();
-        Map<Integer, List<String>> claims = new TreeMap<>();
-        for (JoinRequest seat : seats) {
-            sizes.computeIfAbsent(seat.ranks(), size -> new ArrayList<>()).add(seat.rank());
-            claims.computeIfAbsent(seat.rank(), rank -> new ArrayList<>()).add(seat.process());
+    void validate(String hints) {
+        List<String> problems = new ArrayList<>();
+        Map<Integer, List<Integer>> ranksBySize = new TreeMap<>();
+        Map<Integer, List<String>> processesByRank = new TreeMap<>();
+        for (JoinRequest request : requests) {
+            ranksBySize
+                    .computeIfAbsent(request.ranks(), size -> new ArrayList<>())
+                    .add(request.rank());
+            processesByRank
+                    .computeIfAbsent(request.rank(), rank -> new ArrayList<>())
+                    .add(request.process());
         }
-        if (sizes.size() > 1) {
-            faults.add("ranks disagree on the job's size: "
-                    + sizes.entrySet().stream()
-                            .map(size -> size.getKey() + " on " + Format.ranks(size.getValue()))
-                            .collect(Collectors.joining(", "))
-                    + "; give all the same value of ranks");
+        if (ranksBySize.size() > 1) {
+            String sizes = ranksBySize.entrySet().stream()
+                    .map(size -> size.getKey() + " on " + Format.ranks(size.getValue()))
+                    .collect(Collectors.joining(", "));
+            problems.add("ranks disagree on the job's size: " + sizes + "; give all ranks the same value of ranks");
         }
-        List<String> twice = claims.entrySet().stream()
+        List<String> duplicates = processesByRank.entrySet().stream()
                 .filter(claim -> claim.getValue().size() > 1)
-                .map(claim -> "rank " + claim.getKey() + " is claimed "
-                        + (claim.getValue().size() == 2
-                                ? "twice"
-                                : claim.getValue().size() + " times") + ", by "
-                        + Format.joinFirst(claim.getValue().stream().sorted().toList(), " and "))
+                .map(claim -> describeDuplicate(claim.getKey(), claim.getValue()))
                 .toList();
-        if (!twice.isEmpty()) {
-            faults.add(Format.joinFirst(twice, "; ")
-                    + "; give each process a rank of its own, and each group that opens at"
-                    + " the same time a name of its own");
+        if (!duplicates.isEmpty()) {
+            problems.add(Format.joinFirst(duplicates, "; ") + "; give each process its own rank, and give different"
+                    + " names to groups that open at the same time");
         }
-        List<Integer> expected =
-                first.members().isEmpty() ? IntStream.range(0, fewest).boxed().toList() : first.members();
-        List<Integer> missing =
-                expected.stream().filter(rank -> !claims.containsKey(rank)).toList();
+        List<Integer> missing = (first.members().isEmpty()
+                        ? IntStream.range(0, minClaimedSize).boxed()
+                        : first.members().stream())
+                .filter(rank -> !processesByRank.containsKey(rank))
+                .toList();
         if (!missing.isEmpty()) {
-            String absent = Format.ranks(missing) + (missing.size() == 1 ? " is" : " are") + " missing";
-            faults.add(
-                    full()
-                            ? absent
-                            : absent + " after " + Format.duration(Duration.ofMillis(first.timeoutMillis())) + hint
-                                    + "; check that each started and can reach the coordinator, or raise"
-                                    + " rendezvous.timeout");
+            String timedOut = " after " + Format.duration(Duration.ofMillis(first.timeoutMillis())) + hints
+                    + "; check that each rank has started and can reach the coordinator, or raise rendezvous.timeout";
+            problems.add(Format.ranks(missing) + (missing.size() == 1 ? " is" : " are") + " missing"
+                    + (isFull() ? "" : timedOut));
         }
-        fault = faults.isEmpty() ? "" : first.title() + " cannot form: " + String.join("; ", faults);
-        decided = true;
+        error = problems.isEmpty() ? "" : first.groupTitle() + " cannot form: " + String.join("; ", problems);
+    }
+
+    private static String describeDuplicate(int rank, List<String> processes) {
+        String times = processes.size() == 2 ? "twice" : processes.size() + " times";
+        return "rank " + rank + " is claimed " + times + ", by "
+                + Format.joinFirst(processes.stream().sorted().toList(), " and ");
     }
 }

@@ -2,14 +2,15 @@ package io.ep4j.internal.rendezvous;
 
 import io.ep4j.SetupException;
 import io.ep4j.internal.launch.JobInfo;
+import io.ep4j.internal.net.Connector;
 import io.ep4j.internal.net.Handshake;
+import io.ep4j.internal.net.RecordCodec;
 import io.ep4j.internal.text.Format;
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.InetSocketAddress;
 import java.net.ProtocolException;
 import java.net.Socket;
-import java.net.SocketTimeoutException;
 import java.net.UnknownHostException;
 import java.time.Duration;
 import java.util.regex.Pattern;
@@ -17,117 +18,153 @@ import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Gets one rank to a hub, retrying a coordinator or a DNS name that is late. */
+/**
+ * Joins one rank to its group. It starts a {@link RendezvousServer} if this rank must host one, and connects to the
+ * server, retrying while the server or its DNS name does not exist yet.
+ *
+ * <p>Every group first forms at the coordinator, the server in the job's rank 0. A group whose first rank is not the
+ * job's rank 0 then moves to a server in its own first rank, so that it does not depend on a rank outside the group.
+ */
 final class RendezvousConnector {
     private static final Logger LOG = LoggerFactory.getLogger(RendezvousConnector.class);
+
+    /** Only literal addresses and localhost count: many hosts resolve their own public name to loopback. */
     private static final Pattern LOOPBACK = Pattern.compile("localhost|127(\\.\\d+){3}|::1|(0:){7}1");
-    private static final long CONNECT_MILLIS = 5000;
+
+    private static final long CONNECT_TIMEOUT_MILLIS = 5000;
+    private static final long MIN_ATTEMPT_MILLIS = 1000;
+    private static final long FIRST_RETRY_MILLIS = 5;
+    private static final long MAX_RETRY_MILLIS = 250;
     private static final Duration WARN_AFTER = Duration.ofSeconds(15);
 
-    private final JobInfo jobInfo;
-    private final JoinRequest joinRequest;
-    private final String purpose;
+    /** Where a group's own server listens. An empty host means the coordinator's host. */
+    record ServerAddress(String host, int port) {}
 
-    RendezvousConnector(JobInfo jobInfo, JoinRequest joinRequest) {
-        this.jobInfo = jobInfo;
-        this.joinRequest = joinRequest;
-        purpose = purpose(jobInfo.id());
+    private final JobInfo job;
+    private final JoinRequest request;
+
+    /** A server that this rank has started. The next connection that succeeds becomes its owner. */
+    private @Nullable RendezvousServer server;
+
+    RendezvousConnector(JobInfo job, JoinRequest request) {
+        this.job = job;
+        this.request = request;
     }
 
-    static String purpose(String jobId) {
-        return "rendezvous " + jobId;
-    }
-
-    /** Returns whether the job is confined to this machine. A name is no proof: hosts often map theirs to loopback. */
-    boolean bindsLoopback() {
-        return LOOPBACK.matcher(jobInfo.host()).matches();
-    }
-
-    TcpRendezvous meetAtCoordinator() {
-        if (jobInfo.rank() != 0) {
-            return dial(jobInfo.host(), jobInfo.port(), "");
-        }
-        RendezvousServer rendezvousServer;
+    /** @param groupPort the port of the group's own server, if it needs one; 0 for any free port */
+    TcpRendezvous join(int groupPort) {
         try {
-            InetAddress address = bindsLoopback() ? InetAddress.getByName(jobInfo.host()) : null;
-            rendezvousServer = listen(address, jobInfo.port());
-            if (!joinRequest.members().isEmpty()) {
-                // Never released: ranks outside this group may come to form theirs after it has closed.
-                listen(address, jobInfo.port());
+            TcpRendezvous atCoordinator = joinAtCoordinator();
+            if (request.leader() == 0) {
+                return atCoordinator;
             }
-        } catch (UnknownHostException e) {
-            throw new SetupException("rank 0 cannot resolve " + jobInfo.host() + "; set coordinator to an address", e);
-        } catch (SetupException e) {
-            // If another process that claims rank 0 holds the port, its hub will tell everyone so.
-            return dial(jobInfo.host(), jobInfo.port(), Format.messageOf(e));
-        }
-        try {
-            return dial(jobInfo.host(), jobInfo.port(), "").owning(rendezvousServer);
-        } catch (RuntimeException e) {
-            rendezvousServer.release();
-            throw e;
+            try (atCoordinator) {
+                ServerAddress leader = RecordCodec.agree(
+                                atCoordinator,
+                                "listen for its group",
+                                ServerAddress.class,
+                                () -> startGroupServer(atCoordinator.localAddress(), groupPort))
+                        .get(0);
+                String coordinatorHost = atCoordinator.serverAddress().getHostAddress();
+                return connect(leader.host().isEmpty() ? coordinatorHost : leader.host(), leader.port(), null);
+            }
+        } finally {
+            if (server != null) {
+                server.release();
+            }
         }
     }
 
-    /** Starts a hub on one address, or on all. */
-    RendezvousServer listen(@Nullable InetAddress address, int port) {
+    private TcpRendezvous joinAtCoordinator() {
+        if (job.rank() == 0) {
+            try {
+                InetAddress address = isLoopbackJob() ? InetAddress.getByName(job.host()) : null;
+                server = listen(address, job.port());
+                if (!request.members().isEmpty()) {
+                    // This reference is never released. Ranks outside this group may need the coordinator to form
+                    // their own groups after this group has closed.
+                    listen(address, job.port());
+                }
+            } catch (UnknownHostException e) {
+                throw new SetupException("rank 0 cannot resolve " + job.host() + "; set coordinator to an address", e);
+            } catch (SetupException e) {
+                // Another process that claims rank 0 may hold the port. Its server then reports that to every rank.
+                return connect(job.host(), job.port(), Format.messageOf(e));
+            }
+        }
+        return connect(job.host(), job.port(), null);
+    }
+
+    private ServerAddress startGroupServer(InetAddress local, int port) {
+        if (request.groupRank() != 0) {
+            return new ServerAddress("", 0);
+        }
+        server = listen(isLoopbackJob() ? local : null, port);
+        // A rank on the coordinator's host may know itself only as loopback, which is useless to other hosts.
+        return new ServerAddress(local.isLoopbackAddress() ? "" : local.getHostAddress(), server.port());
+    }
+
+    /** Returns whether the whole job is on this machine, so that servers should bind to loopback alone. */
+    private boolean isLoopbackJob() {
+        return LOOPBACK.matcher(job.host()).matches();
+    }
+
+    /** Starts a server on one address, or on all addresses if it is null. */
+    private RendezvousServer listen(@Nullable InetAddress address, int port) {
         try {
-            return RendezvousServer.acquire(new InetSocketAddress(address, port), jobInfo.secret(), purpose);
+            return RendezvousServer.acquire(new InetSocketAddress(address, port), job.ranks(), job.secret(), job.id());
         } catch (IOException e) {
+            String key = port == job.port() ? "rendezvous.port, or the port in coordinator," : "rendezvous.group-port";
             throw new SetupException(
-                    "rank " + jobInfo.rank() + " cannot listen on port " + port + " (" + Format.messageOf(e) + "); set "
-                            + (port == jobInfo.port()
-                                    ? "rendezvous.port, or the port in coordinator,"
-                                    : "rendezvous.group-port")
-                            + " to a free one",
+                    "rank " + job.rank() + " cannot listen on port " + port + " (" + Format.messageOf(e) + "); set "
+                            + key + " to a free port",
                     e);
         }
     }
 
     /**
-     * Joins the group at a hub.
+     * Connects to a server, and waits until the group has formed.
      *
-     * @param otherwise the error to give at once if no hub of this job is there; empty to keep trying
+     * @param errorIfAbsent the error to throw if the first attempt fails; null to retry until the timeout
      */
-    TcpRendezvous dial(String host, int port, String otherwise) {
-        String who = "rank " + jobInfo.rank();
+    TcpRendezvous connect(String host, int port, @Nullable String errorIfAbsent) {
+        String who = "rank " + job.rank();
         String where = "the coordinator at " + (host.contains(":") ? "[" + host + "]" : host) + ":" + port;
-        Duration timeout = Duration.ofMillis(joinRequest.timeoutMillis());
+        Duration timeout = Duration.ofMillis(request.timeoutMillis());
+        long maxAttemptMillis =
+                errorIfAbsent == null ? RendezvousServer.HANDSHAKE_TIMEOUT.toMillis() : CONNECT_TIMEOUT_MILLIS;
         long start = System.nanoTime();
         boolean warned = false;
-        for (long pause = 5; ; pause = Math.min(2 * pause, 250)) {
-            long leftMillis = timeout.minusNanos(System.nanoTime() - start).toMillis();
+        for (long retryMillis = FIRST_RETRY_MILLIS; ; retryMillis = Math.min(2 * retryMillis, MAX_RETRY_MILLIS)) {
+            long millisLeft = timeout.minusNanos(System.nanoTime() - start).toMillis();
             try {
-                return attempt(host, port, Math.max(100, leftMillis), otherwise.isEmpty());
+                return tryEachAddress(host, port, Math.min(millisLeft, maxAttemptMillis));
             } catch (IOException e) {
                 String cause = e instanceof UnknownHostException ? "its name does not resolve" : Format.messageOf(e);
-                Duration spent = Duration.ofNanos(System.nanoTime() - start);
-                if (!otherwise.isEmpty()) {
-                    throw new SetupException(otherwise, e);
+                Duration elapsed = Duration.ofNanos(System.nanoTime() - start);
+                if (errorIfAbsent != null) {
+                    throw new SetupException(errorIfAbsent, e);
                 } else if (e instanceof Handshake.RejectedException) {
                     throw new SetupException(
-                            who + " was refused by " + where + ": " + cause + "; give all ranks the same secret, and"
+                            who + " was rejected by " + where + ": " + cause + "; give all ranks the same secret, and"
                                     + " each job its own rendezvous.port",
                             e);
                 } else if (e instanceof ProtocolException) {
                     throw new SetupException(who + " cannot use " + where + ": " + cause + "; set another port", e);
-                } else if (spent.compareTo(timeout) >= 0) {
+                } else if (elapsed.compareTo(timeout) >= 0) {
                     throw new SetupException(
-                            "rank "
-                                    + (port == jobInfo.port()
-                                            ? 0
-                                            : joinRequest.members().get(0)) + " is missing: " + where
+                            "rank " + (port == job.port() ? 0 : request.leader()) + " is missing: " + where
                                     + " did not answer within " + Format.duration(timeout) + " (" + cause
-                                    + "); check that it runs there and opens a group, and that no firewall blocks the"
-                                    + " port, or raise rendezvous.timeout",
+                                    + "); check that the rank runs there and opens a group, and that no firewall blocks"
+                                    + " the port, or raise rendezvous.timeout",
                             e);
-                } else if (!warned && spent.compareTo(WARN_AFTER) > 0) {
+                } else if (!warned && elapsed.compareTo(WARN_AFTER) > 0) {
                     warned = true;
                     LOG.warn("{} is still waiting for {} ({})", who, where, cause);
                 }
             }
             try {
-                Thread.sleep(pause);
+                Thread.sleep(retryMillis);
             } catch (InterruptedException e) {
                 Thread.currentThread().interrupt();
                 throw new SetupException(who + " was interrupted while it waited for " + where, e);
@@ -135,29 +172,29 @@ final class RendezvousConnector {
         }
     }
 
-    private TcpRendezvous attempt(String host, int port, long leftMillis, boolean patient) throws IOException {
-        IOException last = new UnknownHostException(host);
+    private TcpRendezvous tryEachAddress(String host, int port, long timeoutMillis) throws IOException {
+        IOException lastFailure = new UnknownHostException(host);
         for (InetAddress address : InetAddress.getAllByName(host)) {
             Socket socket = new Socket();
             try {
-                socket.setTcpNoDelay(true);
-                socket.setKeepAlive(true);
-                socket.connect(new InetSocketAddress(address, port), (int) Math.min(leftMillis, CONNECT_MILLIS));
-                if (socket.getLocalSocketAddress().equals(socket.getRemoteSocketAddress())) {
-                    // Dialling a free port of this host can end in a socket connected to itself.
-                    throw new SocketTimeoutException("Connection refused");
-                }
-                long limit = Math.min(leftMillis, patient ? RendezvousServer.HANDSHAKE.toMillis() : CONNECT_MILLIS);
-                Handshake.connect(socket, jobInfo.secret(), purpose, Duration.ofMillis(Math.max(limit, 1000)));
-                return new TcpRendezvous(socket, joinRequest);
+                Connector.connect(
+                        socket,
+                        new InetSocketAddress(address, port),
+                        job.secret(),
+                        RendezvousServer.handshakePurpose(job.id()),
+                        Duration.ofMillis(Math.min(timeoutMillis, CONNECT_TIMEOUT_MILLIS)),
+                        Duration.ofMillis(Math.max(timeoutMillis, MIN_ATTEMPT_MILLIS)));
+                TcpRendezvous joined = new TcpRendezvous(socket, request, server);
+                server = null;
+                return joined;
             } catch (Handshake.RejectedException | RuntimeException e) {
                 socket.close();
                 throw e;
             } catch (IOException e) {
                 socket.close();
-                last = e;
+                lastFailure = e;
             }
         }
-        throw last;
+        throw lastFailure;
     }
 }

@@ -2,241 +2,163 @@ package io.ep4j.internal.rendezvous;
 
 import io.ep4j.SetupException;
 import io.ep4j.internal.net.Frames;
-import io.ep4j.internal.net.Handshake;
+import io.ep4j.internal.net.Listener;
 import io.ep4j.internal.net.RecordCodec;
 import io.ep4j.internal.text.Format;
 import java.io.BufferedInputStream;
-import java.io.Closeable;
 import java.io.IOException;
 import java.io.InputStream;
 import java.net.InetSocketAddress;
-import java.net.ServerSocket;
 import java.net.Socket;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.TreeMap;
-import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.Semaphore;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.LockSupport;
-import org.slf4j.Logger;
-import org.slf4j.LoggerFactory;
 
-/** The listener through which groups form and all-gather. A process's groups share one for each port. */
+/**
+ * The server through which groups form and then run their all-gathers. It runs in a group's first rank, with one thread
+ * for each connected rank. All groups of a process that use the same port share one server, which is reference-counted.
+ */
 final class RendezvousServer {
-    static final Duration HANDSHAKE = Duration.ofSeconds(20);
+    static final Duration HANDSHAKE_TIMEOUT = Duration.ofSeconds(20);
 
-    private static final Logger LOG = LoggerFactory.getLogger(RendezvousServer.class);
-    private static final Map<Integer, RendezvousServer> OPEN = new HashMap<>();
-    private static final Duration LINGER = Duration.ofSeconds(10);
-    private static final int MOST_HELLO_BYTES = 1 << 20;
+    /** The process's running servers. Its lock also guards their reference counts. */
+    private static final Map<Integer, RendezvousServer> BY_PORT = new HashMap<>();
 
-    private final ServerSocket listener;
-    private final String secret;
-    private final String purpose;
-    private final Set<Socket> sockets = ConcurrentHashMap.newKeySet();
-    private final Strangers strangers = new Strangers();
-    private final AtomicInteger refused = new AtomicInteger();
-    private final Map<String, PendingGroup> forming = new TreeMap<>();
+    private static final Duration FLUSH_TIMEOUT = Duration.ofSeconds(10);
+    private static final long FLUSH_POLL_NANOS = 200_000;
+    private static final int MAX_JOIN_REQUEST_BYTES = 1 << 20;
 
-    /** The ranks that have been, or are about to be, given an answer that is not yet written. */
-    private final AtomicInteger owed = new AtomicInteger();
+    private final Listener listener;
+    private final Map<String, PendingGroup> pendingGroups = new TreeMap<>();
 
-    private final Semaphore stopped = new Semaphore(0);
-    private int users;
+    /** How many replies have been decided but not yet written to their sockets. */
+    private final AtomicInteger unsentReplies = new AtomicInteger();
 
-    private RendezvousServer(ServerSocket listener, String secret, String purpose) {
+    private int references = 1;
+    private boolean closed;
+
+    private RendezvousServer(Listener listener) {
         this.listener = listener;
-        this.secret = secret;
-        this.purpose = purpose;
     }
 
-    /** Returns this process's hub on a port, started if need be. Each call is paired with a {@link #release}. */
-    static RendezvousServer acquire(InetSocketAddress address, String secret, String purpose) throws IOException {
-        synchronized (OPEN) {
-            RendezvousServer rendezvousServer = OPEN.get(address.getPort());
-            if (rendezvousServer == null) {
-                ServerSocket listener = new ServerSocket();
-                try {
-                    listener.setReuseAddress(true);
-                    listener.bind(address, 4096);
-                } catch (IOException e) {
-                    listener.close();
-                    throw e;
-                }
-                return acquire(listener, secret, purpose);
+    /** Returns this process's server on a port, and starts it if there is none. The caller must {@link #release} it. */
+    static RendezvousServer acquire(InetSocketAddress address, int ranks, String secret, String jobId)
+            throws IOException {
+        synchronized (BY_PORT) {
+            RendezvousServer server = BY_PORT.get(address.getPort());
+            if (server == null) {
+                return start(new Listener(address, ranks), secret, jobId);
             }
-            rendezvousServer.users++;
-            return rendezvousServer;
+            server.references++;
+            return server;
         }
     }
 
-    /** Starts a hub on a listener, which it takes over. */
-    static RendezvousServer acquire(ServerSocket listener, String secret, String purpose) {
-        synchronized (OPEN) {
-            RendezvousServer rendezvousServer = new RendezvousServer(listener, secret, purpose);
-            rendezvousServer.users++;
-            OPEN.put(rendezvousServer.port(), rendezvousServer);
-            start(rendezvousServer::listen);
-            return rendezvousServer;
+    /** Starts a new server, which becomes the listener's owner. The caller must {@link #release} the server. */
+    static RendezvousServer start(Listener listener, String secret, String jobId) {
+        synchronized (BY_PORT) {
+            RendezvousServer server = new RendezvousServer(listener);
+            BY_PORT.put(listener.port(), server);
+            listener.start(secret, handshakePurpose(jobId), HANDSHAKE_TIMEOUT, server::serve);
+            return server;
         }
+    }
+
+    static String handshakePurpose(String jobId) {
+        return "rendezvous " + jobId;
     }
 
     int port() {
-        return listener.getLocalPort();
+        return listener.port();
     }
 
-    /** Lets the answers that are due go out, since the process may be about to exit, and stops with the last user. */
+    /**
+     * Drops one reference, and stops the server with the last. It first waits until the replies that are already
+     * decided have been sent, because the process may be about to exit.
+     */
     void release() {
-        long deadline = System.nanoTime() + LINGER.toNanos();
-        while (owed.get() > 0 && deadline - System.nanoTime() > 0) {
-            LockSupport.parkNanos(200_000);
+        long deadline = System.nanoTime() + FLUSH_TIMEOUT.toNanos();
+        while (unsentReplies.get() > 0 && deadline - System.nanoTime() > 0) {
+            LockSupport.parkNanos(FLUSH_POLL_NANOS);
         }
-        synchronized (OPEN) {
-            if (--users == 0) {
-                OPEN.remove(port(), this);
-                closeQuietly(listener);
-                sockets.forEach(RendezvousServer::closeQuietly);
+        synchronized (BY_PORT) {
+            if (--references == 0) {
+                BY_PORT.remove(port(), this);
+                listener.close();
                 synchronized (this) {
+                    closed = true;
                     notifyAll();
                 }
-                awaitStop();
             }
         }
     }
 
-    /** The port is free for the next group only once the thread in {@code accept} has let go of it. */
-    private void awaitStop() {
+    /** Serves one rank: waits for its group to form, and then answers its all-gathers until it disconnects. */
+    private void serve(Socket socket) throws IOException, InterruptedException {
+        InputStream in = new BufferedInputStream(socket.getInputStream());
+        JoinRequest request = RecordCodec.decode(Frames.read(in, MAX_JOIN_REQUEST_BYTES), JoinRequest.class);
+        // An open group may be idle for any length of time. Reads end when the rank or the server closes.
+        socket.setSoTimeout(0);
+        PendingGroup group = awaitGroup(request);
         try {
-            if (!stopped.tryAcquire(LINGER.toSeconds(), TimeUnit.SECONDS)) {
-                LOG.debug("the rendezvous on port {} is slow to stop", port());
+            boolean formed = group.error().isEmpty();
+            send(socket, formed ? Replies.encode(List.of()) : Replies.encodeFailure(group.error()));
+            while (formed) {
+                send(socket, allGather(group, request, Frames.read(in, Replies.MAX_PART_BYTES)));
             }
-        } catch (InterruptedException e) {
-            Thread.currentThread().interrupt();
-        }
-    }
-
-    private void listen() {
-        while (!listener.isClosed()) {
-            try {
-                Socket socket = listener.accept();
-                sockets.add(socket);
-                if (listener.isClosed()) {
-                    socket.close();
-                }
-                strangers.admit(socket);
-                start(() -> serve(socket));
-            } catch (IOException e) {
-                if (!listener.isClosed()) {
-                    LOG.warn(
-                            "the rendezvous on port {} cannot accept: {}; check ulimit -n",
-                            port(),
-                            Format.messageOf(e));
-                    LockSupport.parkNanos(1_000_000_000);
-                }
-            }
-        }
-        stopped.release();
-    }
-
-    private void serve(Socket socket) {
-        try (socket) {
-            try {
-                socket.setTcpNoDelay(true);
-                socket.setKeepAlive(true);
-                Handshake.accept(socket, secret, purpose, HANDSHAKE);
-            } finally {
-                strangers.remove(socket);
-            }
-            InputStream in = new BufferedInputStream(socket.getInputStream());
-            socket.setSoTimeout((int) HANDSHAKE.toMillis());
-            JoinRequest joinRequest = RecordCodec.decode(Frames.read(in, MOST_HELLO_BYTES), JoinRequest.class);
-            socket.setSoTimeout(0);
-            relay(socket, in, joinRequest, join(joinRequest));
-        } catch (Handshake.RejectedException e) {
-            if (refused.incrementAndGet() == 1) {
-                LOG.warn("the rendezvous refused {}: {}", socket.getRemoteSocketAddress(), e.getMessage());
-            }
-        } catch (IOException | SetupException | InterruptedException e) {
-            LOG.debug("the rendezvous lost {}: {}", socket.getRemoteSocketAddress(), e.toString());
         } finally {
-            sockets.remove(socket);
+            group.allGathers.leave(request.groupRank());
         }
     }
 
-    private synchronized PendingGroup join(JoinRequest joinRequest) throws InterruptedException, IOException {
-        PendingGroup pendingGroup =
-                forming.computeIfAbsent(joinRequest.key(), key -> new PendingGroup(joinRequest, owed));
-        pendingGroup.seat(joinRequest);
-        while (!pendingGroup.decided) {
-            if (listener.isClosed()) {
-                throw new IOException("the hub has closed");
+    /** Adds a rank to its group, and waits until the group has either formed or failed to form. */
+    private synchronized PendingGroup awaitGroup(JoinRequest request) throws InterruptedException, IOException {
+        PendingGroup group =
+                pendingGroups.computeIfAbsent(request.groupKey(), key -> new PendingGroup(request, unsentReplies));
+        group.add(request);
+        // A group stays in the map until its outcome is decided.
+        while (pendingGroups.get(request.groupKey()) == group) {
+            if (closed) {
+                throw new IOException("the rendezvous server has closed");
             }
-            if (pendingGroup.full() || pendingGroup.nanosLeft() <= 0) {
-                forming.remove(joinRequest.key());
-                pendingGroup.decide(hint());
-                owed.addAndGet(pendingGroup.seated());
+            if (group.isFull() || group.nanosLeft() <= 0) {
+                pendingGroups.remove(request.groupKey());
+                group.validate(describeOtherGroups() + listener.hints());
+                unsentReplies.addAndGet(group.size());
                 notifyAll();
             } else {
-                TimeUnit.NANOSECONDS.timedWait(this, pendingGroup.nanosLeft());
+                TimeUnit.NANOSECONDS.timedWait(this, group.nanosLeft());
             }
         }
-        return pendingGroup;
+        return group;
     }
 
-    private String hint() {
-        String others = forming.isEmpty() ? "" : " (others wait for " + Format.joinFirst(forming.keySet(), ", ") + ")";
-        int count = refused.get();
-        return others + (count == 0 ? "" : " (refused for a wrong secret: " + Format.count(count, "caller") + ")");
+    /** A missing rank may be waiting for a group of another name or generation. */
+    private String describeOtherGroups() {
+        return pendingGroups.isEmpty()
+                ? ""
+                : " (other ranks wait for " + Format.joinFirst(pendingGroups.keySet(), ", ") + ")";
     }
 
-    private void relay(Socket socket, InputStream in, JoinRequest joinRequest, PendingGroup pendingGroup)
-            throws IOException {
+    private static byte[] allGather(PendingGroup group, JoinRequest request, byte[] part) {
         try {
-            answer(socket, pendingGroup.fault.isEmpty() ? Frames.pack(List.of()) : Frames.failure(pendingGroup.fault));
-            Duration timeout = Duration.ofMillis(joinRequest.timeoutMillis());
-            while (pendingGroup.fault.isEmpty()) {
-                // An open group may be quiet for any time; this read ends when the rank or the hub closes.
-                byte[] part = Frames.read(in, Frames.MAX_PART_BYTES);
-                byte[] reply;
-                try {
-                    reply = pendingGroup
-                            .allGatherState
-                            .gather(joinRequest.groupRank(), part, timeout)
-                            .packed();
-                } catch (SetupException e) {
-                    reply = Frames.failure(Format.messageOf(e));
-                }
-                answer(socket, reply);
-            }
-        } finally {
-            pendingGroup.allGatherState.leave(joinRequest.groupRank());
+            Duration timeout = Duration.ofMillis(request.timeoutMillis());
+            return group.allGathers.gather(request.groupRank(), part, timeout).encoded();
+        } catch (SetupException e) {
+            return Replies.encodeFailure(Format.messageOf(e));
         }
     }
 
-    private void answer(Socket socket, byte[] reply) throws IOException {
+    private void send(Socket socket, byte[] reply) throws IOException {
         try {
             Frames.write(socket.getOutputStream(), reply);
         } finally {
-            owed.decrementAndGet();
-        }
-    }
-
-    private static void start(Runnable task) {
-        Thread thread = new Thread(null, task, "ep4j-rendezvous", 256 << 10);
-        thread.setDaemon(true);
-        thread.start();
-    }
-
-    static void closeQuietly(Closeable socket) {
-        try {
-            socket.close();
-        } catch (IOException e) {
-            LOG.debug("closing a rendezvous socket failed", e);
+            unsentReplies.decrementAndGet();
         }
     }
 }

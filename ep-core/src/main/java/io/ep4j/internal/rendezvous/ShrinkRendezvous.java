@@ -2,24 +2,28 @@ package io.ep4j.internal.rendezvous;
 
 import io.ep4j.SetupException;
 import io.ep4j.internal.launch.JobInfo;
-import io.ep4j.internal.net.ListenPorts;
+import io.ep4j.internal.net.Listener;
 import io.ep4j.spi.Rendezvous;
 import java.time.Duration;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The rendezvous of ranks that know each other already, through a {@link RendezvousServer} that the first has opened for them alone.
- * It connects at its first all-gather. Any thread may close it, and closing the first rank's fails all the others.
+ * The rendezvous of the survivors of a failed group. The first survivor starts a {@link RendezvousServer} for the
+ * survivors alone, and sends them its port by other means.
+ *
+ * <p>A rank connects during its first all-gather. Any thread may close the rendezvous. Closing the first rank's
+ * rendezvous makes the all-gathers of all other ranks fail.
  */
 public final class ShrinkRendezvous implements Rendezvous {
     /**
-     * A rank's place at a reunion.
+     * What one survivor needs to take part.
      *
-     * @param token what tells this reunion from every other
-     * @param timeout for each all-gather
+     * @param token a random string that distinguishes this rendezvous from every other
+     * @param timeout the limit for each all-gather
      */
     public record Member(String secret, String token, int rank, int ranks, Duration timeout) {
+        /** Leaves out the secret. */
         @Override
         public String toString() {
             return "rank " + rank + " of " + ranks;
@@ -27,25 +31,23 @@ public final class ShrinkRendezvous implements Rendezvous {
     }
 
     private final Member member;
-    private final JobInfo jobInfo;
-    private @Nullable RendezvousServer rendezvousServer;
-    private @Nullable TcpRendezvous met;
+    private final JobInfo job;
+    private @Nullable RendezvousServer ownedServer;
+    private @Nullable TcpRendezvous connection;
     private boolean closed;
 
-    private ShrinkRendezvous(String address, int port, Member member, @Nullable RendezvousServer rendezvousServer) {
+    private ShrinkRendezvous(String address, int port, Member member, @Nullable RendezvousServer ownedServer) {
         this.member = member;
-        this.rendezvousServer = rendezvousServer;
-        jobInfo = new JobInfo(
+        this.ownedServer = ownedServer;
+        job = new JobInfo(
                 "a shrink", member.rank(), member.ranks(), -1, address, port, member.token(), member.secret());
     }
 
-    /** Starts the hub, with the arguments of {@link io.ep4j.internal.net.ListenPorts#listen}. */
+    /** Starts the server on the first survivor. The address and ports are those of {@link Listener#bind}. */
     public static ShrinkRendezvous host(String address, List<Integer> portRange, Member member) {
-        RendezvousServer rendezvousServer = RendezvousServer.acquire(
-                ListenPorts.listen(address, portRange).socket(),
-                member.secret(),
-                RendezvousConnector.purpose(member.token()));
-        return new ShrinkRendezvous(address, rendezvousServer.port(), member, rendezvousServer);
+        Listener listener = Listener.bind(address, portRange, member.ranks());
+        RendezvousServer server = RendezvousServer.start(listener, member.secret(), member.token());
+        return new ShrinkRendezvous(address, server.port(), member, server);
     }
 
     public static ShrinkRendezvous join(String address, int port, Member member) {
@@ -53,7 +55,7 @@ public final class ShrinkRendezvous implements Rendezvous {
     }
 
     public int port() {
-        return jobInfo.port();
+        return job.port();
     }
 
     @Override
@@ -67,43 +69,40 @@ public final class ShrinkRendezvous implements Rendezvous {
     }
 
     @Override
-    public List<byte[]> allGather(byte[] mine) {
-        TcpRendezvous known = keep(null);
-        if (known == null) {
-            JoinRequest joinRequest = new JoinRequest(
-                    "survivors",
-                    0,
-                    List.of(),
-                    rank(),
-                    ranks(),
-                    "pid " + ProcessHandle.current().pid(),
-                    member.timeout().toMillis());
-            known = new RendezvousConnector(jobInfo, joinRequest)
-                    .dial(jobInfo.host(), jobInfo.port(), AllGatherState.left(0));
-            keep(known);
+    public List<byte[]> allGather(byte[] part) {
+        TcpRendezvous current = connectionIfOpen();
+        if (current == null) {
+            String process = "pid " + ProcessHandle.current().pid();
+            long timeoutMillis = member.timeout().toMillis();
+            JoinRequest request = new JoinRequest("survivors", 0, List.of(), rank(), ranks(), process, timeoutMillis);
+            // Connecting blocks, so it runs outside the lock that close() needs.
+            current = new RendezvousConnector(job, request).connect(job.host(), port(), AllGatherState.leftMessage(0));
+            synchronized (this) {
+                connection = current;
+                if (closed) {
+                    current.close();
+                }
+            }
         }
-        return known.allGather(mine);
+        return current.allGather(part);
     }
 
-    /** Takes a new connection, if one is given, and returns the one in use. */
-    private synchronized @Nullable TcpRendezvous keep(@Nullable TcpRendezvous dialled) {
-        met = dialled == null ? met : dialled;
+    private synchronized @Nullable TcpRendezvous connectionIfOpen() {
         if (closed) {
-            close();
-            throw new SetupException(AllGatherState.left(rank()));
+            throw new SetupException(AllGatherState.leftMessage(rank()));
         }
-        return met;
+        return connection;
     }
 
     @Override
     public synchronized void close() {
         closed = true;
-        if (met != null) {
-            met.close();
+        if (connection != null) {
+            connection.close();
         }
-        if (rendezvousServer != null) {
-            rendezvousServer.release();
-            rendezvousServer = null;
+        if (ownedServer != null) {
+            ownedServer.release();
+            ownedServer = null;
         }
     }
 }

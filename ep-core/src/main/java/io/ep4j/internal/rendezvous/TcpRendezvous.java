@@ -6,16 +6,15 @@ import io.ep4j.SetupException;
 import io.ep4j.internal.launch.JobInfo;
 import io.ep4j.internal.net.Frames;
 import io.ep4j.internal.net.RecordCodec;
+import io.ep4j.internal.net.SocketSet;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Rendezvous;
 import java.io.BufferedInputStream;
 import java.io.IOException;
 import java.io.InputStream;
 import java.net.InetAddress;
-import java.net.InetSocketAddress;
 import java.net.Socket;
 import java.net.SocketTimeoutException;
-import java.nio.charset.StandardCharsets;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -23,164 +22,131 @@ import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/**
- * The rendezvous of a job's processes, through a {@link RendezvousServer} in the group's first rank. A group that the job's rank 0
- * does not lead meets at that rank's hub, and then moves to its own, so that it does not depend on an outsider.
- */
+/** The rendezvous of ranks that are processes: one rank's connection to the group's {@link RendezvousServer}. */
 public final class TcpRendezvous implements Rendezvous {
-    /** The hub keeps the time and names who is late; a rank waits this much longer, in case the hub itself is stuck. */
-    private static final Duration SLACK = Duration.ofSeconds(10);
+    /**
+     * The server enforces the timeout, because only the server knows which ranks are late. A rank waits this much
+     * longer, in case the server itself is stuck.
+     */
+    private static final Duration SERVER_GRACE = Duration.ofSeconds(10);
 
-    /** A write of up to this size fits the socket's buffer, so it cannot block. */
-    private static final int BUFFERED_BYTES = 8 << 10;
+    /** A write of up to this size fits the socket's send buffer, so it cannot block. */
+    private static final int MAX_NONBLOCKING_WRITE_BYTES = 8 << 10;
 
     private final Socket socket;
     private final InputStream in;
-    private final JoinRequest joinRequest;
-    private @Nullable RendezvousServer rendezvousServer;
+    private final JoinRequest request;
+    private @Nullable RendezvousServer ownedServer;
     private volatile @Nullable String failure;
 
-    /** Says hello on a socket that has passed the handshake, and waits until the group has formed. */
-    TcpRendezvous(Socket socket, JoinRequest joinRequest) throws IOException {
+    /**
+     * Sends the join request on an authenticated socket, and waits until the group has formed.
+     *
+     * @param ownedServer the server to release on {@link #close}, if this rank hosts it
+     */
+    TcpRendezvous(Socket socket, JoinRequest request, @Nullable RendezvousServer ownedServer) throws IOException {
         this.socket = socket;
-        this.joinRequest = joinRequest;
+        this.request = request;
+        this.ownedServer = ownedServer;
         in = new BufferedInputStream(socket.getInputStream());
-        socket.setSoTimeout((int) Math.min(Integer.MAX_VALUE, joinRequest.timeoutMillis() + SLACK.toMillis()));
-        exchange(RecordCodec.encode(joinRequest), 0);
+        socket.setSoTimeout((int) Math.min(Integer.MAX_VALUE, request.timeoutMillis() + SERVER_GRACE.toMillis()));
+        exchange(RecordCodec.encode(request), 0);
     }
 
     /**
-     * Waits until all of a group's ranks have come.
+     * Joins a group, and waits until all of its ranks have joined.
      *
-     * @param members the job's ranks that form the group; empty for all
-     * @param hostName this host's name, for messages
+     * @param members the ranks of the job that form the group; empty if all of them do
+     * @param hostName this host's name, for error messages
      * @param config the config below {@code ep4j}
      */
-    public static TcpRendezvous join(
-            JobInfo jobInfo, String group, List<Integer> members, String hostName, Config config) {
+    public static TcpRendezvous join(JobInfo job, String group, List<Integer> members, String hostName, Config config) {
         if (!members.isEmpty()
-                && (!members.contains(jobInfo.rank()) || members.stream().anyMatch(r -> r >= jobInfo.ranks()))) {
-            throw new BadConfigException(
-                    "rank " + jobInfo.rank() + " of " + jobInfo.ranks() + " opened a group of the ranks " + members
-                            + "; members must be ranks of the job, and only they open the group");
+                && (!members.contains(job.rank()) || members.stream().anyMatch(rank -> rank >= job.ranks()))) {
+            throw new BadConfigException("rank " + job.rank() + " of " + job.ranks() + " opened a group of the ranks "
+                    + members + "; members must be ranks of the job, and only the members may open the group");
         }
-        boolean all = members.equals(IntStream.range(0, jobInfo.ranks()).boxed().toList());
-        JoinRequest joinRequest = new JoinRequest(
+        boolean wholeJob =
+                members.equals(IntStream.range(0, job.ranks()).boxed().toList());
+        JoinRequest request = new JoinRequest(
                 group,
                 config.getInt("rendezvous.generation"),
-                all ? List.of() : members,
-                jobInfo.rank(),
-                jobInfo.ranks(),
+                wholeJob ? List.of() : members,
+                job.rank(),
+                job.ranks(),
                 hostName + " pid " + ProcessHandle.current().pid(),
                 Math.max(1, config.getDuration("rendezvous.timeout").toMillis()));
-        RendezvousConnector rendezvousConnector = new RendezvousConnector(jobInfo, joinRequest);
-        TcpRendezvous met = rendezvousConnector.meetAtCoordinator();
-        if (joinRequest.members().isEmpty() || joinRequest.members().get(0) == 0) {
-            return met;
-        }
-        try (met) {
-            return met.moveToLeader(rendezvousConnector, config.getInt("rendezvous.group-port"));
-        }
+        return new RendezvousConnector(job, request).join(config.getInt("rendezvous.group-port"));
     }
 
-    private TcpRendezvous moveToLeader(RendezvousConnector rendezvousConnector, int port) {
-        RendezvousServer[] own = new RendezvousServer[1];
-        try {
-            List<byte[]> replies = agree("listen for its group", () -> {
-                // The coordinator's host may know itself as loopback; the others know it by the address they dialled.
-                InetAddress local = localAddress();
-                if (rank() == 0) {
-                    own[0] = rendezvousConnector.listen(rendezvousConnector.bindsLoopback() ? local : null, port);
-                }
-                String address = local.isLoopbackAddress() ? "" : local.getHostAddress();
-                return (rank() == 0 ? own[0].port() + " " + address : "").getBytes(StandardCharsets.UTF_8);
-            });
-            String[] leader = new String(replies.get(0), StandardCharsets.UTF_8).split(" ", -1);
-            String host = leader[1].isEmpty() ? serverAddress().getHostAddress() : leader[1];
-            return rendezvousConnector
-                    .dial(host, Integer.parseInt(leader[0]), "")
-                    .owning(own[0]);
-        } catch (RuntimeException e) {
-            if (own[0] != null) {
-                own[0].release();
-            }
-            throw e;
-        }
-    }
-
-    TcpRendezvous owning(@Nullable RendezvousServer owned) {
-        rendezvousServer = owned;
-        return this;
-    }
-
-    /** Returns this rank's address on the route to the hub. */
+    /** Returns this rank's address on the route to the server. */
     public InetAddress localAddress() {
         return socket.getLocalAddress();
     }
 
-    /** Returns the hub's address as this rank reached it. */
+    /** Returns the address at which this rank reached the server. */
     public InetAddress serverAddress() {
-        return ((InetSocketAddress) socket.getRemoteSocketAddress()).getAddress();
+        return socket.getInetAddress();
     }
 
     @Override
     public int rank() {
-        return joinRequest.groupRank();
+        return request.groupRank();
     }
 
     @Override
     public int ranks() {
-        return joinRequest.groupRanks();
+        return request.groupSize();
     }
 
     @Override
-    public List<byte[]> allGather(byte[] mine) {
-        if (mine.length > Frames.MAX_PART_BYTES) {
-            throw new SetupException("rank " + rank() + " brought " + Format.bytes(mine.length)
-                    + " to the rendezvous, which takes " + Format.bytes(Frames.MAX_PART_BYTES) + " a rank");
+    public List<byte[]> allGather(byte[] part) {
+        if (part.length > Replies.MAX_PART_BYTES) {
+            throw new SetupException("rank " + rank() + " tried to send " + Format.bytes(part.length)
+                    + " through the rendezvous, whose limit for one rank is " + Format.bytes(Replies.MAX_PART_BYTES));
         }
         if (failure != null) {
             throw new SetupException(failure);
         }
         try {
-            return exchange(mine, ranks());
+            return exchange(part, ranks());
         } catch (IOException e) {
             failure = e instanceof SocketTimeoutException
                     ? "rank 0 stopped answering during set-up; check that its process and its network are alive"
-                    : AllGatherState.left(0);
+                    : AllGatherState.leftMessage(0);
             throw new SetupException(failure, e);
         }
     }
 
-    private List<byte[]> exchange(byte[] request, int parts) throws IOException {
+    private List<byte[]> exchange(byte[] message, int expectedParts) throws IOException {
         CompletableFuture<Boolean> written = new CompletableFuture<>();
-        if (request.length > BUFFERED_BYTES) {
-            closeUnless(written);
+        if (message.length > MAX_NONBLOCKING_WRITE_BYTES) {
+            closeSocketOnTimeout(written);
         }
         try {
-            Frames.write(socket.getOutputStream(), request);
+            Frames.write(socket.getOutputStream(), message);
         } finally {
             written.complete(true);
         }
-        return Frames.unpack(Frames.read(in, Frames.MAX_REPLY_BYTES), parts);
+        return Replies.decode(Frames.read(in, Replies.MAX_REPLY_BYTES), expectedParts);
     }
 
+    /** A socket's timeout applies only to reads. Closing the socket is the only way to end a blocked write. */
     @SuppressWarnings("FutureReturnValueIgnored") // Closing the socket is all that the future does.
-    private void closeUnless(CompletableFuture<Boolean> written) throws IOException {
-        written.orTimeout(socket.getSoTimeout(), TimeUnit.MILLISECONDS).exceptionally(late -> {
-            RendezvousServer.closeQuietly(socket);
+    private void closeSocketOnTimeout(CompletableFuture<Boolean> written) throws IOException {
+        written.orTimeout(socket.getSoTimeout(), TimeUnit.MILLISECONDS).exceptionally(timeout -> {
+            SocketSet.closeQuietly(socket);
             return false;
         });
     }
 
     @Override
     public synchronized void close() {
-        failure = AllGatherState.left(rank());
-        RendezvousServer.closeQuietly(socket);
-        RendezvousServer owned = rendezvousServer;
-        rendezvousServer = null;
-        if (owned != null) {
-            owned.release();
+        failure = AllGatherState.leftMessage(rank());
+        SocketSet.closeQuietly(socket);
+        if (ownedServer != null) {
+            ownedServer.release();
+            ownedServer = null;
         }
     }
 }

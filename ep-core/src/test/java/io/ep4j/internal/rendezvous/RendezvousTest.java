@@ -40,7 +40,7 @@ class RendezvousTest {
     }
 
     @Test
-    void ranksWaitForALateCoordinatorAndCanMeetAgain() {
+    void ranksWaitForALateCoordinatorAndCanJoinAgain() {
         RankThreads.map(3, rank -> {
             LockSupport.parkNanos(rank == 0 ? 200_000_000 : 0);
             for (int bytes : new int[] {0, 1, 300_000, 7, 7, 7, 7, 7}) {
@@ -91,11 +91,11 @@ class RendezvousTest {
     }
 
     @Test
-    void aWrongSecretIsRefused() {
+    void aWrongSecretIsRejected() {
         timeout = "2s";
         List<Throwable> errors = RankThreads.map(2, rank -> catchThrowable(() -> join(rank, 2, "s" + rank, List.of())));
-        assertThat(errors.get(0)).hasMessageContainingAll("rank 1 is missing", "wrong secret: 1 caller");
-        assertThat(errors.get(1)).hasMessageContainingAll("refused", "same secret");
+        assertThat(errors.get(0)).hasMessageContainingAll("rank 1 is missing", "wrong secret: 1 connection");
+        assertThat(errors.get(1)).hasMessageContainingAll("rejected", "same secret");
     }
 
     @Test

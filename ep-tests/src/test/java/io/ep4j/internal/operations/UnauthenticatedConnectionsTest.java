@@ -22,15 +22,21 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Callers who are no part of the job, at listeners that the test has opened. The proxy's {@code MeshTest} has the third. */
+/**
+ * Connections from outside the job, to listeners that the test has opened. {@code ListenerTest} and {@code
+ * PeerMeshTest} have more.
+ */
 @Timeout(90)
 class UnauthenticatedConnectionsTest {
     private static final InetAddress LOOPBACK = InetAddress.getLoopbackAddress();
 
-    /** A challenge, and a refusal. */
+    /** The listener's challenge, and its rejection. */
     private static final int HANDSHAKE_BYTES = 72;
 
-    /** The job's timeout is shorter than a stranger's time for the handshake, so the job cannot wait them out. */
+    /**
+     * The job's timeout is shorter than the handshake's, so the job cannot just wait until the silent connections
+     * expire.
+     */
     @Test
     void aGroupFormsPastAFloodOfJunkAndSilence() throws Exception {
         int port;
@@ -44,7 +50,7 @@ class UnauthenticatedConnectionsTest {
                 .with("secret", "the job's")
                 .with("rendezvous.timeout", "15s");
         CompletableFuture<Integer> first =
-                CompletableFuture.supplyAsync(() -> meet(options, 0), task -> new Thread(task).start());
+                CompletableFuture.supplyAsync(() -> openAndBarrier(options, 0), task -> new Thread(task).start());
         List<Socket> strangers = new ArrayList<>();
         try {
             Random random = new Random(1);
@@ -55,13 +61,14 @@ class UnauthenticatedConnectionsTest {
                     Thread.sleep(10);
                     continue;
                 }
-                // Most stay silent, or stop in mid-handshake: more of them than the hub lets wait.
+                // Most stay silent, or stop in mid-handshake: more of them than the listener keeps open.
                 byte[] junk = new byte[random.nextInt(4) == 0 ? random.nextInt(300) : 0];
                 random.nextBytes(junk);
                 strangers.get(strangers.size() - 1).getOutputStream().write(junk);
             }
-            assertThatThrownBy(() -> meet(options.with("secret", "a guess"), 1)).hasMessageContaining("refused");
-            assertThat(meet(options, 1) + first.join()).isEqualTo(4);
+            assertThatThrownBy(() -> openAndBarrier(options.with("secret", "a guess"), 1))
+                    .hasMessageContaining("rejected");
+            assertThat(openAndBarrier(options, 1) + first.join()).isEqualTo(4);
             for (Socket stranger : strangers) {
                 stranger.setSoTimeout(30_000);
                 try {
@@ -103,7 +110,7 @@ class UnauthenticatedConnectionsTest {
         }
     }
 
-    private static int meet(GroupOptions options, int rank) {
+    private static int openAndBarrier(GroupOptions options, int rank) {
         try (ExpertGroup group = ExpertGroup.open(GroupSpec.withoutExperts(), options.with("rank", "" + rank))) {
             group.collectives().barrier();
             return group.ranks();
