@@ -11,7 +11,10 @@ import java.lang.management.ManagementFactory;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** Counts bytes, not time, so it holds on any machine and does not wait for the JIT compiler. */
+/**
+ * Checks that the hot path allocates almost nothing. It counts bytes rather than time, so it passes on any machine and
+ * needs no JIT warm-up.
+ */
 class AllocationTest {
     private static final ThreadMXBean THREADS = (ThreadMXBean) ManagementFactory.getThreadMXBean();
 
@@ -24,19 +27,19 @@ class AllocationTest {
         facade.device = device;
         facade.layout = layout;
         facade.open();
-        long least = Long.MAX_VALUE;
+        long minBytes = Long.MAX_VALUE;
         try {
             // The first rounds also load classes and make the batch's views.
             for (int round = 0; round < 10; round++) {
                 long before = THREADS.getCurrentThreadAllocatedBytes();
                 facade.step();
-                least = Math.min(least, THREADS.getCurrentThreadAllocatedBytes() - before);
+                minBytes = Math.min(minBytes, THREADS.getCurrentThreadAllocatedBytes() - before);
                 facade.drain();
             }
         } finally {
             facade.close();
         }
 
-        assertThat(least / FacadeBenchmark.STEPS).isLessThan(100);
+        assertThat(minBytes / FacadeBenchmark.STEPS).isLessThan(100);
     }
 }

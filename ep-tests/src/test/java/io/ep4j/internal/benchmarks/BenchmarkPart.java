@@ -2,7 +2,7 @@ package io.ep4j.internal.benchmarks;
 
 import java.util.Locale;
 
-/** What can be measured on its own. Each gives one table for each device. */
+/** A part of the benchmark suite that can run on its own. Each part gives one table for each device that it runs on. */
 enum BenchmarkPart {
     FACADE(true, true),
     SMS(false, true),

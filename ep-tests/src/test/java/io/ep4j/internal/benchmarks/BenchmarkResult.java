@@ -13,12 +13,12 @@ import java.util.TreeMap;
 import java.util.stream.Collectors;
 
 /**
- * One measurement, as a line of JSON in a file of results.
+ * One measurement. A results file holds one on each line, as JSON.
  *
  * @param table the part and the device, such as {@code models-cuda}
- * @param method how the whole table was measured, and on what
- * @param row the row's first cell
- * @param command what measured it
+ * @param method two lines: how the whole table was measured, and on what hardware
+ * @param row the first cell of the measurement's row in the table
+ * @param command the command that made the measurement
  */
 record BenchmarkResult(String table, String method, String row, String command, Map<String, Double> figures) {
     private static final ObjectMapper JSON = new ObjectMapper();
@@ -27,15 +27,18 @@ record BenchmarkResult(String table, String method, String row, String command, 
         Files.writeString(file, JSON.writeValueAsString(this) + "\n", StandardOpenOption.APPEND);
     }
 
-    /** Returns each table's rows, from the last file that has the table. Repeats of a row give each figure's median. */
+    /**
+     * Returns each table's rows, taken from the last file that has the table. If a row was measured several times, each
+     * figure is the median.
+     */
     static Map<String, List<BenchmarkResult>> tables(List<Path> files) throws IOException {
         Map<String, List<BenchmarkResult>> tables = new LinkedHashMap<>();
         for (Path file : files) {
             Map<String, Map<String, List<BenchmarkResult>>> repeats = new LinkedHashMap<>();
-            for (BenchmarkResult benchmarkResult : read(file)) {
-                repeats.computeIfAbsent(benchmarkResult.table, table -> new LinkedHashMap<>())
-                        .computeIfAbsent(benchmarkResult.row, row -> new ArrayList<>())
-                        .add(benchmarkResult);
+            for (BenchmarkResult result : read(file)) {
+                repeats.computeIfAbsent(result.table, table -> new LinkedHashMap<>())
+                        .computeIfAbsent(result.row, row -> new ArrayList<>())
+                        .add(result);
             }
             repeats.forEach((table, rows) -> tables.put(
                     table, rows.values().stream().map(BenchmarkResult::median).toList()));
@@ -56,7 +59,7 @@ record BenchmarkResult(String table, String method, String row, String command, 
     private static BenchmarkResult median(List<BenchmarkResult> repeats) {
         Map<String, Double> figures = new TreeMap<>();
         repeats.stream()
-                .flatMap(benchmarkResult -> benchmarkResult.figures.entrySet().stream())
+                .flatMap(result -> result.figures.entrySet().stream())
                 .collect(Collectors.groupingBy(
                         Map.Entry::getKey, Collectors.mapping(Map.Entry::getValue, Collectors.toList())))
                 .forEach((name, values) -> {

@@ -10,17 +10,17 @@ import java.util.Map;
 import java.util.stream.Stream;
 
 /**
- * What each part measures on a device.
+ * Lists the trials of each part, for one device.
  *
- * @param quick whether to take tiny sizes and few steps, which shows that all runs and measures nothing
- * @param checkout where {@code tools/bench-mpi} is
+ * @param quick whether to use tiny sizes and few steps, only to check that everything runs
+ * @param checkout the folder that holds {@code tools/bench-mpi}
  */
 record BenchmarkSuite(String device, boolean quick, Path checkout) {
-    /** A table's trials, and a sentence on what they share. */
+    /** A table's trials, and the sentence above the table that says how they were measured. */
     record Trials(String method, List<Trial> list) {}
 
-    Trials of(BenchmarkPart benchmarkPart) {
-        return switch (benchmarkPart) {
+    Trials of(BenchmarkPart part) {
+        return switch (part) {
             case FACADE -> facade();
             case SMS -> sms();
             case MODELS -> models(tokens(), gpu() ? " --sms 16" : "");
@@ -50,7 +50,7 @@ record BenchmarkSuite(String device, boolean quick, Path checkout) {
                 gpu()
                         ? "`FacadeBenchmark`: one thread enqueues for eight ranks of 128 tokens, without graphs, and the"
                                 + " streams drain outside the timed part."
-                        : "`FacadeBenchmark`: one rank with one token of 128 channels, its kernels included.",
+                        : "`FacadeBenchmark`: one rank with one token of 128 elements, its kernels included.",
                 Stream.of(Layout.values())
                         .map(layout -> Trial.jmh(
                                 lower(layout) + (layout == Layout.MASKED ? ", low latency, FP8" : ""),
@@ -81,9 +81,9 @@ record BenchmarkSuite(String device, boolean quick, Path checkout) {
     private Trials models(int tokens, String more) {
         String shared = ranks() + " --tokens " + tokens + more;
         List<Trial> trials = new ArrayList<>();
-        for (LayerShape layerShape : LayerShape.COMMON_MODELS) {
-            trials.add(Trial.bench(layerShape.name() + " (" + layerShape + ")", shared + " " + layerShape.options()));
-            trials.add(Trial.bench(layerShape.name() + ", skewed", shared + " " + layerShape.options() + " --skew 1"));
+        for (LayerShape shape : LayerShape.COMMON_MODELS) {
+            trials.add(Trial.bench(shape.name() + " (" + shape + ")", shared + " " + shape.options()));
+            trials.add(Trial.bench(shape.name() + ", skewed", shared + " " + shape.options() + " --skew 1"));
         }
         return new Trials("`ep bench " + shared + "` on each model's shape; skewed rows add `--skew 1`.", trials);
     }
@@ -135,8 +135,8 @@ record BenchmarkSuite(String device, boolean quick, Path checkout) {
 
     private Trials mpi() {
         return new Trials(
-                "`tools/bench-mpi shm` and `tcp`: dispatch plus combine on two ranks of 1024 tokens, in turns with pack,"
-                        + " `MPI_Alltoallv` and reduce.",
+                "`tools/bench-mpi shm` and `tcp`: dispatch plus combine on two ranks of 1024 tokens, alternating with a program that"
+                        + " packs, calls `MPI_Alltoallv` and reduces.",
                 List.of(
                         Trial.mpi("Shared memory", checkout, "shm" + mpiSteps()),
                         Trial.mpi("Shared memory, `--baseline plain`", checkout, "shm --baseline plain" + mpiSteps()),

@@ -22,25 +22,25 @@ import picocli.CommandLine.ParameterException;
 import picocli.CommandLine.Parameters;
 import picocli.CommandLine.Spec;
 
-/** {@code tools/benchmarks}, and a bundle's {@code bin/benchmarks}. */
+/** The command behind {@code tools/benchmarks} and a bundle's {@code bin/benchmarks}. */
 @Command(
         name = "benchmarks",
-        description = "Measures, saves each result as it comes, and writes tables and a chart.",
+        description = "Runs benchmarks, saves each result at once, and writes tables and charts.",
         sortOptions = false,
         usageHelpWidth = 110)
 public final class Benchmarks implements Callable<Integer> {
     private final Path checkout = Path.of(System.getProperty("benchmarks.checkout", "."));
 
-    @Parameters(paramLabel = "PART", description = "Of ${COMPLETION-CANDIDATES}. Default: all that can run here.")
+    @Parameters(paramLabel = "PART", description = "Any of ${COMPLETION-CANDIDATES}. Default: all that can run here.")
     private List<BenchmarkPart> parts = List.of();
 
     @Option(names = "--device", paramLabel = "cpu|cuda", description = "Default: cuda where it can run.")
     private String device;
 
-    @Option(names = "--rounds", paramLabel = "N", description = "Runs all N times; the tables give medians.")
+    @Option(names = "--rounds", paramLabel = "N", description = "Runs everything N times; the tables give medians.")
     private int rounds = 1;
 
-    @Option(names = "--quick", description = "Takes tiny sizes, to see that all runs. Its figures mean nothing.")
+    @Option(names = "--quick", description = "Uses tiny sizes, only to check that everything runs.")
     private boolean quick;
 
     @Option(names = "--results", paramLabel = "FILE", description = "Default: target/benchmarks/DEVICE.jsonl.")
@@ -50,13 +50,16 @@ public final class Benchmarks implements Callable<Integer> {
             names = "--from",
             paramLabel = "FILE",
             arity = "1..*",
-            description = "Measures nothing, and takes each table from the last of these results that has it.")
+            description = "Uses saved results instead of measuring. The last file that has a table wins.")
     private List<Path> from;
 
-    @Option(names = "--page", paramLabel = "FILE", description = "Gets the tables. Default: ${DEFAULT-VALUE}.")
+    @Option(
+            names = "--page",
+            paramLabel = "FILE",
+            description = "The page to write the tables into. Default: ${DEFAULT-VALUE}.")
     private Path page = checkout.resolve("target/benchmarks/performance.md");
 
-    @Option(names = "--help", usageHelp = true, description = "Shows this.")
+    @Option(names = "--help", usageHelp = true, description = "Shows this help.")
     private boolean help;
 
     @Spec
@@ -83,23 +86,23 @@ public final class Benchmarks implements Callable<Integer> {
 
     private record PlannedTrial(String table, String method, Trial trial) {}
 
-    /** Returns how many trials failed. The rest still run. */
+    /** Runs all trials, even after one has failed, and returns how many failed. */
     private int measure() throws IOException {
         device = device != null ? device : new CudaProvider().probe().available() ? "cuda" : "cpu";
-        List<PlannedTrial> tasks = tasks();
+        List<PlannedTrial> plannedTrials = planTrials();
         results = results != null ? results : checkout.resolve("target/benchmarks/" + device + ".jsonl");
         Files.createDirectories(results.toAbsolutePath().getParent());
         Files.writeString(results, "");
         int failures = 0;
         long start = System.nanoTime();
-        for (int i = 0; i < rounds * tasks.size(); i++) {
-            PlannedTrial plannedTrial = tasks.get(i % tasks.size());
-            Trial trial = plannedTrial.trial();
+        for (int i = 0; i < rounds * plannedTrials.size(); i++) {
+            PlannedTrial planned = plannedTrials.get(i % plannedTrials.size());
+            Trial trial = planned.trial();
             progress(String.format(
                     Locale.ROOT,
                     "[%d/%d, %.0f s] %s",
                     i + 1,
-                    rounds * tasks.size(),
+                    rounds * plannedTrials.size(),
                     (System.nanoTime() - start) / 1e9,
                     trial.command()));
             Map<String, Double> figures;
@@ -110,7 +113,7 @@ public final class Benchmarks implements Callable<Integer> {
                 e.printStackTrace(command.commandLine().getErr());
                 continue;
             }
-            new BenchmarkResult(plannedTrial.table(), plannedTrial.method(), trial.row(), trial.command(), figures)
+            new BenchmarkResult(planned.table(), planned.method(), trial.row(), trial.command(), figures)
                     .appendTo(results);
             progress(new TreeMap<>(figures)
                     .entrySet().stream()
@@ -122,7 +125,7 @@ public final class Benchmarks implements Callable<Integer> {
         return failures;
     }
 
-    private List<PlannedTrial> tasks() throws IOException {
+    private List<PlannedTrial> planTrials() throws IOException {
         require(List.of("cpu", "cuda").contains(device), "--device is " + device + "; give cpu or cuda");
         require(rounds >= 1 && rounds <= 1000, "--rounds is " + rounds + "; give a number from 1 to 1000");
         if (device.equals("cuda")) {
@@ -130,32 +133,31 @@ public final class Benchmarks implements Callable<Integer> {
                     new CudaProvider().probe().available(),
                     new CudaProvider().probe().toString());
         }
-        BenchmarkSuite benchmarkSuite = new BenchmarkSuite(device, quick, checkout.toAbsolutePath());
+        BenchmarkSuite suite = new BenchmarkSuite(device, quick, checkout.toAbsolutePath());
         String machine = machine();
-        List<PlannedTrial> tasks = new ArrayList<>();
-        for (BenchmarkPart benchmarkPart : parts.isEmpty() ? List.of(BenchmarkPart.values()) : parts) {
-            String obstacle = whyUnavailable(benchmarkPart);
-            require(obstacle.isEmpty() || parts.isEmpty(), obstacle);
-            if (obstacle.isEmpty()) {
-                BenchmarkSuite.Trials trials = benchmarkSuite.of(benchmarkPart);
+        List<PlannedTrial> plannedTrials = new ArrayList<>();
+        for (BenchmarkPart part : parts.isEmpty() ? List.of(BenchmarkPart.values()) : parts) {
+            String unavailable = whyUnavailable(part);
+            require(unavailable.isEmpty() || parts.isEmpty(), unavailable);
+            if (unavailable.isEmpty()) {
+                BenchmarkSuite.Trials trials = suite.of(part);
                 trials.list()
-                        .forEach(trial -> tasks.add(new PlannedTrial(
-                                benchmarkPart.table(device), trials.method() + "\n" + machine, trial)));
+                        .forEach(trial -> plannedTrials.add(
+                                new PlannedTrial(part.table(device), trials.method() + "\n" + machine, trial)));
             } else {
-                progress("left out: " + obstacle);
+                progress("left out: " + unavailable);
             }
         }
-        return tasks;
+        return plannedTrials;
     }
 
-    private String whyUnavailable(BenchmarkPart benchmarkPart) {
-        boolean needsMpi = device.equals("cpu")
-                && (benchmarkPart == BenchmarkPart.MPI || benchmarkPart == BenchmarkPart.ALL_REDUCE);
-        if (!benchmarkPart.runsOn(device)) {
-            return benchmarkPart + " is not measured on " + device;
+    private String whyUnavailable(BenchmarkPart part) {
+        boolean needsMpi = device.equals("cpu") && (part == BenchmarkPart.MPI || part == BenchmarkPart.ALL_REDUCE);
+        if (!part.runsOn(device)) {
+            return part + " is not measured on " + device;
         }
         return needsMpi && !Files.exists(checkout.resolve("tools/bench-mpi"))
-                ? benchmarkPart + " on the CPU needs tools/bench-mpi, in a checkout"
+                ? part + " on the CPU needs tools/bench-mpi, in a checkout"
                 : "";
     }
 

@@ -7,11 +7,14 @@ import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
 import java.util.Map;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import javax.xml.parsers.DocumentBuilderFactory;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
+import org.w3c.dom.NodeList;
 
 class BenchmarksTest {
     @TempDir
@@ -21,7 +24,7 @@ class BenchmarksTest {
 
     @Test
     void aQuickRunFillsEveryCellAndDrawsTheChart() throws Exception {
-        // Forkless runs share no cores worth guarding, and another JMH may be running on this machine.
+        // Skip JMH's machine-wide lock. These figures are not used, and another JMH run may be holding the lock.
         System.setProperty("jmh.ignoreLock", "true");
 
         int status = run(
@@ -32,15 +35,14 @@ class BenchmarksTest {
         assertThat(page())
                 .content()
                 .contains("| masked, low latency, FP8 |", "| gpt-oss-120b, skewed |", "| portable |", "| tcp |")
-                .contains("Heap |", "Memory a rank |", "Sum eight rows |", "there and back |", "(page-cpu.svg)")
+                .contains("Heap |", "Memory per rank |", "Sum eight rows |", "Signal round trip |", "(page-cpu.svg)")
                 .doesNotContain("|  |");
-        assertThat(DocumentBuilderFactory.newInstance()
-                        .newDocumentBuilder()
-                        .parse(folder.resolve("page-cpu.svg").toFile())
-                        .getElementsByTagName("rect")
-                        .getLength())
-                .as("two bars for each of eight rows, two keys and the background")
+        assertThat(chartElements("page-cpu.svg", "rect").getLength())
+                .as("two bars for each of eight rows, two legend keys and the background")
                 .isEqualTo(19);
+        assertThat(folder.resolve("page-cpu.svg"))
+                .content()
+                .contains(Runtime.getRuntime().availableProcessors() + " CPUs of ");
     }
 
     @Test
@@ -59,7 +61,7 @@ class BenchmarksTest {
                 <!-- scaling-cuda -->
                 How. Medians of 3 runs.
 
-                | Tokens a rank | Dispatch plus combine | Times the first | Memory a rank | Times the first |
+                | Tokens per rank | Dispatch plus combine | Relative to first row | Memory per rank | Relative to first row |
                 |---|---|---|---|---|
                 | 1024 | 200 µs | 1.00 | 100 MiB | 1.00 |
                 | 10240 | 2000 µs | 10.00 | 1050 MiB | 10.50 |
@@ -67,6 +69,27 @@ class BenchmarksTest {
                 <!-- /scaling-cuda -->
                 After
                 """);
+    }
+
+    @Test
+    void eachPanelOfAChartNamesItsOwnCommandAndHardware() throws Exception {
+        String longModel = "1 × GPU" + " with a long name".repeat(8) + ".";
+        Map<String, Double> figures = Map.of("dispatch_of_copy", 0.5, "combine_of_copy", 0.75);
+        Files.createFile(results());
+        new BenchmarkResult("models-cuda", "`ep bench`.\n2 × <A&B> GPU.", "Model", "ep bench", figures)
+                .appendTo(results());
+        new BenchmarkResult("sms-cuda", "`ep bench --sms N`.\n" + longModel, "16", "ep bench", figures)
+                .appendTo(results());
+
+        assertThat(run("--from", results())).as(err::toString).isZero();
+
+        NodeList nodes = chartElements("page-cuda.svg", "text");
+        List<String> texts = IntStream.range(0, nodes.getLength())
+                .mapToObj(i -> nodes.item(i).getTextContent())
+                .toList();
+        assertThat(texts).containsSubsequence("ep bench.", "2 × <A&B> GPU.", "Model", "ep bench --sms N.", "16");
+        assertThat(String.join(" ", texts)).contains(longModel);
+        assertThat(texts).as("long lines are wrapped").allMatch(text -> text.length() < 120);
     }
 
     @Test
@@ -80,7 +103,7 @@ class BenchmarksTest {
     }
 
     @Test
-    void aPartThatTheDeviceLacksIsRefused() {
+    void aPartThatTheDeviceLacksIsRejected() {
         assertThat(run("--device=cpu", "sms")).isEqualTo(2);
         assertThat(err.toString()).contains("sms is not measured on cpu");
     }
@@ -88,6 +111,13 @@ class BenchmarksTest {
     private void save(String row, double dispatch, double memory) throws IOException {
         Map<String, Double> figures = Map.of("dispatch_us", dispatch, "combine_us", 50.0, "memory_bytes", memory);
         new BenchmarkResult("scaling-cuda", "How.", row, "ep bench", figures).appendTo(results());
+    }
+
+    private NodeList chartElements(String file, String tag) throws Exception {
+        return DocumentBuilderFactory.newInstance()
+                .newDocumentBuilder()
+                .parse(folder.resolve(file).toFile())
+                .getElementsByTagName(tag);
     }
 
     private Path results() {

@@ -22,14 +22,16 @@ import picocli.CommandLine.Command;
 import picocli.CommandLine.Option;
 
 /**
- * Times decode steps over the proxy while another thread makes garbage, in one JVM for each collector. Steps are due at a
- * fixed rate and count from when they were due: back to back, a pause of any length would spoil one sample alone.
+ * Times decode steps over the proxy while another thread makes garbage, in a new JVM for each garbage collector.
+ *
+ * <p>Steps are scheduled at a fixed rate, and each step's latency counts from its scheduled start. If the steps ran
+ * back to back instead, a pause of any length would show in only one sample.
  */
 @Command(name = "CollectorBenchmark", mixinStandardHelpOptions = true, showDefaultValues = true)
 public final class CollectorBenchmark implements Callable<Integer> {
     private static final int OBJECT_BYTES = 256;
 
-    /** One new object in so many replaces a live one. */
+    /** One in this many new objects replaces a live object, and so survives collections. */
     private static final int SURVIVOR_EVERY = 10;
 
     private static final int WARM_UP_SECONDS = 3;
@@ -43,7 +45,7 @@ public final class CollectorBenchmark implements Callable<Integer> {
     @Option(names = "--transport")
     private String transport = "tcp";
 
-    @Option(names = "--tokens", description = "Of each of the two ranks.")
+    @Option(names = "--tokens", description = "The tokens of each of the two ranks.")
     private int tokens = 8;
 
     @Option(names = "--period", description = "Microseconds from one step to the next.")
@@ -125,9 +127,9 @@ public final class CollectorBenchmark implements Callable<Integer> {
             byte[][] live = new byte[(int) (((long) liveMebibytes << 20) / OBJECT_BYTES)][];
             Arrays.setAll(live, i -> newObject());
             if (!child.equals("idle")) {
-                Thread litterer = new Thread(() -> allocateGarbage(live), "garbage");
-                litterer.setDaemon(true);
-                litterer.start();
+                Thread allocator = new Thread(() -> allocateGarbage(live), "garbage");
+                allocator.setDaemon(true);
+                allocator.start();
             }
             latencies(local, layers, WARM_UP_SECONDS);
             long bytesBefore = allocated;
@@ -148,7 +150,10 @@ public final class CollectorBenchmark implements Callable<Integer> {
         }
     }
 
-    /** Returns, sorted, the time from when each step was due until the last rank had its result. */
+    /**
+     * Returns the steps' latencies in ascending order. A latency runs from the step's scheduled start until the last
+     * rank has its result.
+     */
     private long[] latencies(LocalGroup local, List<RankLayer> layers, int duration) {
         int steps = (int) (duration * 1_000_000L / periodMicros);
         long start = System.nanoTime() + 10_000_000;
@@ -191,7 +196,10 @@ public final class CollectorBenchmark implements Callable<Integer> {
         return new byte[OBJECT_BYTES - header];
     }
 
-    /** The concurrent collectors have one bean for their cycles and one for the pauses within them. */
+    /**
+     * Counts collections. A concurrent collector has one bean for its cycles and another for its pauses; only the
+     * cycles count.
+     */
     private static long collections() {
         return ManagementFactory.getGarbageCollectorMXBeans().stream()
                 .filter(collector -> !collector.getName().endsWith("Pauses"))

@@ -17,11 +17,11 @@ import org.openjdk.jmh.annotations.State;
 import org.openjdk.jmh.annotations.TearDown;
 
 /**
- * What one rank's dispatch plus combine costs the host.
+ * Measures the host time of one rank's dispatch plus combine.
  *
- * <p>On a GPU, one thread enqueues a few steps for eight ranks, too few to fill a launch queue, and the streams drain
- * outside the timed part: so the GPU's time is in no figure. On the CPU the kernels run inside the call, so one rank moves
- * one short token.
+ * <p>On a GPU, one thread enqueues a few steps for eight ranks. They are too few to fill a launch queue, and the
+ * streams drain outside the timed part, so the figure includes no GPU time. On the CPU the kernels run inside the call,
+ * so the benchmark keeps them short: one rank moves one small token.
  */
 @State(Scope.Thread)
 public class FacadeBenchmark {
@@ -75,7 +75,7 @@ public class FacadeBenchmark {
         }
     }
 
-    /** Throws if a call was refused, which would have made it quick. */
+    /** Closing throws if any call was rejected. A rejected call would have made the figure too low. */
     @TearDown
     public void close() {
         local.close();

@@ -15,7 +15,10 @@ import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.State;
 import org.openjdk.jmh.annotations.TearDown;
 
-/** The CPU's kernels, for each token, on one rank that waits for no other. Each call is chosen to be mostly one loop. */
+/**
+ * Measures the CPU kernels' time per token, on a single rank that never waits for a peer. Each measured call spends
+ * most of its time in one inner loop.
+ */
 @State(Scope.Thread)
 public class KernelBenchmark {
     private static final int TOKENS = 1024;
@@ -24,7 +27,7 @@ public class KernelBenchmark {
 
     /** The loop that a call spends its time in. */
     public enum Loop {
-        /** A dispatch by expert, of rows too short to count. */
+        /** A dispatch in layout EXPERT, with rows so short that routing dominates. */
         ROUTE(8, BY_EXPERT),
         /** A dispatch of one row for each token. */
         COPY(LayerShape.DEEPSEEK_V3.hidden(), BY_TOKEN),
@@ -61,7 +64,10 @@ public class KernelBenchmark {
         rank = RankLayer.forEachRank(local, loop.options).get(0);
     }
 
-    /** Stands in for the experts too: outputs that were never written would all be one page of zeros. */
+    /**
+     * Dispatches, and writes the outputs as experts would. Outputs that were never written would all map to one page of
+     * zeros, which is too fast to read.
+     */
     @Setup(Level.Invocation)
     public void prepare() {
         if (loop == Loop.SUM) {

@@ -25,15 +25,15 @@ final class MarkdownTables {
             time("Open MPI", "mpi_us"),
             time("ep4j", "ep4j_us"),
             ratio("Speed-up", row -> row.get("mpi_us") / row.get("ep4j_us")),
-            time("ep4j, input in the window", "window_us"),
-            time("A call", "time_us"));
+            time("ep4j, input in the channel window", "window_us"),
+            time("Time per call", "time_us"));
 
     private MarkdownTables() {}
 
     /** Returns the method and the table, without the columns that no row has. */
-    static String of(BenchmarkPart benchmarkPart, List<BenchmarkResult> rows) {
-        List<Column> columns = new ArrayList<>(List.of(new Column(firstHeading(benchmarkPart), BenchmarkResult::row)));
-        columns.addAll(columns(benchmarkPart, rows.get(0)));
+    static String of(BenchmarkPart part, List<BenchmarkResult> rows) {
+        List<Column> columns = new ArrayList<>(List.of(new Column(firstHeading(part), BenchmarkResult::row)));
+        columns.addAll(columns(part, rows.get(0)));
         columns.removeIf(column -> rows.stream().map(column.cell()).allMatch(String::isEmpty));
         return rows.get(0).method() + "\n\n"
                 + line(columns, Column::heading)
@@ -43,29 +43,29 @@ final class MarkdownTables {
                         .collect(Collectors.joining());
     }
 
-    private static String firstHeading(BenchmarkPart benchmarkPart) {
-        return switch (benchmarkPart) {
+    private static String firstHeading(BenchmarkPart part) {
+        return switch (part) {
             case FACADE -> "Layout";
             case SMS -> "Options";
             case MODELS, DECODE -> "Model";
-            case SCALING -> "Tokens a rank";
+            case SCALING -> "Tokens per rank";
             case ALL_REDUCE -> "Input";
             case KERNELS -> "Kernels";
             case OUTBOX, MPI -> "Transport";
         };
     }
 
-    private static List<Column> columns(BenchmarkPart benchmarkPart, BenchmarkResult first) {
-        return switch (benchmarkPart) {
+    private static List<Column> columns(BenchmarkPart part, BenchmarkResult first) {
+        return switch (part) {
             case FACADE -> List.of(time("Host time, dispatch plus combine", "step_us"), heap("Heap", "step_bytes"));
             case SMS, MODELS -> COPY_COMPARISON;
             case DECODE -> List.of(time("Dispatch plus combine", "step_us"));
             case SCALING ->
                 List.of(
                         column("Dispatch plus combine", MarkdownTables::step, MarkdownTables::micros),
-                        ratio("Times the first", row -> step(row) / step(first)),
-                        column("Memory a rank", row -> row.get("memory_bytes") / (1 << 20), m -> digits(m) + " MiB"),
-                        ratio("Times the first", row -> row.get("memory_bytes") / first.get("memory_bytes")));
+                        ratio("Relative to first row", row -> step(row) / step(first)),
+                        column("Memory per rank", row -> row.get("memory_bytes") / (1 << 20), m -> digits(m) + " MiB"),
+                        ratio("Relative to first row", row -> row.get("memory_bytes") / first.get("memory_bytes")));
             case ALL_REDUCE, MPI -> MPI_COMPARISON;
             case KERNELS ->
                 List.of(
@@ -75,9 +75,9 @@ final class MarkdownTables {
                         time("Sum eight rows", "sum_us"));
             case OUTBOX ->
                 List.of(
-                        time("A put of 64 bytes, in a run", "put_us"),
-                        heap("Heap a put", "put_bytes"),
-                        time("A signal there and back", "roundTrip_us"));
+                        time("Put of 64 bytes, back to back", "put_us"),
+                        heap("Heap per put", "put_bytes"),
+                        time("Signal round trip", "roundTrip_us"));
         };
     }
 
@@ -85,30 +85,32 @@ final class MarkdownTables {
         return row.get("dispatch_us") + row.get("combine_us");
     }
 
-    private static Column time(String head, String figure) {
-        return column(head, row -> row.get(figure), MarkdownTables::micros);
+    private static Column time(String heading, String figure) {
+        return column(heading, row -> row.get(figure), MarkdownTables::micros);
     }
 
-    private static Column heap(String head, String figure) {
-        return column(head, row -> row.get(figure), bytes -> Math.round(bytes) + " bytes");
+    private static Column heap(String heading, String figure) {
+        return column(heading, row -> row.get(figure), bytes -> Math.round(bytes) + " bytes");
     }
 
     private static Column share(String figure) {
         return column("Of copy", row -> row.get(figure), MarkdownTables::percent);
     }
 
-    private static Column ratio(String head, ToDoubleFunction<BenchmarkResult> value) {
-        return column(head, value, ratio -> String.format(Locale.ROOT, "%.2f", ratio));
+    private static Column ratio(String heading, ToDoubleFunction<BenchmarkResult> value) {
+        return column(heading, value, ratio -> String.format(Locale.ROOT, "%.2f", ratio));
     }
 
-    private static Column column(String head, ToDoubleFunction<BenchmarkResult> value, DoubleFunction<String> text) {
-        return new Column(head, row -> {
+    private static Column column(String heading, ToDoubleFunction<BenchmarkResult> value, DoubleFunction<String> text) {
+        return new Column(heading, row -> {
             double number = value.applyAsDouble(row);
             return Double.isFinite(number) ? text.apply(number) : "";
         });
     }
 
-    /** Rounds down, so that a share never seems to reach a mark that it missed. */
+    /**
+     * Formats a share as a percentage. It rounds down, so that a share never appears to reach a target that it missed.
+     */
     static String percent(double share) {
         return (long) (100 * share + 1e-9) + "%";
     }
@@ -117,7 +119,7 @@ final class MarkdownTables {
         return value >= 10_000 ? digits(value / 1000) + " ms" : digits(value) + " µs";
     }
 
-    /** Keeps three digits, or all before the point. */
+    /** Rounds to three significant digits, but keeps all digits before the decimal point. */
     private static String digits(double value) {
         return value >= 100
                 ? Long.toString(Math.round(value))

@@ -24,7 +24,10 @@ import org.openjdk.jmh.annotations.State;
 import org.openjdk.jmh.annotations.TearDown;
 import org.openjdk.jmh.annotations.Warmup;
 
-/** What monitoring adds to a call, beside the smallest step there is: one token on one CPU rank. */
+/**
+ * Measures what monitoring adds to a call. For comparison, it also measures the smallest possible step: one token on
+ * one CPU rank.
+ */
 @State(Scope.Thread)
 @BenchmarkMode(Mode.AverageTime)
 @OutputTimeUnit(TimeUnit.NANOSECONDS)
@@ -55,7 +58,7 @@ public class MonitoringBenchmark {
         }
     }
 
-    /** All that one call does for counters, JFR and NVTX. */
+    /** Does everything that one call does for metrics, JFR and NVTX. */
     @Benchmark
     public void hooks() {
         recorder.begin(Operation.DISPATCH);

@@ -13,7 +13,9 @@ import org.openjdk.jmh.annotations.Setup;
 import org.openjdk.jmh.annotations.State;
 import org.openjdk.jmh.annotations.TearDown;
 
-/** The outbox between a CPU rank's kernels and its proxy thread, driven through a channel to another simulated host. */
+/**
+ * Measures the outbox between a CPU rank's kernels and its proxy thread, by using a channel to another simulated host.
+ */
 @State(Scope.Thread)
 public class OutboxBenchmark {
     private static final int PUTS = 1024;
@@ -49,7 +51,7 @@ public class OutboxBenchmark {
         out.flush();
     }
 
-    /** A signal there and one back. Signals do not block, so one thread can play both ranks. */
+    /** Sends a signal and gets one back. Signalling does not block, so one thread can act as both ranks. */
     @Benchmark
     public void roundTrip() {
         out.signal();

@@ -7,8 +7,10 @@ import java.util.List;
 import java.util.Map;
 
 /**
- * Puts tables into a Markdown page, each between its marks, {@code <!-- models-cuda -->} and {@code <!-- /models-cuda -->},
- * or at the end if it has none. The rest of the page stays. Each device's chart goes beside the page.
+ * Writes tables into a Markdown page, and each device's chart into a file next to the page.
+ *
+ * <p>A table replaces the text between its markers, such as {@code <!-- models-cuda -->} and {@code <!-- /models-cuda
+ * -->}. If the page has no markers for a table, the table is appended. The rest of the page is not changed.
  */
 final class PerformancePage {
     private PerformancePage() {}
@@ -22,11 +24,9 @@ final class PerformancePage {
                 Files.writeString(page.resolveSibling(name), chart(device, tables));
                 text = put(text, "chart-" + device, "![Dispatch and combine as shares of a copy](" + name + ")\n");
             }
-            for (BenchmarkPart benchmarkPart : BenchmarkPart.values()) {
-                List<BenchmarkResult> rows = tables.get(benchmarkPart.table(device));
-                text = rows == null
-                        ? text
-                        : put(text, benchmarkPart.table(device), MarkdownTables.of(benchmarkPart, rows));
+            for (BenchmarkPart part : BenchmarkPart.values()) {
+                List<BenchmarkResult> rows = tables.get(part.table(device));
+                text = rows == null ? text : put(text, part.table(device), MarkdownTables.of(part, rows));
             }
         }
         Files.writeString(page, text);
@@ -34,9 +34,11 @@ final class PerformancePage {
 
     private static String chart(String device, Map<String, List<BenchmarkResult>> tables) {
         Chart chart = new Chart();
-        chart.panel("By model, on " + device, tables.get(BenchmarkPart.MODELS.table(device)));
+        chart.panel("By model, in layout token", tables.get(BenchmarkPart.MODELS.table(device)));
         if (tables.containsKey(BenchmarkPart.SMS.table(device))) {
-            chart.panel("DeepSeek-V3, by SMs a rank", tables.get(BenchmarkPart.SMS.table(device)));
+            chart.panel(
+                    "DeepSeek-V3, by SMs per rank, in layout token unless another is named",
+                    tables.get(BenchmarkPart.SMS.table(device)));
         }
         return chart.svg();
     }

@@ -27,7 +27,7 @@ import org.openjdk.jmh.runner.options.OptionsBuilder;
 import org.openjdk.jmh.runner.options.TimeValue;
 import org.openjdk.jmh.runner.options.VerboseMode;
 
-/** A way to get some figures of one row of a table. */
+/** One benchmark run, which measures some of the figures in one row of a table. */
 record Trial(String row, String command, Callable<Map<String, Double>> measure) {
     private static final Pattern MEDIAN_LINE =
             Pattern.compile("(?m)^median (.+): ep4j ([0-9.e+]+) us, Open MPI ([0-9.e+]+) us");
