@@ -2,6 +2,7 @@ package io.ep4j.internal.contract;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Dispatched;
 import io.ep4j.ExpertGroup;
@@ -10,6 +11,7 @@ import io.ep4j.Pending;
 import io.ep4j.Protocol;
 import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.Inputs;
+import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.internal.contract.harness.InputsBuilder;
 import io.ep4j.internal.contract.harness.OnTargets;
 import io.ep4j.internal.contract.harness.RankStep;
@@ -24,40 +26,45 @@ import java.util.concurrent.locks.LockSupport;
 import java.util.function.Function;
 import java.util.stream.IntStream;
 
-/** Calls split in halves, micro-batches on lanes, and both protocols in one group. */
+/** Tests split calls, micro-batches on several lanes, both protocols in one group, and the caller's own stream. */
 class LanesTest {
     private static final int ROUNDS = Targets.size(30, 8);
+
+    /**
+     * The slow work fills this many bytes, SLOW_FILLS times. That is 50 GiB, or about 20 ms of an H100, for each rank.
+     */
+    private static final long SLOW_FILL_BYTES = 256L << 20;
+
+    private static final int SLOW_FILLS = 200;
 
     @OnTargets
     void callsMayBeSplitIntoSendAndReceive(Target target) {
         Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             for (DispatchOptions options : testGroup.allVariants()) {
-                testGroup.runOnEach(testGroup.prepare(inputs, options), rankStep -> splitRoundTrip(rankStep, () -> {}));
+                testGroup.runOnEach(testGroup.prepare(inputs, options), step -> splitRoundTrip(step, () -> {}));
             }
         }
     }
 
-    /** Each rank sends in turn and waits for that half to finish, so a half that waited would time out. */
+    /**
+     * The ranks send one after another, and each waits for its own send to finish. A send that waited for a peer would
+     * time out.
+     */
     @OnTargets(paths = DataPath.LOW_LATENCY)
     void aLowLatencySendWaitsForNoPeer(Target target) {
         Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             List<RankStep> steps =
                     testGroup.prepare(inputs, DispatchOptions.defaults().withLayout(Layout.MASKED));
-            List<Pending<Dispatched>> dispatches = sendInTurn(
-                    testGroup,
-                    steps,
-                    rankStep -> rankStep.lane.sendDispatch(rankStep.tokens, rankStep.routing(), rankStep.options));
+            List<Pending<Dispatched>> dispatches = sendSequentially(
+                    testGroup, steps, step -> step.lane.sendDispatch(step.tokens, step.routing(), step.options));
             testGroup.runOnEach(
-                    steps,
-                    rankStep -> rankStep.batch = dispatches.get(rankStep.rank()).receive());
+                    steps, step -> step.batch = dispatches.get(step.rank()).receive());
             testGroup.runOnEach(steps, RankStep::checkDispatchAndRunExperts);
-            List<Pending<Tensor>> combines = sendInTurn(
-                    testGroup,
-                    steps,
-                    rankStep -> rankStep.lane.sendCombine(rankStep.batch, rankStep.result, rankStep.combineOptions));
-            testGroup.runOnEach(steps, rankStep -> combines.get(rankStep.rank()).receive());
+            List<Pending<Tensor>> combines = sendSequentially(
+                    testGroup, steps, step -> step.lane.sendCombine(step.batch, step.result, step.combineOptions));
+            testGroup.runOnEach(steps, step -> combines.get(step.rank()).receive());
             testGroup.runOnEach(steps, RankStep::checkCombine);
         }
     }
@@ -80,7 +87,7 @@ class LanesTest {
     }
 
     @OnTargets
-    void twoMicroBatchesInterleaveFromTwoThreadsWhileRanksAreHeldBack(Target target) {
+    void twoMicroBatchesInterleaveFromTwoThreadsWhileRanksPauseAtRandom(Target target) {
         InputsBuilder inputsBuilder =
                 InputsBuilder.ofRanks(target.ranksWithLanes()).hidden(136).tokens(6, 0, 3);
         List<Inputs.Stored> batches = IntStream.range(0, 2 * ROUNDS)
@@ -93,11 +100,11 @@ class LanesTest {
             List<RankStep> odd = onLane(testGroup, 1, inputs);
             testGroup.run(rank -> {
                 CompletableFuture<Void> second = CompletableFuture.runAsync(
-                        () -> runHeldBack(
+                        () -> runWithRandomPauses(
                                 odd.get(rank.rank()), 1, batches.subList(ROUNDS, 2 * ROUNDS), testGroup.allVariants()),
                         task -> new Thread(task).start());
                 try {
-                    runHeldBack(even.get(rank.rank()), 0, batches.subList(0, ROUNDS), testGroup.allVariants());
+                    runWithRandomPauses(even.get(rank.rank()), 0, batches.subList(0, ROUNDS), testGroup.allVariants());
                 } finally {
                     second.join();
                 }
@@ -115,7 +122,7 @@ class LanesTest {
         DispatchOptions lowLatency = auto.withProtocol(Protocol.LOW_LATENCY);
         try (TestGroup testGroup = TestGroup.open(target, spec, prefill.ranks())) {
             List<List<RankStep>> calls = List.of(
-                    // With AUTO, the ranks that bring 2 tokens must decide as those that bring 40.
+                    // With AUTO, the ranks that have 2 tokens must choose the same protocol as the ranks that have 40.
                     testGroup.prepare(prefill, auto),
                     testGroup.prepare(inputsBuilder.tokens(4, 1).seed(1).build(), auto.withLayout(Layout.MASKED)),
                     testGroup.prepare(inputsBuilder.tokens(0, 3).seed(2).build(), lowLatency.withCastToFp8(true)),
@@ -123,25 +130,38 @@ class LanesTest {
                             prefill, auto.withProtocol(Protocol.THROUGHPUT).withLayout(Layout.EXPERT)),
                     testGroup.prepare(inputsBuilder.tokens(4).seed(3).build(), lowLatency.withLayout(Layout.EXPERT)));
             calls.forEach(testGroup::roundTrip);
-            // Again with no meeting between calls, so that a fast rank starts one protocol while others are in the
-            // other.
+            // Repeat the calls with no barrier between them, so that a fast rank starts one protocol while slower ranks
+            // are still in the other.
             testGroup.run(rank -> IntStream.range(0, 3 * calls.size())
                     .forEach(i -> calls.get(i % calls.size()).get(rank.rank()).roundTrip()));
         }
     }
 
+    /**
+     * The input of each call is written by the caller's stream, behind slow work, and nothing else orders the two. A
+     * call that ran on any other stream would start early and read a wrong input.
+     */
     @OnTargets(gpuOnly = true)
     void callsAreOrderedOnTheCallersStream(Target target) {
         Inputs.Stored inputs = InputsBuilder.ofRanks(target.ranksWithLanes()).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
-            List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
-            testGroup.runOnEach(steps, rankStep -> rankStep.lane.synchronize());
+            // The first step loads classes and kernels, which could take longer than the slow work.
+            List<RankStep> steps = testGroup.roundTrip(inputs, DispatchOptions.defaults());
+            List<Tensor> scratch = testGroup.map(rank -> rank.allocate(DataType.UINT8, SLOW_FILL_BYTES));
             List<Long> own = testGroup.map(ExpertGroup::stream);
             List<Long> callers = testGroup.map(rank -> rank.device().createStream(false));
             try {
                 testGroup.run(rank -> rank.useStream(callers.get(rank.rank())));
                 assertThat(testGroup.map(ExpertGroup::stream)).isEqualTo(callers);
-                testGroup.roundTrip(steps);
+
+                rewriteAfterSlowWork(testGroup, steps, scratch, step -> step.tokens);
+                testGroup.runOnEach(steps, RankStep::dispatch);
+                testGroup.runOnEach(steps, RankStep::checkDispatchAndRunExperts);
+
+                rewriteAfterSlowWork(testGroup, steps, scratch, step -> step.batch.outputs());
+                testGroup.runOnEach(steps, RankStep::combine);
+                testGroup.runOnEach(steps, RankStep::checkCombine);
+                testGroup.run(ExpertGroup::check);
             } finally {
                 testGroup.run(rank -> {
                     rank.useStream(own.get(rank.rank()));
@@ -152,7 +172,29 @@ class LanesTest {
         }
     }
 
-    private static <T> List<T> sendInTurn(TestGroup testGroup, List<RankStep> steps, Function<RankStep, T> send) {
+    /**
+     * Overwrites a matrix of each rank with wrong values now. Then enqueues, on the lane's stream, slow work followed
+     * by a copy that restores the matrix. Returns without waiting for the stream.
+     */
+    private static void rewriteAfterSlowWork(
+            TestGroup testGroup, List<RankStep> steps, List<Tensor> scratch, Function<RankStep, Tensor> matrixOf) {
+        // Allocating and copying can wait for the whole GPU, so all ranks finish them before any slow work starts.
+        List<Tensor> backups = testGroup.map(rank -> {
+            Tensor matrix = matrixOf.apply(steps.get(rank.rank()));
+            Tensor backup = HostTensor.download(rank, matrix).upload(rank);
+            steps.get(rank.rank()).overwrite(matrix);
+            return backup;
+        });
+        testGroup.run(rank -> {
+            for (int i = 0; i < SLOW_FILLS; i++) {
+                rank.device().fill(scratch.get(rank.rank()).address(), (byte) i, SLOW_FILL_BYTES, rank.stream());
+            }
+            RankStep step = steps.get(rank.rank());
+            step.enqueueCopy(backups.get(rank.rank()), matrixOf.apply(step));
+        });
+    }
+
+    private static <T> List<T> sendSequentially(TestGroup testGroup, List<RankStep> steps, Function<RankStep, T> send) {
         return testGroup.mapSequentially(rank -> {
             T pending = send.apply(steps.get(rank.rank()));
             rank.synchronize();
@@ -162,34 +204,33 @@ class LanesTest {
 
     private static List<RankStep> onLane(TestGroup testGroup, int lane, Inputs.Stored inputs) {
         List<RankStep> steps = testGroup.prepare(inputs, testGroup.allVariants().get(lane));
-        steps.forEach(rankStep -> rankStep.lane = rankStep.group.lane(lane));
+        steps.forEach(step -> step.lane = step.group.lane(lane));
         return steps;
     }
 
-    private static void runHeldBack(
-            RankStep rankStep, int lane, List<Inputs.Stored> batches, List<DispatchOptions> ways) {
-        SplittableRandom random = new SplittableRandom(Targets.seed() * 1000 + 2L * rankStep.rank() + lane);
+    private static void runWithRandomPauses(
+            RankStep step, int lane, List<Inputs.Stored> batches, List<DispatchOptions> variants) {
+        SplittableRandom random = new SplittableRandom(Targets.seed() * 1000 + 2L * step.rank() + lane);
         Runnable sometimesPause = () -> LockSupport.parkNanos(random.nextInt(8) == 0 ? random.nextInt(2_000_000) : 0);
         for (int round = 0; round < batches.size(); round++) {
-            rankStep.load(batches.get(round));
-            rankStep.options = ways.get((round + lane) % ways.size());
-            splitRoundTrip(rankStep, sometimesPause);
+            step.load(batches.get(round));
+            step.options = variants.get((round + lane) % variants.size());
+            splitRoundTrip(step, sometimesPause);
         }
     }
 
-    private static void splitRoundTrip(RankStep rankStep, Runnable between) {
+    private static void splitRoundTrip(RankStep step, Runnable between) {
         between.run();
-        Pending<Dispatched> dispatch =
-                rankStep.lane.sendDispatch(rankStep.tokens, rankStep.routing(), rankStep.options);
+        Pending<Dispatched> dispatch = step.lane.sendDispatch(step.tokens, step.routing(), step.options);
         between.run();
         try (Dispatched batch = dispatch.receive()) {
-            rankStep.batch = batch;
-            rankStep.checkDispatchAndRunExperts();
+            step.batch = batch;
+            step.checkDispatchAndRunExperts();
             between.run();
-            Pending<Tensor> combine = rankStep.lane.sendCombine(batch, rankStep.result, rankStep.combineOptions);
+            Pending<Tensor> combine = step.lane.sendCombine(batch, step.result, step.combineOptions);
             between.run();
-            assertThat(combine.receive()).isSameAs(rankStep.result);
+            assertThat(combine.receive()).isSameAs(step.result);
         }
-        rankStep.checkCombine();
+        step.checkCombine();
     }
 }

@@ -21,9 +21,15 @@ import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.reference.ReferenceExperts;
 import io.ep4j.internal.cli.tensor.HostTensor;
 
-/** One rank's dispatch and combine, with their checks. A test may replace any argument before the call that takes it. */
+/**
+ * One rank's dispatch and combine, with the checks of their results. The arguments are public fields, so that a test
+ * can replace any of them before the call that takes it.
+ */
 public final class RankStep {
-    /** What fills a result before combine: a large number in every type, where NaN would pass for a refusal. */
+    /**
+     * The byte that fills a result before combine. It makes a large number in every type. NaN would not do, because a
+     * rejected combine writes NaN.
+     */
     private static final byte UNWRITTEN = 0x71;
 
     public final ExpertGroup group;
@@ -36,7 +42,10 @@ public final class RankStep {
     public DispatchOptions options;
     public CombineOptions combineOptions = CombineOptions.defaults();
 
-    /** Neighbouring experts differ by far more than rounding, so that a row given to the wrong one shows. */
+    /**
+     * The experts. Neighbouring experts' outputs differ by far more than rounding, so a row that reaches the wrong
+     * expert fails the check.
+     */
     public ReferenceExperts referenceExperts = (expert, token) -> {
         float[] output = new float[token.length];
         for (int i = 0; i < output.length; i++) {
@@ -45,10 +54,10 @@ public final class RankStep {
         return output;
     };
 
-    /** Where dispatch keeps its routing, or null. */
+    /** The handle in which dispatch saves its routing, or null. */
     public RoutingHandle keepIn;
 
-    /** What dispatch takes in place of {@link #ids} and {@link #weights}, or null. */
+    /** The handle that dispatch uses instead of {@link #ids} and {@link #weights}, or null. */
     public RoutingHandle routeBy;
 
     public Dispatched batch;
@@ -93,13 +102,13 @@ public final class RankStep {
         batch = routeBy == null ? lane.dispatch(tokens, routing(), options) : lane.dispatch(tokens, routeBy, options);
     }
 
-    /** Checks the latest batch that these views show. */
+    /** Downloads the batch that these views show, and compares it with the reference. */
     public void checkDispatch(BatchViews views) {
         hostBatch = views.download(lane);
         new ExpectedBatch(inputs, rank(), options, views.maskedRows()).check(hostBatch);
     }
 
-    /** Checks the batch, writes the experts' outputs where combine will look for them, and spoils the result. */
+    /** Checks the batch, writes the experts' outputs where combine will read them, and overwrites the result. */
     public void checkDispatchAndRunExperts() {
         int rowCount = batch.rowCount();
         checkDispatch(new BatchViews(batch));
@@ -111,16 +120,37 @@ public final class RankStep {
         overwriteResult();
     }
 
+    /** Overwrites the result, so that a combine that writes nothing cannot pass on an earlier result. */
     public void overwriteResult() {
-        HostTensor filler = HostTensor.zeros(result.type(), result.shape());
+        overwrite(result);
+    }
+
+    /** Fills a tensor with large values that no check expects, and waits for that. */
+    public void overwrite(Tensor tensor) {
+        HostTensor filler = HostTensor.zeros(tensor.type(), tensor.shape());
         filler.fill(UNWRITTEN);
-        lane.copy(filler.view(), result);
+        lane.copy(filler.view(), tensor);
+    }
+
+    /** Enqueues a copy of rows on the lane's stream. Unlike {@link Lane#copy}, it does not wait, and can be captured. */
+    public void enqueueCopy(Tensor from, Tensor to) {
+        int last = from.dimensions() - 1;
+        long bytes = from.type().bytes();
+        group.device()
+                .copy(
+                        to.address(),
+                        to.stride(last - 1) * bytes,
+                        from.address(),
+                        from.stride(last - 1) * bytes,
+                        from.size(last) * bytes,
+                        from.elements() / from.size(last),
+                        lane.stream());
     }
 
     /** Combines the batch and closes it. */
     public void combine() {
-        try (Dispatched leased = batch) {
-            lane.combine(leased, result, combineOptions);
+        try (Dispatched closing = batch) {
+            lane.combine(closing, result, combineOptions);
         }
     }
 
@@ -133,7 +163,7 @@ public final class RankStep {
         ExpectedSum.checkLayer(inputs, rank(), options, referenceExperts, weighted, downloadResult());
     }
 
-    /** Does all of the above without meeting the other ranks in between. */
+    /** Dispatches, runs the experts, combines and checks, with no barrier between the ranks. */
     public void roundTrip() {
         dispatch();
         checkDispatchAndRunExperts();
@@ -141,13 +171,16 @@ public final class RankStep {
         checkCombine();
     }
 
-    /** Makes a dispatch that must be refused, once, and returns why. A batch that it gives must be empty and combine to NaN. */
+    /**
+     * Makes a dispatch that must be rejected, and returns the error's message. The error must be thrown exactly once.
+     * If the call returns a batch, as it may on a GPU, that batch must be empty and must combine to NaN.
+     */
     public String rejectedDispatch() {
         overwriteResult();
         BadCallException error = catchThrowableOfType(BadCallException.class, this::dispatch);
         if (error == null) {
             assertThat(group.device().asynchronous())
-                    .as("only a GPU's call may return from a refused dispatch")
+                    .as("only a GPU's call may return from a rejected dispatch")
                     .isTrue();
             error = catchThrowableOfType(BadCallException.class, batch::rowCount);
             assertThat(error).as("the error of rank %d", rank()).isNotNull();
@@ -162,9 +195,9 @@ public final class RankStep {
     }
 
     /**
-     * Returns a new tensor with a tensor's contents, laid out otherwise. No call may be in flight.
+     * Returns a new tensor with the same contents but with these strides. No call may be in flight.
      *
-     * @param offset the elements by which it starts after an aligned address
+     * @param offset how many elements past an aligned address the new tensor starts
      */
     public Tensor copyWithStrides(Tensor tensor, int offset, long... strides) {
         long span = 1;

@@ -1,11 +1,10 @@
 package io.ep4j.internal.contract.harness;
 
-import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.BatchViews;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.reference.ReferenceExperts;
 
-/** One rank's dispatch, experts that return their input, and combine, recorded once. */
+/** One rank's step, captured once for replay: a dispatch, experts that return their input, and a combine. */
 public final class RecordedStep {
     public final RankStep rankStep;
     private final Runnable replay;
@@ -20,20 +19,7 @@ public final class RecordedStep {
     private void call() {
         rankStep.dispatch();
         views = new BatchViews(rankStep.batch);
-        Tensor rows = views.rows();
-        Tensor outputs = views.outputs();
-        int last = rows.dimensions() - 1;
-        long bytes = rows.type().bytes();
-        rankStep.group
-                .device()
-                .copy(
-                        outputs.address(),
-                        outputs.stride(last - 1) * bytes,
-                        rows.address(),
-                        rows.stride(last - 1) * bytes,
-                        rows.size(last) * bytes,
-                        rows.elements() / rows.size(last),
-                        rankStep.lane.stream());
+        rankStep.enqueueCopy(views.rows(), views.outputs());
         rankStep.combine();
     }
 
