@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the modules' native builds share; source it. They need bash and g++, and no make.
+# Functions for the modules' native builds, which source this file. The builds need bash and g++, but not make.
 #
 # The caller sets: classes (the module's target/classes), classpath (its compile class path), work (a scratch folder).
 # Outputs are cached by a hash of their inputs, in $EP4J_BUILD_CACHE or else under $work.
@@ -9,7 +9,7 @@ set -euo pipefail
 cxx=${CXX:-g++}
 java=${JAVA_HOME:+$JAVA_HOME/bin/}java
 cache=${EP4J_BUILD_CACHE:-$work/cache}
-# No contraction: every instruction set must round alike.
+# Fused multiply-add contraction is off, so that every instruction set rounds in the same way.
 cxxflags=(-std=c++17 -O3 -fPIC -pthread -fvisibility=hidden -ffp-contract=off)
 strip=(-s)
 strict=(-Wall -Wextra -Werror)
@@ -48,7 +48,7 @@ compile() {
   cached "$key.o" "$object" "$cxx" "${cxxflags[@]}" "$@" -c "$source" -o "$object"
 }
 
-# jni_library CLASS INCLUDE_FOLDER LINK_ARGUMENTS...: generates CLASS's JavaCPP glue and links its library beside it.
+# jni_library CLASS INCLUDE_FOLDER LINK_ARGUMENTS...: generates CLASS's JavaCPP glue and links its JNI library.
 jni_library() {
   local class=$1 include=$2 name=jni${1##*.} package=${1%.*} jdk glue
   shift 2
@@ -61,7 +61,7 @@ jni_library() {
     compile "$work/$name/$glue.cpp" "$work/$name/$glue.o" -O1 -w -I"$include" -I"$jdk/include" -I"$jdk/include/linux"
   done
   mkdir -p "$classes/${package//.//}/$platform"
-  # Unused parts of libstdc++, and a static unwinder, would each ask for a newer glibc.
+  # Unused parts of libstdc++, and a static unwinder, would each require a newer glibc, so both are left out.
   "$cxx" -shared -pthread "${strip[@]}" -static-libstdc++ -Wl,--gc-sections -Wl,--exclude-libs,ALL -Wl,--no-undefined \
     -Wl,-z,noexecstack -o "$classes/${package//.//}/$platform/lib$name.so" "$work/$name"/*.o "$@"
 }

@@ -1,4 +1,4 @@
-/** The devices and backends need no line here: they join as services. */
+/** Requires only the API. The engine, the devices and the backends are found as services. */
 module org.example.moe {
     requires io.ep4j;
 }

@@ -25,13 +25,20 @@ import java.util.stream.Stream;
 import javax.management.JMException;
 import javax.management.ObjectName;
 
-/** Samples what this process holds, and checks that it does not grow. */
+/** Samples the memory, file descriptors and threads of this process, and checks that none of them grows. */
 final class LeakDetector {
     private static final long KIB = 1 << 10;
 
-    /** @param slack what the JVM's own compilers and caches may add over a run */
+    /**
+     * The samples of one resource.
+     *
+     * @param slack the growth that is allowed, for the JVM's own compilers and caches
+     */
     private record Series(String name, LongSupplier source, long slack, List<Long> values) {
-        /** A leak lifts the floor, while a thread that is just ending lifts one sample. */
+        /**
+         * Compares the smallest samples of the two halves. A leak raises the smallest sample, while a thread that is
+         * just ending raises only one.
+         */
         long growth(int half) {
             return Collections.min(values.subList(half, values.size())) - Collections.min(values.subList(0, half));
         }
@@ -62,7 +69,10 @@ final class LeakDetector {
         all.forEach(series -> series.values().add(series.source().getAsLong()));
     }
 
-    /** What the JIT has borrowed goes back within some seconds, so growth gets that long to prove itself a leak. */
+    /**
+     * Asserts that nothing has grown. The JIT compiler frees its working memory only after some seconds, so growth is
+     * sampled again for up to 16 s before it counts as a leak.
+     */
     void assertNoGrowth(String what) {
         int half = all.get(0).values().size() / 2;
         for (int tries = 0;
@@ -86,7 +96,7 @@ final class LeakDetector {
                 .sum();
     }
 
-    /** Returns what the C library has handed out and not got back, which the JVM's own report has. */
+    /** Returns the memory that is allocated with malloc and not yet freed, as the JVM's diagnostic report gives it. */
     private static long mallocKibibytes() {
         try {
             Object report = ManagementFactory.getPlatformMBeanServer()
@@ -100,7 +110,7 @@ final class LeakDetector {
         }
     }
 
-    /** Sums the mappings with these permissions, touched or not. */
+    /** Sums the sizes of the mappings that have these permissions, whether or not their pages are resident. */
     private static long mapped(String permissions) {
         try (Stream<String> lines = Files.lines(Path.of("/proc/self/maps"))) {
             return lines.map(line -> line.split("[- ]", 3))
@@ -112,7 +122,7 @@ final class LeakDetector {
         }
     }
 
-    /** Counts native threads too, but not the compilers', which the JVM starts and stops as it likes. */
+    /** Counts Java and native threads, except the JIT compiler's, which the JVM starts and stops at any time. */
     private static long threads() {
         return Stream.of(new File("/proc/self/task").listFiles())
                 .filter(task -> {

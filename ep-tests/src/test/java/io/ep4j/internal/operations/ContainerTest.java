@@ -13,7 +13,7 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** {@code ep} in namespaces that stand for a container, with a {@code /dev/shm} of 64 MB. */
+/** Runs {@code ep} in Linux namespaces that imitate a container, with a {@code /dev/shm} of 64 MB. */
 class ContainerTest {
     private static final String SCRIPT = "ep-tests/src/test/resources/container";
     private static final String BENCH = "bench --device cpu --spawn processes --hidden 2048 --tokens 2048 ";
@@ -26,7 +26,7 @@ class ContainerTest {
         Programs.require(folder, "the sources, root, iproute2 and overlay mounts", "bash " + SCRIPT + " run true");
     }
 
-    /** The job has every kind of resource: shared windows, the socket that hands them out, and a network. */
+    /** The job uses every kind of resource: shared windows, the Unix socket that hands them out, and a network. */
     @Test
     void nothingStaysBehindAfterKill9() throws Exception {
         String output = ep("kill", BENCH + "--nodes 2,1 --set proxy.transport=shm --steps 1000000")
@@ -42,9 +42,9 @@ class ContainerTest {
         assertThat(processResult.output()).endsWith("left behind:\n");
     }
 
-    /** One rank's windows would fit, but not all. */
+    /** One rank's windows would fit in the memory, but the windows of all ranks do not. */
     @Test
-    void tooLittleMemoryForAllRanksIsRefusedAtOpen() throws Exception {
+    void tooLittleMemoryForAllRanksIsRejectedAtOpen() throws Exception {
         Programs.ProcessResult processResult = ep("short", "bench --device cpu --ranks 8 --hidden 2048 --tokens 1024");
         assertThat(processResult.status()).as(processResult.output()).isEqualTo(ExitStatus.FAILED);
         assertThat(processResult.output())

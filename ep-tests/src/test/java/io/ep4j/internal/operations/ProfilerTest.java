@@ -18,14 +18,14 @@ import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** A small program, under a mock of a profiler, and on a runtime without JFR. */
+/** Runs a small program under a mock NVTX profiler, and on a Java runtime without JFR. */
 class ProfilerTest {
     @TempDir
     Path folder;
 
     /** The mock is compiled against NVIDIA's headers, so it reads ep4j's tables and structs as a real tool would. */
     @Test
-    void aProfilerGetsARangeForEachCallAndAMarkForARefusal() throws Exception {
+    void aProfilerGetsARangeForEachCallAndAMarkForARejectedCall() throws Exception {
         Path mock = folder.resolve("libmock.so");
         Programs.require(
                 folder,
@@ -61,7 +61,7 @@ class ProfilerTest {
         return processResult.output();
     }
 
-    /** One step, and a refused call. */
+    /** The program under test. It makes one step, and then a call that is rejected. */
     static final class Sample {
         private Sample() {}
 

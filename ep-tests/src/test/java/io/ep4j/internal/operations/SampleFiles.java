@@ -12,7 +12,7 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Files;
 import java.nio.file.Path;
 
-/** Makes the files that {@code ep} takes, and reads them as it does. */
+/** Builds input files for {@code ep}, and parses them with the same code as {@code ep} does. */
 final class SampleFiles {
     private SampleFiles() {}
 

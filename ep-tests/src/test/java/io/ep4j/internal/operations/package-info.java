@@ -1,4 +1,7 @@
-/** What running ep4j in production asks of it: limits, hostile input, strangers, containers, profilers and collectors. */
+/**
+ * Tests of what production use demands: documented limits, damaged input, unauthenticated connections, containers and
+ * profilers. Each test class stands alone, and may use any module.
+ */
 @NullMarked
 package io.ep4j.internal.operations;
 

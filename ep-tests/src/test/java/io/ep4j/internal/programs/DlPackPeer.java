@@ -7,7 +7,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 
-/** The functions of {@code dlpack_peer.cpp}. */
+/** The native functions of {@code dlpack_peer.cpp}, which plays the other library in {@link DlPackTest}. */
 final class DlPackPeer {
     private static final String BUILD = """
             prefix=$EP4J_TEST_DLPACK
@@ -19,7 +19,7 @@ final class DlPackPeer {
 
     private DlPackPeer() {}
 
-    /** Builds and loads it, or skips the test. */
+    /** Compiles and loads the native library, or skips the test if its tools are missing. */
     static void load(Path folder) throws IOException, InterruptedException {
         Programs.require(
                 folder,

@@ -27,7 +27,7 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.EnumSource;
 
-/** Holds {@link DlPack} to C++ that is compiled against dlpack.h, and to NumPy in this process. */
+/** Tests {@link DlPack} against C++ code that is compiled with dlpack.h, and against NumPy embedded in this process. */
 class DlPackTest {
     private static final String CAPSULES = """
             import ctypes as c, numpy as np, weakref
@@ -64,7 +64,7 @@ class DlPackTest {
         "INT64, int64",
         "UINT8, uint8"
     })
-    void theHeaderReadsAnExportAndSoDoWe(DataType type, String name) {
+    void anExportCanBeReadByCppAndByEp4j(DataType type, String name) {
         Tensor tensor = Tensor.ofAddress(1L << 40, DeviceId.cuda(3), type, 5, 7).withStrides(1, 1L << 33);
         for (DlPack.Struct struct : DlPack.Struct.values()) {
             assertThat(DlPackPeer.consume(DlPack.export(tensor, struct), struct == VERSIONED))
@@ -78,7 +78,7 @@ class DlPackTest {
 
     @ParameterizedTest
     @CsvSource({"0, cuda:5", "1, cuda:5", "2, cpu"})
-    void anOffsetCountsAndNoStridesMeanRowMajor(int device, String name) {
+    void theByteOffsetIsAppliedAndMissingStridesMeanRowMajor(int device, String name) {
         int deletions = DlPackPeer.deletions();
         DlPack taken = DlPack.take(DlPackPeer.produce(0, device), VERSIONED);
 
@@ -93,11 +93,11 @@ class DlPackTest {
 
     @ParameterizedTest
     @CsvSource({"1, 0, is of DLPack 2", "0, 3, device of type 10"})
-    void anotherVersionOrDeviceIsRefusedAndDeleted(int versionsAhead, int device, String words) {
+    void anotherVersionOrDeviceIsRejectedAndDeleted(int versionsAhead, int device, String message) {
         int deletions = DlPackPeer.deletions();
 
         assertThatThrownBy(() -> DlPack.take(DlPackPeer.produce(versionsAhead, device), VERSIONED))
-                .hasMessageContaining(words);
+                .hasMessageContaining(message);
         assertThat(DlPackPeer.deletions()).isEqualTo(deletions + 1);
     }
 
@@ -105,8 +105,8 @@ class DlPackTest {
     @CsvSource(
             delimiter = '|',
             value = {"np.zeros(3) | code 2 with 64 bits", "np.zeros(3, 'f')[::-1] | negative"})
-    void anArrayThatIsNoTensorIsRefusedAndFreed(String array, String words) {
-        assertThatThrownBy(() -> take(array, VERSIONED)).hasMessageContaining(words);
+    void anArrayThatIsNoTensorIsRejectedAndFreed(String array, String message) {
+        assertThatThrownBy(() -> take(array, VERSIONED)).hasMessageContaining(message);
         assertThat(python("out = last()")).isEqualTo("None");
     }
 
@@ -125,7 +125,7 @@ class DlPackTest {
 
     @ParameterizedTest
     @EnumSource
-    void numpyBringsTheTokensAndComputesInOurMemory(DlPack.Struct struct) {
+    void numpySuppliesTheTokensAndComputesInTheWindow(DlPack.Struct struct) {
         GroupSpec spec = GroupSpec.builder()
                 .experts(2)
                 .topK(1)
@@ -159,15 +159,15 @@ class DlPackTest {
     @Test
     void anExportKeepsItsBufferUntilItIsDeleted() {
         ByteBuffer buffer = ByteBuffer.allocateDirect(4).put(0, (byte) 7);
-        WeakReference<ByteBuffer> watch = new WeakReference<>(buffer);
+        WeakReference<ByteBuffer> weakBuffer = new WeakReference<>(buffer);
         python("kept = get(" + DlPack.export(Tensor.ofBuffer(buffer, DataType.UINT8, 4), VERSIONED) + ")");
         buffer = null;
 
         exportAgainAndCollect();
-        assertThat(watch.get() != null).isTrue();
+        assertThat(weakBuffer.get() != null).isTrue();
         assertThat(python("out = kept.tolist(); del kept")).isEqualTo("[7, 0, 0, 0]");
         exportAgainAndCollect();
-        assertThat(watch.get()).isNull();
+        assertThat(weakBuffer.get()).isNull();
     }
 
     private static void exportAgainAndCollect() {

@@ -12,11 +12,14 @@ import io.ep4j.spi.Availability;
 import io.ep4j.spi.Rendezvous;
 import java.util.List;
 
-/** What the contract suite needs of the library's internals to run as a job. No behaviour is tested through it. */
+/**
+ * Gives the contract suite the two internal services that it needs to run as a job of processes. No behaviour is tested
+ * through this class.
+ */
 public final class JobSupport {
     private JobSupport() {}
 
-    /** Joins the launcher's job, which must have so many ranks, until this process ends. */
+    /** Joins the launcher's job, which must have this many ranks. The rendezvous stays open until the process exits. */
     public static Rendezvous joinJob(int ranks) {
         Config config = Settings.load(GroupOptions.defaults());
         if (ranks == 1) {
@@ -27,10 +30,10 @@ public final class JobSupport {
                 .filter(launched -> launched.ranks() == ranks)
                 .orElseThrow(() -> new IllegalArgumentException(
                         "contract.job has " + ranks + " ranks; start that many processes with a launcher"));
-        Rendezvous place = TcpRendezvous.join(jobInfo, "contract", List.of(), Launchers.localHostName(), config);
-        // Closing lets rank 0's last answers go out.
-        Runtime.getRuntime().addShutdownHook(new Thread(place::close));
-        return place;
+        Rendezvous rendezvous = TcpRendezvous.join(jobInfo, "contract", List.of(), Launchers.localHostName(), config);
+        // Closing flushes rank 0's last replies, which the other ranks may still be waiting for.
+        Runtime.getRuntime().addShutdownHook(new Thread(rendezvous::close));
+        return rendezvous;
     }
 
     /** Says whether NVSHMEM could serve a new group in this process. */

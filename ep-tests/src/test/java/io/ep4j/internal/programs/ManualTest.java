@@ -20,10 +20,10 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Holds the README and the manual to the code. */
+/** Checks the README and the manual against the code. */
 class ManualTest {
-    /** What a snippet may use without declaring it. */
-    private static final String SURROUNDINGS = """
+    /** The variables and methods that a snippet may use without declaring them. */
+    private static final String PREAMBLE = """
             import io.ep4j.*;
             import io.ep4j.topology.*;
             import java.util.*;
@@ -50,7 +50,7 @@ class ManualTest {
         Programs.require(folder, "the project's sources", "ls README.md docs");
     }
 
-    /** A fence that names more than the language marks a snippet that needs other libraries. */
+    /** A snippet that needs other libraries is left out. Its fence has a second word, as in {@code java micrometer}. */
     @Test
     void everyJavaSnippetCompiles() throws IOException {
         List<String> methods = new ArrayList<>();
@@ -60,7 +60,7 @@ class ManualTest {
                         + snippet.group(1).replace("{ ... }", "{}") + "}\n");
             }
         }
-        Path source = Files.writeString(folder.resolve("Snippets.java"), SURROUNDINGS + String.join("", methods) + "}");
+        Path source = Files.writeString(folder.resolve("Snippets.java"), PREAMBLE + String.join("", methods) + "}");
 
         StringWriter output = new StringWriter();
         PrintWriter writer = new PrintWriter(output, true);

@@ -8,7 +8,7 @@ import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Builds ep-native for machines other than this one. */
+/** Cross-compiles ep-native for aarch64, and without nvcc. */
 class NativeBuildTest {
     @TempDir
     Path folder;

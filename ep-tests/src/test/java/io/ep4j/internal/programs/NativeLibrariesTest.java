@@ -18,7 +18,7 @@ import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Holds the built libraries to what docs/install.md says of them. */
+/** Checks the built native libraries against what docs/install.md says about them. */
 class NativeLibrariesTest {
     private static final String LIBRARIES = "$(find ep-*/target/classes -name '*.so')";
 
@@ -55,10 +55,10 @@ class NativeLibrariesTest {
 
     @Test
     void thePageNamesTheOldestDriver() throws Exception {
-        String record = "ep-native/target/classes/io/ep4j/internal/device/cuda/kernels.cuda";
-        Programs.require(folder, "a build with nvcc", "ls " + record);
+        String versionFile = "ep-native/target/classes/io/ep4j/internal/device/cuda/kernels.cuda";
+        Programs.require(folder, "a build with nvcc", "ls " + versionFile);
 
-        String release = shell("cat " + record);
+        String release = shell("cat " + versionFile);
 
         assertThat(page().lines().filter(line -> line.startsWith("| `nvcc` of CUDA " + release + " ")))
                 .singleElement()
@@ -97,7 +97,9 @@ class NativeLibrariesTest {
                 .doesNotContain("\tat ");
     }
 
-    /** Hides these libraries behind ones that need a library that is gone. */
+    /**
+     * Puts unloadable libraries of the same names first on the class path. Each needs a library that does not exist.
+     */
     private void breakLibraries(String... paths) throws Exception {
         shell("cd '" + folder + "' && g++ -shared -x c /dev/null -o libabsent.so"
                 + " && g++ -shared -x c /dev/null -L. -Wl,--no-as-needed -labsent -o broken.so && rm libabsent.so");

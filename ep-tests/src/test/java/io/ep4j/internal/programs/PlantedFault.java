@@ -11,7 +11,10 @@ import io.ep4j.Tensor;
 import io.ep4j.internal.device.jni.HostNative;
 import java.nio.ByteBuffer;
 
-/** Makes a kernel commit one fault, by lying to it about memory. Under {@code tools/sanitize} it must not end well. */
+/**
+ * Makes a CPU kernel perform one invalid memory access, by passing it a wrong address. {@code tools/sanitize} runs this
+ * program and fails unless the sanitizers report the access.
+ */
 public final class PlantedFault {
     private static final int TOKENS = 4;
     private static final int HIDDEN = 4096;
@@ -45,7 +48,10 @@ public final class PlantedFault {
         }
     }
 
-    /** Returns a view that ends so many bytes after the tensor. At 64 the kernels still use their streaming stores. */
+    /**
+     * Returns a view that is shifted by this many bytes, and so runs past the tensor's end. A shift of 64 keeps the
+     * alignment that the kernels' streaming stores need.
+     */
     private static Tensor shifted(Tensor tensor, int bytes) {
         return Tensor.ofAddress(tensor.address() + bytes, tensor.device(), tensor.type(), tensor.shape());
     }

@@ -10,7 +10,7 @@ import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 
-/** Runs other programs from the project's root. */
+/** Runs external programs for tests, with the project's root as their working directory. */
 public final class Programs {
     public static final Path ROOT = Path.of("..").toAbsolutePath().normalize();
     public static final String CLASS_PATH = System.getProperty("java.class.path");
@@ -51,7 +51,9 @@ public final class Programs {
         }
     }
 
-    /** Skips the test unless a shell command succeeds; in CI, fails it. */
+    /**
+     * Runs a shell command that checks for a prerequisite. If the command fails, the test is skipped, or in CI fails.
+     */
     public static void require(Path folder, String what, String check) throws IOException, InterruptedException {
         ProcessResult processResult = run(folder, Duration.ofSeconds(30), List.of("bash", "-c", check));
         String reason = "this test needs " + what + ": " + processResult.output();

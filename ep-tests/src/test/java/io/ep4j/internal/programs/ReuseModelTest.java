@@ -12,7 +12,9 @@ import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** Has Spin explore model/lane.pml, which states how both protocols reuse windows, inboxes and staging. */
+/**
+ * Runs the model checker Spin on model/lane.pml, which models how both protocols reuse windows, inboxes and staging.
+ */
 class ReuseModelTest {
     @TempDir
     Path folder;
@@ -20,7 +22,8 @@ class ReuseModelTest {
     @ParameterizedTest(name = "{0} islands")
     @ValueSource(ints = {1, 2})
     void noInterleavingReadsAnotherCallsData(int islands) throws Exception {
-        // Four calls bring each inbox and each set of signals round again, after any three others.
+        // With four calls, each double-buffered inbox and signal is reused after every possible sequence of earlier
+        // calls.
         String report = explore("-DISLANDS=" + islands + " -DCALLS=4");
         assertThat(report)
                 .contains("Full statespace search", "errors: 0")

@@ -20,8 +20,11 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * Decodes with two micro-batches, each on its own lane, so that one's rows travel while the other's experts run. The
- * experts here change nothing and each token has two of weight 1, so every step doubles it.
+ * Decodes with two micro-batches, each on its own lane, so that the rows of one travel while the experts of the other
+ * run.
+ *
+ * <p>The experts here return their input. Each token chooses two experts with weight 1, so every step doubles the
+ * token.
  */
 public final class DecodeLoop {
     private static final int EXPERTS = 8;
@@ -55,22 +58,22 @@ public final class DecodeLoop {
         MicroBatch a = batches.get(0);
         MicroBatch b = batches.get(1);
         for (int step = 0; step < STEPS; step++) {
-            Pending<Dispatched> toA = a.send();
-            Pending<Dispatched> toB = b.send();
-            try (Dispatched atA = toA.receive()) {
-                Pending<Tensor> fromA = a.runExperts(atA); // b's rows travel meanwhile.
-                try (Dispatched atB = toB.receive()) {
-                    Pending<Tensor> fromB = b.runExperts(atB); // Now a's outputs do.
-                    a.advanceTo(fromA.receive());
-                    b.advanceTo(fromB.receive());
+            Pending<Dispatched> dispatchA = a.sendDispatch();
+            Pending<Dispatched> dispatchB = b.sendDispatch();
+            try (Dispatched batchA = dispatchA.receive()) {
+                Pending<Tensor> combineA = a.runExperts(batchA); // b's rows travel meanwhile.
+                try (Dispatched batchB = dispatchB.receive()) {
+                    Pending<Tensor> combineB = b.runExperts(batchB); // a's outputs travel meanwhile.
+                    a.advanceTo(combineA.receive());
+                    b.advanceTo(combineB.receive());
                 }
             }
         }
         group.check();
-        return "rank " + group.rank() + " after " + STEPS + " steps: " + a.last() + " and " + b.last();
+        return "rank " + group.rank() + " after " + STEPS + " steps: " + a.lastElement() + " and " + b.lastElement();
     }
 
-    /** One micro-batch's lane and tensors, which are made once. */
+    /** One micro-batch's lane and tensors, which are allocated once and reused in every step. */
     private static final class MicroBatch {
         private final Lane lane;
         private final Routing routing;
@@ -80,7 +83,7 @@ public final class DecodeLoop {
         MicroBatch(ExpertGroup group, int index) {
             lane = group.lane(index);
             int[] ids = IntStream.range(0, 2 * TOKENS)
-                    .map(slot -> (3 * slot + index) % EXPERTS)
+                    .map(choice -> (3 * choice + index) % EXPERTS)
                     .toArray();
             routing = new Routing(
                     upload(group, Tensor.ofBuffer(Buffers.ints(ids), INT32, TOKENS, 2)), upload(group, filled(1, 2)));
@@ -88,11 +91,14 @@ public final class DecodeLoop {
             next = group.allocate(FP32, TOKENS, HIDDEN);
         }
 
-        Pending<Dispatched> send() {
+        Pending<Dispatched> sendDispatch() {
             return lane.sendDispatch(tokens, routing, DECODE);
         }
 
-        /** A model would launch a grouped GEMM on {@code lane.stream()}, masked by {@code batch.expertCounts()}. */
+        /**
+         * Copies the rows to the outputs, and starts the combine. A real model would instead launch a grouped GEMM on
+         * {@code lane.stream()}, masked by {@code batch.expertCounts()}.
+         */
         Pending<Tensor> runExperts(Dispatched batch) {
             lane.copy(batch.rows(), batch.outputs());
             return lane.sendCombine(batch, next, CombineOptions.defaults());
@@ -103,7 +109,7 @@ public final class DecodeLoop {
             tokens = result;
         }
 
-        float last() {
+        float lastElement() {
             ByteBuffer row = Buffers.floats(new float[HIDDEN]);
             lane.copy(tokens.slice(TOKENS - 1, TOKENS), Tensor.ofBuffer(row, FP32, 1, HIDDEN));
             return row.getFloat(4 * (HIDDEN - 1));

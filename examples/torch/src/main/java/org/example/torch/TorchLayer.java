@@ -20,8 +20,9 @@ import org.bytedeco.pytorch.Tensor;
 import org.bytedeco.pytorch.global.torch;
 
 /**
- * An MoE layer on two CPU ranks. PyTorch routes, and runs SwiGLU experts straight from the received rows into the
- * window; ep4j reads PyTorch's tokens and writes its result where they lie.
+ * An MoE layer on two CPU ranks. PyTorch computes the routing and runs the SwiGLU experts. Nothing is copied between
+ * the libraries: PyTorch reads the received rows and writes the outputs in ep4j's window, and ep4j reads the tokens and
+ * writes the result in PyTorch's tensors.
  */
 public final class TorchLayer {
     private static final int EXPERTS = 8;
@@ -31,7 +32,7 @@ public final class TorchLayer {
     private static final int INNER = 512;
     private static final DispatchOptions BY_EXPERT = DispatchOptions.defaults().withLayout(Layout.EXPERT);
 
-    // A rank would hold only its own experts. Here all share them, so that each can check its result.
+    // A real rank would hold only its own experts. Here every rank sees all experts, so that it can check its result.
     private final Tensor router = random(HIDDEN, HIDDEN, EXPERTS);
     private final Tensor gate = random(HIDDEN, EXPERTS, HIDDEN, INNER);
     private final Tensor up = random(HIDDEN, EXPERTS, HIDDEN, INNER);

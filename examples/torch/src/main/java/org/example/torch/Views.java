@@ -10,7 +10,10 @@ import org.bytedeco.pytorch.TensorOptions;
 import org.bytedeco.pytorch.global.torch;
 import org.bytedeco.pytorch.global.torch.ScalarType;
 
-/** Shows each library the other's host memory, with no copy. A view does not keep its source alive. */
+/**
+ * Wraps one library's host tensor as a tensor of the other library, without a copy. A view does not keep its source
+ * alive.
+ */
 final class Views {
     private static final Map<DataType, ScalarType> TYPES = Map.of(
             DataType.BF16, ScalarType.BFloat16,

@@ -19,11 +19,13 @@ import java.util.function.IntBinaryOperator;
 import java.util.stream.IntStream;
 
 /**
- * One collective on all ranks: its tensors, seeded inputs and reference. Make it while no call is in flight; then each
- * rank loads, calls and fetches its {@link RankCall}, and one thread checks them all.
+ * One collective call on all ranks, with its tensors, seeded inputs and expected outputs.
+ *
+ * <p>Create it while no call is in flight. Each rank then uses its {@link RankCall} to load its input, make the call
+ * and fetch its output. Finally, one thread calls {@link #check} for all ranks.
  */
 public final class CollectiveCase {
-    /** The bytes on either side of a tensor that no call may touch. */
+    /** The number of guard bytes before and after each tensor, which no call may change. */
     private static final int GUARD = 64;
 
     private static final byte UNWRITTEN = 0x71;
@@ -47,34 +49,35 @@ public final class CollectiveCase {
         rankCalls = testGroup.mapOnCallingThread(rank -> new RankCall(rank, even));
     }
 
-    /** Returns a call without counts, in which each rank has {@code part} elements for each. */
+    /** Returns a call without counts, in which each rank has {@code part} elements for every rank. */
     public static CollectiveCase even(TestGroup testGroup, CollectiveOp op, DataType type, int part) {
         return new CollectiveCase(testGroup, op, type, (source, target) -> part, true);
     }
 
-    /** Returns a call with counts, taken from {@code parts} in turn. */
+    /** Returns a call with counts. The counts cycle through {@code parts}. */
     public static CollectiveCase uneven(TestGroup testGroup, CollectiveOp op, DataType type, int... parts) {
-        IntBinaryOperator turn = switch (op) {
+        IntBinaryOperator partIndex = switch (op) {
             case ALL_GATHER -> (source, target) -> source;
             case REDUCE_SCATTER -> (source, target) -> target;
             case ALL_TO_ALL -> (source, target) -> 2 * source + target;
             case ALL_REDUCE -> throw new IllegalArgumentException("all-reduce takes no counts");
         };
-        return new CollectiveCase(testGroup, op, type, (s, t) -> parts[turn.applyAsInt(s, t) % parts.length], false);
+        return new CollectiveCase(
+                testGroup, op, type, (s, t) -> parts[partIndex.applyAsInt(s, t) % parts.length], false);
     }
 
-    /** Runs exchanges one after another, with no meeting of the ranks in between, and checks them. */
-    public static void checkAll(TestGroup testGroup, List<CollectiveCase> exchanges) {
+    /** Runs the calls one after another, with no barrier between them, and then checks them all. */
+    public static void checkAll(TestGroup testGroup, List<CollectiveCase> cases) {
         testGroup.run(rank -> {
-            for (int i = 0; i < exchanges.size(); i++) {
-                exchanges.get(i).forRank(rank).run(i);
+            for (int i = 0; i < cases.size(); i++) {
+                cases.get(i).forRank(rank).run(i);
             }
             rank.check();
         });
-        exchanges.forEach(CollectiveCase::check);
+        cases.forEach(CollectiveCase::check);
     }
 
-    /** Starts each tensor a few elements off its alignment, by another number on each rank. */
+    /** Moves each tensor a few elements off its aligned address, by a different number on each rank. */
     public CollectiveCase unaligned() {
         variant += ", unaligned";
         for (RankCall rankCall : rankCalls) {
@@ -90,7 +93,7 @@ public final class CollectiveCase {
         return this;
     }
 
-    /** Puts every input so many bytes into the window. */
+    /** Moves every input into the channel window, at this offset in bytes. */
     public CollectiveCase inWindow(long offset) {
         variant += ", in the window";
         rankCalls.forEach(rankCall -> rankCall.input =
@@ -98,7 +101,10 @@ public final class CollectiveCase {
         return this;
     }
 
-    /** Does {@link #inWindow}, at an offset with room for guards, with the output on the input. */
+    /**
+     * Does {@link #inWindow}, and makes the output the same tensor as the input. The offset must leave room for the
+     * guard bytes.
+     */
     public CollectiveCase inPlaceInWindow(long offset) {
         inWindow(offset).rankCalls.forEach(rankCall -> rankCall.output = rankCall.input);
         return inPlace();
@@ -108,7 +114,7 @@ public final class CollectiveCase {
         return rankCalls.get(rank.rank());
     }
 
-    /** Checks what the ranks fetched. */
+    /** Compares the outputs that the ranks have fetched with the expected outputs. */
     public void check() {
         try {
             RankCall first = rankCalls.iterator().next();
@@ -118,7 +124,7 @@ public final class CollectiveCase {
                     assertSameBytes(
                             rankCall.fetchedOutput().bytes(),
                             first.fetchedOutput().bytes(),
-                            "the sum, beside rank 0's,",
+                            "the sum, compared with rank 0's,",
                             rankCall.rank);
                 } else {
                     checkOutput(rankCall);
@@ -140,7 +146,7 @@ public final class CollectiveCase {
             long[] sent = counts[source];
             int start =
                     op.splits() ? (int) Arrays.stream(sent, 0, rankCall.rank).sum() : 0;
-            // Another process's input is drawn again.
+            // The input of a rank in another process is generated again from the same seed.
             HostTensor input =
                     testGroup.isLocal(source) ? rankCalls.get(source).loadedInput : randomInput(source, rankCall.seed);
             parts.add(input.slice(start, start + (int) sent[rankCall.rank]));
@@ -169,7 +175,7 @@ public final class CollectiveCase {
         return op.splits() ? Arrays.stream(counts[rank]).sum() : counts[rank][0];
     }
 
-    /** Returns a rank's input, which is any bits unless it is summed as floats. */
+    /** Returns a rank's input. It is random bits, except that a sum of floats gets finite values. */
     private HostTensor randomInput(int rank, long seed) {
         SplittableRandom random = new SplittableRandom((Targets.seed() * 1_000_003 + seed) * 1024 + rank);
         HostTensor values = HostTensor.zeros(type, inputLength(rank));
@@ -195,8 +201,8 @@ public final class CollectiveCase {
                 .isEqualTo(-1);
     }
 
-    private static Tensor viewAt(Tensor tensor, long bytesOn) {
-        return Tensor.ofAddress(tensor.address() + bytesOn, tensor.device(), tensor.type(), tensor.shape());
+    private static Tensor viewAt(Tensor tensor, long offsetBytes) {
+        return Tensor.ofAddress(tensor.address() + offsetBytes, tensor.device(), tensor.type(), tensor.shape());
     }
 
     @Override
@@ -204,7 +210,7 @@ public final class CollectiveCase {
         return op + " of " + type + variant + ", counts " + Arrays.deepToString(counts);
     }
 
-    /** One rank's side. A test may replace any argument before the call. */
+    /** One rank's part of the call. A test may replace any argument before the call. */
     public final class RankCall {
         public final ExpertGroup group;
         public final int rank;
@@ -212,7 +218,7 @@ public final class CollectiveCase {
         public Tensor input;
         public Tensor output;
 
-        /** What each rank has for each, or null for a call without counts. */
+        /** The number of elements that each source rank has for each target rank, or null for a call without counts. */
         public long[][] counts;
 
         /** The input that was loaded. */
@@ -246,7 +252,7 @@ public final class CollectiveCase {
             fetch();
         }
 
-        /** Draws an input and spoils the output. All ranks give the same seed. */
+        /** Generates and uploads an input, and overwrites the output. All ranks must pass the same seed. */
         public void load(long value) {
             seed = value;
             load(randomInput(rank, seed));
@@ -277,7 +283,7 @@ public final class CollectiveCase {
             }
         }
 
-        /** Waits for the call, and copies what it gave to the host. */
+        /** Waits for the call, and copies its output and the guard bytes to the host. */
         public void fetch() {
             guarded = HostTensor.download(group, outputWithGuards());
             inputAfter = input.address() == output.address() ? loadedInput : HostTensor.download(group, input);

@@ -8,7 +8,9 @@ import io.ep4j.spi.Device;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Records calls for replay, and owns their graphs. The CPU, which has none, makes the calls anew each time. */
+/**
+ * Captures calls in CUDA graphs, and owns those graphs. The CPU has no graphs, so there a replay makes the calls again.
+ */
 public final class GraphRecorder implements AutoCloseable {
     private final TestGroup testGroup;
     private final List<Device.Graph> graphs = new ArrayList<>();
@@ -25,7 +27,7 @@ public final class GraphRecorder implements AutoCloseable {
         return testGroup.mapOnCallingThread(rank -> new RecordedStep(steps.get(rank.rank()), this));
     }
 
-    /** Returns what replays a rank's calls on a lane. */
+    /** Captures a rank's calls on a lane, and returns the action that replays them. */
     public Runnable record(ExpertGroup rank, Lane lane, Runnable calls) {
         if (!rank.device().asynchronous()) {
             return calls;

@@ -10,7 +10,10 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.SplittableRandom;
 
-/** Describes seeded inputs. Its defaults are ragged on purpose: uneven experts and tokens, and a short last FP8 block. */
+/**
+ * Builds seeded tokens and routing for all ranks. The defaults are irregular on purpose: the ranks have different
+ * numbers of experts and tokens, and the last scale block of a row is short.
+ */
 public final class InputsBuilder {
     private final int ranks;
     private int experts;
@@ -20,14 +23,14 @@ public final class InputsBuilder {
     private DataType type = DataType.BF16;
     private DataType idType = DataType.INT64;
     private ScaleFormat scaleFormat = ScaleFormat.FP32;
-    private Router router = (token, slot, drawn) -> drawn;
+    private Router router = (token, choice, randomId) -> randomId;
     private long seed;
 
-    /** Chooses a slot's id. */
+    /** Chooses the expert id for one top-k choice of a token. */
     @FunctionalInterface
     public interface Router {
-        /** Returns the id, given one that was drawn at random and may repeat another slot's. */
-        long route(int token, int slot, int drawn);
+        /** Returns the id. {@code randomId} is a random valid id, which may repeat that of another choice. */
+        long route(int token, int choice, int randomId);
     }
 
     private InputsBuilder(int ranks) {
@@ -58,7 +61,7 @@ public final class InputsBuilder {
         return this;
     }
 
-    /** Gives the ranks these numbers of tokens, in turn. */
+    /** Sets the number of tokens of each rank. If there are more ranks than values, the values repeat. */
     public InputsBuilder tokens(int... values) {
         tokens = values.clone();
         return this;
@@ -91,7 +94,7 @@ public final class InputsBuilder {
         return this;
     }
 
-    /** Makes the inputs. A skipped slot's weight is NaN, which must not reach any sum. */
+    /** Makes the inputs. The weight of a skipped choice is NaN, so that a sum that wrongly includes it fails. */
     public Inputs.Stored build() {
         SplittableRandom random = new SplittableRandom(Targets.seed() * 1_000_003 + seed);
         List<Inputs.RankInputs> parts = new ArrayList<>();
@@ -104,11 +107,11 @@ public final class InputsBuilder {
                 weights.setFloat(i, ids.getLong(i) == -1 ? Float.NaN : random.nextFloat(0.05f, 1));
             }
             HostTensor x = HostTensor.zeros(type.isWideFloat() ? type : DataType.FP32, count, hidden);
-            float size = 1;
+            float magnitude = 1;
             for (int i = 0; i < x.elements(); i++) {
-                // Blocks differ in size, so that a scale in the wrong place shows.
-                size = i % hidden % HostRow.SCALE_BLOCK == 0 ? Math.scalb(1f, random.nextInt(-4, 5)) : size;
-                x.setFloat(i, size * (float) random.nextGaussian());
+                // Scale blocks differ in magnitude, so that a scale in the wrong position fails the check.
+                magnitude = i % hidden % HostRow.SCALE_BLOCK == 0 ? Math.scalb(1f, random.nextInt(-4, 5)) : magnitude;
+                x.setFloat(i, magnitude * (float) random.nextGaussian());
             }
             parts.add(type.isWideFloat() ? new Inputs.RankInputs(x, null, ids, weights) : inFp8(x, ids, weights));
         }

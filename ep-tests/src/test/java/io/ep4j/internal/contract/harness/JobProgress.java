@@ -12,16 +12,21 @@ import org.jspecify.annotations.Nullable;
 import org.opentest4j.TestAbortedException;
 
 /**
- * Prints a job's tests as they end, and stops a process that cannot go on. The file {@code contract.progress} holds the
- * number of the latest test until the run is over, so that a job which is started again goes on after it.
+ * Prints the outcome of each test of a job, and stops a process that cannot continue.
+ *
+ * <p>Until the run ends normally, the file named by {@code contract.progress} holds the number of the latest test. A
+ * job that is restarted continues after that test.
  */
 final class JobProgress {
-    /** The exit status of a process that has stopped with no test failed. */
+    /** The exit status of a process that had to stop although no test failed. */
     private static final int STOPPED = 3;
 
     private static final int STOPPED_AND_FAILED = 4;
 
-    /** Below the limit of {@link OnTargets}, which would leave the test's thread running. */
+    /**
+     * The time limit of a test. It is below the limit of {@link OnTargets}, which would leave the test's thread
+     * running.
+     */
     private static final int DEFAULT_SECONDS = 170;
 
     private final int rank;
@@ -35,7 +40,7 @@ final class JobProgress {
     JobProgress(int rank) {
         this.rank = rank;
         if (!file.isEmpty()) {
-            // Neither a halt nor a crash gets that far.
+            // A halt or a crash skips this deletion, and so leaves the file for the restart.
             Path.of(file).toFile().deleteOnExit();
         }
     }
@@ -66,7 +71,7 @@ final class JobProgress {
         });
     }
 
-    /** Prints a failure at once, since the process may not live to list it. */
+    /** Prints a failure at once, because the process may exit before JUnit's summary. */
     void show(Throwable failure) {
         System.out.println("rank " + rank + " in " + test + ":");
         failure.printStackTrace(System.out);
@@ -84,10 +89,10 @@ final class JobProgress {
         }
     }
 
-    /** Ends the process, whose state would fail the later tests. */
+    /** Halts the process, because its state would fail the later tests. */
     synchronized void stop(String why) {
         boolean inTest = !running.isDone() || running.isCompletedExceptionally();
-        line(inTest && rank == 0 ? "FAILED" : "STOPPED", ": rank " + rank + " stops, as " + why);
+        line(inTest && rank == 0 ? "FAILED" : "STOPPED", ": rank " + rank + " stops, because " + why);
         Runtime.getRuntime().halt(failed || inTest ? STOPPED_AND_FAILED : STOPPED);
     }
 

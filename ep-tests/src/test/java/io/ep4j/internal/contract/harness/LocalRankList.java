@@ -6,8 +6,10 @@ import java.util.List;
 import java.util.Spliterator;
 
 /**
- * An object for each rank of a job, of which this process holds one. Loops and streams see that one alone, as each
- * process sees to its own. Asking for another's is a fault in the test, which {@link TestGroup#onRank} avoids.
+ * A list with one object for each rank of a job, of which this process holds only its own.
+ *
+ * <p>Loops and streams visit only that object, because every other process visits its own. Asking for another rank's
+ * object is a bug in the test. Use {@link TestGroup#onRank} to act on one rank.
  */
 final class LocalRankList<T> extends AbstractList<T> {
     private final T mine;

@@ -21,15 +21,21 @@ import org.junit.jupiter.api.extension.ExtendWith;
 public @interface OnTargets {
     DataPath[] paths() default {DataPath.FULL, DataPath.PROXY, DataPath.LOW_LATENCY};
 
-    /** Whether the behaviour exists on a GPU alone. */
+    /** Whether the test applies only to GPU targets. */
     boolean gpuOnly() default false;
 
-    /** Whether the ranks share Java objects, such as a latch, so that the test skips in a job of processes. */
+    /** Whether the ranks share Java objects, such as a latch. Such a test is skipped in a job of processes. */
     boolean threadsOnly() default false;
 
-    /** Whether the test takes gigabytes, and so runs once for each device and path, on at most two hosts of one rank. */
+    /**
+     * Whether the test takes gigabytes of memory. Such a test runs once for each device and path, and between hosts
+     * uses two ranks.
+     */
     boolean heavy() default false;
 
-    /** Whether a heavy test's inboxes or staging take gigabytes too, so that the CPU runs those only where they fit. */
+    /**
+     * Whether a heavy test's inboxes or staging also take gigabytes. On the CPU, paths that have them then run only on
+     * a large machine.
+     */
     boolean hugeRecords() default false;
 }

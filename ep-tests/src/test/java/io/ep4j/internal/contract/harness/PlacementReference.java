@@ -13,8 +13,14 @@ import java.util.Random;
 import java.util.stream.IntStream;
 
 /**
- * The reference for a placement table. Under one, a batch is that of a plain layer whose experts are the slots, once
- * each id is replaced by the slot that its token goes to; so the plain reference checks it.
+ * Computes what to expect under an arbitrary expert placement.
+ *
+ * <p>Replace each expert id in the inputs by the number of the expert slot that the token goes to. The batch is then
+ * the same as that of a layer with contiguous placement and one expert for each slot, so the ordinary reference can
+ * check it.
+ *
+ * @param table the placement under test
+ * @param slots how the slots, numbered through all ranks, are divided among the ranks
  */
 public record PlacementReference(ExpertPlacement table, ContiguousPlacement slots, List<List<Integer>> islands) {
     public static PlacementReference of(TestGroup testGroup, ExpertPlacement table) {
@@ -24,12 +30,12 @@ public record PlacementReference(ExpertPlacement table, ContiguousPlacement slot
                 testGroup.ranks().get(testGroup.firstLocalRank()).plan().islands());
     }
 
-    /** Returns the seating that the group has now. */
+    /** Returns the reference for the placement that the group has now. */
     public static PlacementReference current(TestGroup testGroup) {
         return of(testGroup, testGroup.ranks().get(testGroup.firstLocalRank()).placement());
     }
 
-    /** Deals every expert into a random slot, and then up to so many replicas into the slots that are left. */
+    /** Puts every expert into a random slot, and then up to this many replicas into the remaining slots. */
     public static PlacementReference random(TestGroup testGroup, int replicas, long seed) {
         Random random = new Random(Targets.seed() * 31 + seed);
         ContiguousPlacement slots = slotsOf(testGroup);
@@ -41,7 +47,7 @@ public record PlacementReference(ExpertPlacement table, ContiguousPlacement slot
         IntStream.range(0, testGroup.ranks().size()).forEach(rank -> table.add(new ArrayList<>()));
         for (int i = 0; i < Math.min(experts + replicas, order.size()); i++) {
             List<Integer> held = table.get(slots.owner(order.get(i)));
-            // Replicas are of few experts, so that some have three or more.
+            // Replicate only a few experts, so that some have three or more replicas.
             int expert = i < experts ? i : random.nextInt(Math.min(experts, 3));
             if (!held.contains(expert)) {
                 held.add(random.nextInt(held.size() + 1), expert);
@@ -72,12 +78,12 @@ public record PlacementReference(ExpertPlacement table, ContiguousPlacement slot
                 .filter(ranks -> ranks.contains(source))
                 .findFirst()
                 .orElseThrow();
-        List<Integer> near = holders.stream().filter(island::contains).toList();
-        List<Integer> choice = near.isEmpty() ? holders : near;
-        return choice.get((source + token) % choice.size());
+        List<Integer> inIsland = holders.stream().filter(island::contains).toList();
+        List<Integer> candidates = inIsland.isEmpty() ? holders : inIsland;
+        return candidates.get((source + token) % candidates.size());
     }
 
-    /** Returns the same inputs with slots for ids. */
+    /** Returns the same inputs, with each expert id replaced by the number of the slot that the token goes to. */
     public Inputs.Stored withSlotIds(Inputs.Stored inputs) {
         List<Inputs.RankInputs> parts = new ArrayList<>();
         for (int source = 0; source < inputs.ranks(); source++) {
@@ -96,18 +102,18 @@ public record PlacementReference(ExpertPlacement table, ContiguousPlacement slot
         return new Inputs.Stored(slots.experts(), parts);
     }
 
-    /** Returns the expert in a slot, which is counted through all ranks. */
+    /** Returns the expert in a slot. Slots are numbered through all ranks. */
     public int expertIn(int slot) {
         int rank = slots.owner(slot);
         return table.expertsOn(rank).get(slots.local(rank, slot));
     }
 
-    /** Makes new steps expect this seating, and returns them. */
+    /** Makes freshly prepared steps expect this placement, and returns them. */
     public List<RankStep> applyTo(List<RankStep> steps) {
-        Inputs.Stored seated = withSlotIds(steps.iterator().next().inputs);
+        Inputs.Stored slotInputs = withSlotIds(steps.iterator().next().inputs);
         for (RankStep rankStep : steps) {
             ReferenceExperts referenceExperts = rankStep.referenceExperts;
-            rankStep.inputs = seated;
+            rankStep.inputs = slotInputs;
             rankStep.referenceExperts = (slot, token) -> referenceExperts.apply(expertIn(slot), token);
         }
         return steps;

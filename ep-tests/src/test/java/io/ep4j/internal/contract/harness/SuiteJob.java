@@ -19,11 +19,16 @@ import org.junit.jupiter.api.function.Executable;
 import org.opentest4j.TestAbortedException;
 
 /**
- * The suite as one rank of a job of processes, all of which run the same tests. They meet around each task, over a
- * rendezvous of their own, so a test has one outcome on all.
+ * Runs the contract suite as one rank of a job of processes, all of which run the same tests.
+ *
+ * <p>The ranks exchange a status message before and after each task, over a rendezvous that is separate from the groups
+ * under test. A failure or a skip on one rank therefore reaches all ranks, and a test has the same outcome everywhere.
  */
 public final class SuiteJob {
-    /** A note starts with one of these: a task's result, or else how the rank has left the test. */
+    /**
+     * The first character of a status message. A lower-case letter gives the type of a task's result. An upper-case
+     * letter says that the rank has ended the test, and with what outcome.
+     */
     private static final char TEXT = 't';
 
     private static final char NUMBER = 'n';
@@ -43,7 +48,7 @@ public final class SuiteJob {
     private final List<ExpertGroup> open = new CopyOnWriteArrayList<>();
     private final boolean hadIbgda = hasIbgda();
 
-    /** The tests that an earlier start of the job has begun. */
+    /** How many tests an earlier run of the job had started before it exited. This run skips them. */
     private final int testsAlreadyStarted = gather(Integer.toString(jobProgress.testsAlreadyStarted())).stream()
             .mapToInt(Integer::parseInt)
             .max()
@@ -55,7 +60,7 @@ public final class SuiteJob {
 
     private SuiteJob() {}
 
-    /** Returns the ranks of each of the job's hosts; empty if this JVM runs the suite alone. */
+    /** Returns the number of ranks on each host of the job, or an empty list if this JVM runs the suite alone. */
     static List<Integer> hosts() {
         String hosts = System.getProperty("contract.job", "");
         if (!hosts.matches("|[1-9]\\d{0,3}(\\+[1-9]\\d{0,3})*")) {
@@ -70,7 +75,10 @@ public final class SuiteJob {
         return !hosts().isEmpty();
     }
 
-    /** Runs a test, which the ranks of a job enter and leave together. False if an earlier start of the job ran it. */
+    /**
+     * Runs a test. In a job, all ranks start and end it together. Returns false if an earlier run of the job had
+     * already started the test.
+     */
     public static boolean run(String name, Executable test) throws Throwable {
         if (isEnabled()) {
             return join().runTogether(name, test);
@@ -112,10 +120,10 @@ public final class SuiteJob {
         } catch (Throwable e) {
             outcome = e;
         }
-        outcome = leave(outcome);
+        outcome = endTest(outcome);
         jobProgress.end(outcome);
-        String damage = findBrokenState(outcome != null);
-        gather(damage).stream().filter(text -> !text.isEmpty()).findFirst().ifPresent(text -> {
+        String brokenState = findBrokenState(outcome != null);
+        gather(brokenState).stream().filter(text -> !text.isEmpty()).findFirst().ifPresent(text -> {
             control.close();
             jobProgress.stop(text);
         });
@@ -125,41 +133,44 @@ public final class SuiteJob {
         return true;
     }
 
-    /** Waits until every rank has left the test, and returns the worst outcome. */
-    private @Nullable Throwable leave(@Nullable Throwable own) {
+    /** Waits until every rank has ended the test, and returns the worst outcome: a failure, else a skip, else null. */
+    private @Nullable Throwable endTest(@Nullable Throwable own) {
         String text = own == null ? "" : own instanceof TestAbortedException ? own.getMessage() : own.toString();
         char kind = own == null ? PASSED : own instanceof TestAbortedException ? SKIPPED : FAILED;
         if (kind == FAILED) {
             jobProgress.show(own);
         }
-        String note = kind + text.substring(0, Math.min(text.length(), MAX_MESSAGE_CHARS));
-        List<String> notes = gather(note);
-        while (!notes.stream().allMatch(SuiteJob::hasLeft)) {
-            notes = gather(note);
+        String status = kind + text.substring(0, Math.min(text.length(), MAX_MESSAGE_CHARS));
+        List<String> statuses = gather(status);
+        while (!statuses.stream().allMatch(SuiteJob::hasEndedTest)) {
+            statuses = gather(status);
         }
-        for (ExpertGroup left : open) {
+        for (ExpertGroup unclosed : open) {
             try {
-                left.close();
+                unclosed.close();
             } catch (RuntimeException e) {
                 jobProgress.show(e);
             }
         }
         open.clear();
         try {
-            throwWorstOutcome(notes);
+            throwWorstOutcome(statuses);
             return null;
         } catch (AssertionError | TestAbortedException worst) {
             return kind == FAILED ? own : worst;
         }
     }
 
-    /** Says what the test has left in this process that would fail the later ones; empty if nothing. */
-    private String findBrokenState(boolean suspect) {
+    /**
+     * Describes any state that the test has left in this process and that would fail later tests. Returns an empty
+     * string if there is none.
+     */
+    private String findBrokenState(boolean testFailed) {
         if (hadIbgda && !hasIbgda()) {
             return Targets.probeIbgda().reason();
         }
         try {
-            if (suspect && device != null && device.asynchronous()) {
+            if (testFailed && device != null && device.asynchronous()) {
                 device.synchronizeAll(DEVICE_SYNC_TIMEOUT);
             }
             return "";
@@ -173,36 +184,36 @@ public final class SuiteJob {
                 && Targets.probeIbgda().available();
     }
 
-    private List<String> synchronize(String note) {
-        List<String> notes = gather(note);
-        throwWorstOutcome(notes);
-        if (notes.stream().anyMatch(SuiteJob::hasLeft)) {
+    private List<String> synchronize(String status) {
+        List<String> statuses = gather(status);
+        throwWorstOutcome(statuses);
+        if (statuses.stream().anyMatch(SuiteJob::hasEndedTest)) {
             throw new AssertionError("a rank has ended the test early");
         }
-        return notes;
+        return statuses;
     }
 
-    private static boolean hasLeft(String note) {
-        return Character.isUpperCase(note.charAt(0));
+    private static boolean hasEndedTest(String status) {
+        return Character.isUpperCase(status.charAt(0));
     }
 
-    private static void throwWorstOutcome(List<String> notes) {
-        for (int rank = 0; rank < notes.size(); rank++) {
-            if (notes.get(rank).charAt(0) == FAILED) {
+    private static void throwWorstOutcome(List<String> statuses) {
+        for (int rank = 0; rank < statuses.size(); rank++) {
+            if (statuses.get(rank).charAt(0) == FAILED) {
                 throw new AssertionError(
-                        "on rank " + rank + ": " + notes.get(rank).substring(1));
+                        "on rank " + rank + ": " + statuses.get(rank).substring(1));
             }
         }
-        for (String note : notes) {
-            if (note.charAt(0) == SKIPPED) {
-                throw new TestAbortedException(note.substring(1));
+        for (String status : statuses) {
+            if (status.charAt(0) == SKIPPED) {
+                throw new TestAbortedException(status.substring(1));
             }
         }
     }
 
-    private List<String> gather(String note) {
+    private List<String> gather(String status) {
         try {
-            return control.allGather(note.getBytes(StandardCharsets.UTF_8)).stream()
+            return control.allGather(status.getBytes(StandardCharsets.UTF_8)).stream()
                     .map(bytes -> new String(bytes, StandardCharsets.UTF_8))
                     .toList();
         } catch (SetupException e) {
@@ -211,7 +222,7 @@ public final class SuiteJob {
         }
     }
 
-    /** This process's rank, standing for the whole group. */
+    /** A {@link LocalGroup} that holds only this process's rank. */
     private final class ProcessRankGroup implements LocalGroup {
         private final ExpertGroup group;
 
@@ -224,7 +235,7 @@ public final class SuiteJob {
             return new LocalRankList<>(group, control.rank(), control.ranks());
         }
 
-        /** Texts and longs go to all ranks; any other result stays in its process. */
+        /** Results that are strings or longs are sent to all ranks. Any other result stays in its own process. */
         @Override
         @SuppressWarnings("unchecked") // Every rank ran the same task.
         public <T> List<T> map(Function<ExpertGroup, T> task) {
@@ -234,11 +245,11 @@ public final class SuiteJob {
             synchronize(OBJECT + "");
             T mine = task.apply(group);
             char kind = mine instanceof String ? TEXT : mine instanceof Long ? NUMBER : OBJECT;
-            List<String> notes = synchronize(kind + (kind == OBJECT ? "" : mine.toString()));
+            List<String> statuses = synchronize(kind + (kind == OBJECT ? "" : mine.toString()));
             return kind == OBJECT
                     ? new LocalRankList<>(mine, control.rank(), control.ranks())
-                    : notes.stream()
-                            .map(note -> (T) (kind == TEXT ? note.substring(1) : Long.valueOf(note.substring(1))))
+                    : statuses.stream()
+                            .map(status -> (T) (kind == TEXT ? status.substring(1) : Long.valueOf(status.substring(1))))
                             .toList();
         }
 

@@ -9,10 +9,10 @@ import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
 /**
- * One place where a behaviour must hold.
+ * A combination of device, path and network on which a contract test runs.
  *
- * @param transport what joins the hosts, or {@code none} in one island
- * @param hosts the ranks of each simulated host; empty for one island of any size
+ * @param transport the network between the hosts, or {@code none} for one island
+ * @param hosts the number of ranks on each simulated host; empty for one island of any size
  * @param tinyQueues whether the outbox and the transport's queue have only a few entries
  */
 public record Target(TestDevice testDevice, DataPath path, String transport, List<Integer> hosts, boolean tinyQueues) {
@@ -32,29 +32,38 @@ public record Target(TestDevice testDevice, DataPath path, String transport, Lis
         return testDevice == TestDevice.CUDA;
     }
 
-    /** Returns the ranks to use where a test does not care. */
+    /** Returns the number of ranks for a test that needs no particular number. */
     public int ranks() {
         return hosts.isEmpty()
                 ? ISLAND_RANKS
                 : hosts.stream().mapToInt(size -> size).sum();
     }
 
-    /** Returns {@link #ranks} for a group of several lanes, each of which takes one of a GPU's 32 hardware queues. */
+    /**
+     * Returns the number of ranks for a group of several lanes. It is at most 8, because each lane of each rank takes
+     * one of a GPU's 32 hardware queues.
+     */
     public int ranksWithLanes() {
         return ranksOr(Math.min(ranks(), 8));
     }
 
-    /** Returns the ranks for a test that any number serves: a job's, or else these, which keep it quick. */
+    /** Returns the job's number of ranks in a job of processes, and otherwise this number of threads. */
     public int ranksOr(int threads) {
         return SuiteJob.isEnabled() ? ranks() : threads;
     }
 
-    /** Returns where a second group goes while one is open here. NVSHMEM serves one, so the other takes the proxy. */
+    /**
+     * Returns the target for a second group that is open at the same time. NVSHMEM serves only one group, so the second
+     * group uses the proxy.
+     */
     public Target forSecondGroup() {
         return isIbgda() ? new Target(testDevice, protocolPath(), "tcp", hosts, tinyQueues) : this;
     }
 
-    /** Returns the path as tests ask for it. Between islands, path full runs the protocol of path proxy. */
+    /**
+     * Returns the path by which {@link OnTargets#paths} selects this target. Between islands, path full counts as path
+     * proxy, because both run the same protocol.
+     */
     DataPath protocolPath() {
         return path == DataPath.FULL && !isOneIsland() ? DataPath.PROXY : path;
     }
@@ -64,7 +73,10 @@ public record Target(TestDevice testDevice, DataPath path, String transport, Lis
         return path == DataPath.LOW_LATENCY ? List.of(Layout.values()) : List.of(Layout.TOKEN, Layout.EXPERT);
     }
 
-    /** Returns the islands of a group, which are the hosts, stretched or shrunk in proportion to hold its ranks. */
+    /**
+     * Returns the islands for a group of this many ranks. The ranks are spread over the target's hosts in proportion to
+     * the hosts' sizes.
+     */
     public List<List<Integer>> islands(int ranks) {
         List<List<Integer>> islands = new ArrayList<>();
         int start = 0;
@@ -80,13 +92,13 @@ public record Target(TestDevice testDevice, DataPath path, String transport, Lis
         return islands;
     }
 
-    /** Returns the options that put a group of so many ranks here. */
+    /** Returns the options that open a group of this many ranks on this target. */
     public GroupOptions options(int ranks) {
         GroupOptions options = GroupOptions.defaults()
                 .with("device", testDevice.device())
                 .with("cpu.kernels", testDevice.kernels())
                 .with("path", path.toString())
-                // GPU time is dear, while many CPU ranks may share a few busy cores.
+                // A hang should not hold a GPU for long, but many CPU ranks on a few busy cores need a long timeout.
                 .with("timeout", isGpu() ? "3s" : "30s");
         if (!isOneIsland()) {
             String sizes = islands(ranks).stream()

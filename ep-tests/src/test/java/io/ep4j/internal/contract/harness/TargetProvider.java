@@ -27,9 +27,9 @@ import org.junit.jupiter.api.extension.ReflectiveInvocationContext;
 import org.junit.jupiter.api.extension.TestTemplateInvocationContext;
 import org.junit.jupiter.api.extension.TestTemplateInvocationContextProvider;
 
-/** Carries out {@link OnTargets}. */
+/** The JUnit extension behind {@link OnTargets}. It picks the targets of a test, and runs the test once on each. */
 final class TargetProvider implements TestTemplateInvocationContextProvider {
-    /** A test that fails after this long has waited for a timeout. */
+    /** A GPU test that fails after running this long counts as a hang. */
     private static final long HANG_NANOS = 2_500_000_000L;
 
     private static final AtomicInteger GPU_HANGS = new AtomicInteger();
@@ -49,7 +49,7 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
         OnTargets wanted = context.getRequiredTestMethod().getAnnotation(OnTargets.class);
         String test = context.getRequiredTestMethod().getName();
         List<DataPath> paths = List.of(wanted.paths());
-        // A job lists the tests of one island too, to show that it skips them.
+        // A job of several hosts also lists the one-island tests, so that its output shows them as skipped.
         Predicate<Target> suits = target -> (paths.contains(target.protocolPath())
                         || (SuiteJob.isEnabled()
                                 && target.protocolPath() == DataPath.PROXY
@@ -62,7 +62,7 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
                     + Targets.chosen().get(0).testDevice().availability());
         }
         List<Target> targets = new ArrayList<>();
-        // These are listed even where they cannot run, so that each test shows what it skipped, and why.
+        // One-island targets are listed even if they cannot run here, so that each test shows what it skipped and why.
         Targets.chosen().stream()
                 .filter(suits.and(Target::isOneIsland))
                 .filter(target -> !wanted.heavy() || !runnable.contains(target))
@@ -83,7 +83,10 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
         return targets.stream().map(TargetInvocation::new);
     }
 
-    /** One test on one target. It skips GPU tests once a few have hung, so that one fault cannot use up the GPU's time. */
+    /**
+     * One run of a test on one target. After a few GPU tests have hung, the rest are skipped, so that one bug cannot
+     * hold the GPU for hours.
+     */
     private static final class TargetInvocation
             implements TestTemplateInvocationContext,
                     ExecutionCondition,
@@ -117,7 +120,7 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
 
             if (target.isGpu() && GPU_HANGS.get() >= Integer.getInteger("contract.max-hangs", 4)) {
                 return ConditionEvaluationResult.disabled(
-                        GPU_HANGS + " GPU tests have hung; mend those, or raise contract.max-hangs");
+                        GPU_HANGS + " GPU tests have hung; fix those, or raise contract.max-hangs");
             }
             return ConditionEvaluationResult.enabled("it can run here");
         }
@@ -148,7 +151,7 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
                                 "it needs a job of one island");
                         test.proceed();
                     });
-            assumeTrue(ran, "an earlier start of the job ran it");
+            assumeTrue(ran, "an earlier run of the job started it");
         }
 
         @Override
@@ -159,9 +162,10 @@ final class TargetProvider implements TestTemplateInvocationContextProvider {
         @Override
         public void afterTestExecution(ExtensionContext context) {
             context.getExecutionException().ifPresent(failure -> {
-                // Maven's report numbers a test's runs and does not name them.
+                // Maven's report identifies a test's runs only by number, so add the target's name.
                 failure.addSuppressed(new AssertionError("on target " + target));
-                // The ranks of a job would not agree on the count.
+                // A job does not count hangs, because its ranks could reach different counts and then skip different
+                // tests.
                 if (target.isGpu() && !SuiteJob.isEnabled() && System.nanoTime() - start > HANG_NANOS) {
                     GPU_HANGS.incrementAndGet();
                 }

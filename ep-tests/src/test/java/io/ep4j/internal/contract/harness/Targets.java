@@ -36,7 +36,10 @@ public final class Targets {
         return matrix.equals("all");
     }
 
-    /** Returns a number of repeats or a length: the usual one, or with {@code contract.brief} the smaller. */
+    /**
+     * Returns a number of repeats or a length: {@code usual}, or the smaller of the two values if {@code
+     * contract.brief} is set.
+     */
     public static int size(int usual, int brief) {
         return Boolean.getBoolean("contract.brief") ? Math.min(usual, brief) : usual;
     }
@@ -142,7 +145,7 @@ public final class Targets {
                 .toList();
     }
 
-    /** Returns up to {@code count} items of each kind, the same for a test and a seed on every run. */
+    /** Returns up to {@code count} items of each kind. The same test name and seed always give the same sample. */
     public static <T> List<T> sample(List<T> items, String test, int count, Function<T, ?> kind) {
         Map<Object, List<T>> byKind = new LinkedHashMap<>();
         items.forEach(item -> byKind.computeIfAbsent(kind.apply(item), key -> new ArrayList<>())
@@ -156,7 +159,7 @@ public final class Targets {
         return sample;
     }
 
-    /** Returns how many network targets a test takes of each device and path. */
+    /** Returns how many network targets a test samples for each kind of device and each path. */
     static int sampleSize() {
         return isExhaustive() ? Integer.MAX_VALUE : Integer.getInteger("contract.sample", 1);
     }

@@ -11,7 +11,7 @@ import java.util.Map;
 import java.util.ServiceLoader;
 import java.util.concurrent.ConcurrentHashMap;
 
-/** A device with one set of kernels. */
+/** A device to test on: the GPU, or the CPU with one instruction set. */
 public enum TestDevice {
     AVX512("cpu", "avx512", "avx512f", "avx512bw", "avx512vl", "avx512dq"),
     AVX2("cpu", "avx2", "avx2", "f16c", "fma"),
@@ -52,7 +52,7 @@ public enum TestDevice {
                     .orElse(Availability.no("no provider is named cuda", "add ep-native to the class path"));
         }
         try {
-            // The kernel is asked, not the library, so that a fault in the library's detection cannot cause a skip.
+            // Ask Linux rather than ep4j, so that a bug in ep4j's detection cannot make tests skip.
             List<String> words =
                     List.of(Files.readString(Path.of("/proc/cpuinfo")).split("\\s+"));
             return words.containsAll(cpuFlags)

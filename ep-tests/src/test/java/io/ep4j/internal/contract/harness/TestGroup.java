@@ -22,7 +22,10 @@ import java.util.function.Consumer;
 import java.util.function.Function;
 import org.opentest4j.TestAbortedException;
 
-/** A local group on a target. */
+/**
+ * A group that is open on a {@link Target}, with methods that run steps on all its ranks and check the results. In a
+ * {@link SuiteJob}, this process holds only one of the ranks.
+ */
 public final class TestGroup implements LocalGroup {
     private final Target target;
     private final LocalGroup group;
@@ -32,7 +35,9 @@ public final class TestGroup implements LocalGroup {
         this.group = group;
     }
 
-    /** Starts a spec for inputs like these, in every layout of the target, cast to FP8 or not. */
+    /**
+     * Returns a spec builder that fits these inputs, in every layout of the target, with or without the cast to FP8.
+     */
     public static GroupSpec.Builder spec(Target target, Inputs.Stored inputs) {
         return GroupSpec.builder()
                 .experts(inputs.experts())
@@ -52,7 +57,10 @@ public final class TestGroup implements LocalGroup {
         return open(target, spec, ranks, target.options(ranks));
     }
 
-    /** Opens a group, and makes sure that it is on the target: a test that fell back elsewhere would prove nothing. */
+    /**
+     * Opens a group, and asserts that its plan matches the target. A test that fell back to another path would prove
+     * nothing.
+     */
     public static TestGroup open(Target target, GroupSpec.Builder spec, int ranks, GroupOptions options) {
         LocalGroup group = SuiteJob.isEnabled()
                 ? SuiteJob.join().open(spec.build(), ranks, options)
@@ -73,12 +81,15 @@ public final class TestGroup implements LocalGroup {
         }
     }
 
-    /** Takes over the groups that a shrink has given the ranks of this JVM. */
+    /**
+     * Wraps ranks of this JVM that are already open, such as those that a shrink returns. Closing the result closes
+     * them.
+     */
     public static TestGroup ofRanks(Target target, List<ExpertGroup> ranks) {
         return new TestGroup(target, new ThreadPerTaskGroup(ranks));
     }
 
-    /** Runs inputs through a group of their own in every layout, cast to FP8 and not. */
+    /** Opens a group for these inputs, and checks a step with each of {@link #allVariants}. */
     public static void checkAllVariants(Target target, Inputs.Stored inputs) {
         try (TestGroup testGroup = open(target, inputs)) {
             testGroup.allVariants().forEach(options -> testGroup.roundTrip(inputs, options));
@@ -92,7 +103,10 @@ public final class TestGroup implements LocalGroup {
                 .toList();
     }
 
-    /** Returns {@link #layoutVariants}, then the same with a cast to FP8 and, where it applies, padding. */
+    /**
+     * Returns {@link #layoutVariants}, followed by the same layouts with the cast to FP8 and, in layout EXPERT, with
+     * padding.
+     */
     public List<DispatchOptions> allVariants() {
         List<DispatchOptions> all = new ArrayList<>(layoutVariants());
         for (DispatchOptions options : layoutVariants()) {
@@ -106,12 +120,12 @@ public final class TestGroup implements LocalGroup {
         return ranks().iterator().next().rank();
     }
 
-    /** Returns whether a rank's objects are in this process, as all are but in a job. */
+    /** Returns whether a rank's objects are in this process. That is always so, except in a job of processes. */
     public boolean isLocal(int rank) {
         return ranks().stream().anyMatch(own -> own.rank() == rank);
     }
 
-    /** Acts on one rank's item, on the calling thread of the process that holds it. */
+    /** Acts on one rank's item, on the calling thread. Does nothing if another process holds that rank. */
     public <T> void onRank(List<T> items, int rank, Consumer<T> action) {
         if (isLocal(rank)) {
             action.accept(items.get(rank));
@@ -126,17 +140,20 @@ public final class TestGroup implements LocalGroup {
     /** Does {@link #map} for one rank after another. */
     public <T> List<T> mapSequentially(Function<ExpertGroup, T> task) {
         Map<Integer, T> results = new ConcurrentHashMap<>();
-        for (int turn = 0; turn < ranks().size(); turn++) {
-            onRank(ranks(), turn, rank -> results.put(rank.rank(), task.apply(rank)));
+        for (int next = 0; next < ranks().size(); next++) {
+            onRank(ranks(), next, rank -> results.put(rank.rank(), task.apply(rank)));
             run(rank -> {});
         }
         return map(rank -> results.get(rank.rank()));
     }
 
     /**
-     * Makes a call on all ranks, one of them late. Before that one starts, each of the others is looked at.
+     * Makes a call on all ranks, with one rank starting late. Just before the late rank starts, the test can inspect
+     * the other ranks.
      *
-     * @param meanwhile takes a rank that has been in its call for so long, and whether it has left it
+     * @param late the rank that starts late
+     * @param millis how long the late rank waits
+     * @param meanwhile gets each other rank, and whether that rank's call has already returned
      */
     public void callWithLateRank(
             int late, long millis, Consumer<ExpertGroup> call, BiConsumer<ExpertGroup, Boolean> meanwhile) {
@@ -186,7 +203,10 @@ public final class TestGroup implements LocalGroup {
         return roundTrip(prepare(inputs, options));
     }
 
-    /** Ranks meet between calls and checks, so that one's failed check leaves no other waiting for a timeout. */
+    /**
+     * Runs and checks one step. The ranks wait for each other between calls and checks, so that a failed check on one
+     * rank does not leave the others waiting for a timeout.
+     */
     public List<RankStep> roundTrip(List<RankStep> steps) {
         try {
             runOnEach(steps, RankStep::dispatch);

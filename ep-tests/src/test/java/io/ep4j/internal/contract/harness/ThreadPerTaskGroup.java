@@ -6,7 +6,10 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
 
-/** Ranks of this JVM that were opened one by one, as a shrink's are. Each task gets a new thread. */
+/**
+ * A local group made of ranks that are already open, such as those that a shrink returns. Each task runs on a new
+ * thread.
+ */
 record ThreadPerTaskGroup(List<ExpertGroup> ranks) implements LocalGroup {
     @Override
     public <T> List<T> map(Function<ExpertGroup, T> task) {

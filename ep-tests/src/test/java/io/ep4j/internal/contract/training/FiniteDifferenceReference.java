@@ -5,19 +5,22 @@ import java.util.List;
 import java.util.function.DoubleSupplier;
 import java.util.stream.IntStream;
 
-/** Trains the layer on all ranks' tokens in one thread. Its gradients are finite differences, so it has no backward pass. */
+/**
+ * Computes the layer's gradients for all ranks' tokens, in one thread. It uses finite differences, so it shares no
+ * backward code with {@link RankTrainer}.
+ */
 final class FiniteDifferenceReference {
     private static final double DELTA = 1e-5;
 
-    final MoeLayerModel moeLayerModel;
+    final MoeLayerModel model;
     private final List<Sample> samples;
 
-    /** A token, and what the layer should make of it. */
+    /** A token, and the output that the layer should learn for it. */
     @SuppressWarnings("ArrayRecordComponent") // Samples are never compared.
     record Sample(double[] x, double[] target) {}
 
-    FiniteDifferenceReference(MoeLayerModel moeLayerModel, List<Sample> samples) {
-        this.moeLayerModel = moeLayerModel;
+    FiniteDifferenceReference(MoeLayerModel model, List<Sample> samples) {
+        this.model = model;
         this.samples = samples;
     }
 
@@ -26,27 +29,29 @@ final class FiniteDifferenceReference {
     }
 
     double[] parameterGradients() {
-        return finiteDifferences(moeLayerModel.parameters, lossOf(samples));
+        return finiteDifferences(model.parameters, lossOf(samples));
     }
 
     double[] tokenGradients(Sample sample) {
         return finiteDifferences(sample.x(), lossOf(List.of(sample)));
     }
 
-    /** Returns the loss with each token's present choice of experts, which has no gradient, held fixed. */
+    /**
+     * Returns the loss as a function of the current parameters and tokens. Each token's choice of experts is held
+     * fixed, because the choice has no gradient.
+     */
     private DoubleSupplier lossOf(List<Sample> batch) {
         List<int[]> chosen = batch.stream()
-                .map(sample -> MoeLayerModel.top(moeLayerModel.probabilities(sample.x())))
+                .map(sample -> MoeLayerModel.top(model.probabilities(sample.x())))
                 .toList();
         return () -> IntStream.range(0, batch.size())
-                .mapToDouble(
-                        i -> moeLayerModel.loss(batch.get(i).x(), batch.get(i).target(), chosen.get(i)))
+                .mapToDouble(i -> model.loss(batch.get(i).x(), batch.get(i).target(), chosen.get(i)))
                 .sum();
     }
 
     private static double[] finiteDifferences(double[] values, DoubleSupplier loss) {
-        double[] slopes = new double[values.length];
-        Arrays.setAll(slopes, i -> {
+        double[] gradients = new double[values.length];
+        Arrays.setAll(gradients, i -> {
             double value = values[i];
             values[i] = value + DELTA;
             double above = loss.getAsDouble();
@@ -55,6 +60,6 @@ final class FiniteDifferenceReference {
             values[i] = value;
             return (above - below) / (2 * DELTA);
         });
-        return slopes;
+        return gradients;
     }
 }

@@ -14,13 +14,13 @@ final class MoeLayerModel {
     static final int EXPERTS = 5;
     static final int TOP_K = 2;
 
-    /** The shared expert's number. */
+    /** The id of the shared expert, which every token uses. */
     static final int SHARED = EXPERTS;
 
     static final int ROUTER_SIZE = EXPERTS * HIDDEN;
     static final int EXPERT_SIZE = 2 * HIDDEN * HIDDEN;
 
-    /** The router, then each expert's gate and up, all row-major. */
+    /** All parameters: the router's matrix, then each expert's gate and up matrices, all row-major. */
     final double[] parameters;
 
     MoeLayerModel(long seed) {
@@ -53,7 +53,7 @@ final class MoeLayerModel {
                 .toArray();
     }
 
-    /** Returns the whole layer's squared error for a token, computed in one place. */
+    /** Returns the layer's squared error for one token, computed without ep4j. */
     double loss(double[] x, double[] target, int[] chosen) {
         double[] probabilities = probabilities(x);
         double[] error = expert(SHARED, x);
@@ -64,7 +64,10 @@ final class MoeLayerModel {
         return dot(error, error) / 2;
     }
 
-    /** Adds an expert's share to the parameters' gradients, given its output's, and returns its input's. */
+    /**
+     * Runs one expert's backward pass. Adds its parameters' gradients to {@code gradients}, and returns the gradient of
+     * its input.
+     */
     double[] expertBackward(int expert, double[] x, double[] dy, double[] gradients) {
         double[] both = multiply(startOf(expert), 2 * HIDDEN, x);
         double[] dBoth = new double[2 * HIDDEN];

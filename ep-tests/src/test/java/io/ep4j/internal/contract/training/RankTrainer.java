@@ -23,9 +23,12 @@ import java.util.List;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 
-/** One rank's forward and backward pass, as a framework would make them: it runs only the experts in its own slots. */
+/**
+ * Runs one rank's forward and backward passes through ep4j, as a training framework would. The rank computes only the
+ * experts in its own slots.
+ */
 final class RankTrainer {
-    final MoeLayerModel moeLayerModel;
+    final MoeLayerModel model;
     final List<Sample> samples;
 
     /** The latest pass's gradients of this rank's tokens. */
@@ -48,10 +51,10 @@ final class RankTrainer {
     private HostBatch saved;
 
     /** Allocates all that the rank needs. */
-    RankTrainer(ExpertGroup group, DispatchOptions options, MoeLayerModel moeLayerModel, List<Sample> samples) {
+    RankTrainer(ExpertGroup group, DispatchOptions options, MoeLayerModel model, List<Sample> samples) {
         this.group = group;
         this.options = options;
-        this.moeLayerModel = moeLayerModel;
+        this.model = model;
         this.samples = samples;
         handle = group.newHandle();
         rows = group.allocate(DataType.FP32, samples.size(), HIDDEN);
@@ -60,7 +63,7 @@ final class RankTrainer {
         ids = group.allocate(DataType.INT32, samples.size(), TOP_K);
         weights = group.allocate(DataType.FP32, samples.size(), TOP_K);
         weightGradients = group.allocate(DataType.FP32, samples.size(), TOP_K);
-        sums = group.allocate(DataType.FP32, moeLayerModel.parameters.length);
+        sums = group.allocate(DataType.FP32, model.parameters.length);
     }
 
     /** Computes the gradients, and leaves the parameters as they are. */
@@ -69,7 +72,7 @@ final class RankTrainer {
         IntStream.range(0, errors.length)
                 .forEach(token -> MoeLayerModel.addTo(
                         errors[token], -1, samples.get(token).target()));
-        gradients = new double[moeLayerModel.parameters.length];
+        gradients = new double[model.parameters.length];
         backward(errors);
         write(sums, row -> gradients);
         group.collectives().allReduce(sums, sums);
@@ -78,9 +81,8 @@ final class RankTrainer {
     }
 
     private double[][] forward() {
-        double[][] probabilities = samples.stream()
-                .map(sample -> moeLayerModel.probabilities(sample.x()))
-                .toArray(double[][]::new);
+        double[][] probabilities =
+                samples.stream().map(sample -> model.probabilities(sample.x())).toArray(double[][]::new);
         chosen = Arrays.stream(probabilities).map(MoeLayerModel::top).toArray(int[][]::new);
         HostTensor hostIds = HostTensor.zeros(DataType.INT32, ids.shape());
         IntStream.range(0, hostIds.elements()).forEach(i -> hostIds.setLong(i, chosen[i / TOP_K][i % TOP_K]));
@@ -91,7 +93,7 @@ final class RankTrainer {
                         .mapToDouble(e -> probabilities[token][e])
                         .toArray());
         write(rows, token -> samples.get(token).x());
-        write(bias, token -> moeLayerModel.expert(SHARED, samples.get(token).x()));
+        write(bias, token -> model.expert(SHARED, samples.get(token).x()));
         try (Dispatched batch = group.dispatch(rows, new Routing(ids, weights).keptIn(handle), options)) {
             saved = new BatchViews(batch).download(group);
             double[][] outputs = new double[rowsOf(batch.outputs())][HIDDEN];
@@ -101,7 +103,7 @@ final class RankTrainer {
                 MoeLayerModel.addTo(
                         outputs[expertInput.row()],
                         weight,
-                        moeLayerModel.expert(expertOf(expertInput), rowOf(saved, expertInput)));
+                        model.expert(expertOf(expertInput), rowOf(saved, expertInput)));
             }
             write(batch.outputs(), row -> outputs[row]);
             group.combine(batch, result, CombineOptions.defaults().withBias(bias));
@@ -111,44 +113,40 @@ final class RankTrainer {
 
     private void backward(double[][] errors) {
         write(rows, token -> errors[token]);
-        write(
-                bias,
-                token -> moeLayerModel.expertBackward(SHARED, samples.get(token).x(), errors[token], gradients));
+        write(bias, token -> model.expertBackward(SHARED, samples.get(token).x(), errors[token], gradients));
         try (Dispatched batch = group.dispatch(rows, handle, options)) {
             HostBatch hostBatch = new BatchViews(batch).download(group);
             double[][] outputs = new double[rowsOf(batch.outputs())][HIDDEN];
-            HostTensor owned =
+            HostTensor localWeightGradients =
                     HostTensor.zeros(DataType.FP32, batch.weightGradients().shape());
             for (ExpertInput expertInput : ExpertInput.allOf(hostBatch)) {
-                // The forward pass's input is found by its row alone.
+                // The row has the same position as in the forward pass, so the saved input is at the same index.
                 double[] x = rowOf(saved, expertInput);
                 double[] dy = rowOf(hostBatch, expertInput);
-                owned.setFloat(expertInput.weightIndex(), (float)
-                        MoeLayerModel.dot(dy, moeLayerModel.expert(expertOf(expertInput), x)));
+                localWeightGradients.setFloat(expertInput.weightIndex(), (float)
+                        MoeLayerModel.dot(dy, model.expert(expertOf(expertInput), x)));
                 Arrays.setAll(dy, i -> dy[i] * weightOf(hostBatch, expertInput));
                 MoeLayerModel.addTo(
-                        outputs[expertInput.row()],
-                        1,
-                        moeLayerModel.expertBackward(expertOf(expertInput), x, dy, gradients));
+                        outputs[expertInput.row()], 1, model.expertBackward(expertOf(expertInput), x, dy, gradients));
             }
             write(batch.outputs(), row -> outputs[row]);
-            group.copy(owned.view(), batch.weightGradients());
+            group.copy(localWeightGradients.view(), batch.weightGradients());
             group.combine(
                     batch,
                     result,
                     CombineOptions.defaults().withWeighted(false).withBias(bias).withWeightGradients(weightGradients));
         }
         tokenGradients = read(result);
-        double[][] bySlot = read(weightGradients);
+        double[][] byChoice = read(weightGradients);
         for (int token = 0; token < samples.size(); token++) {
             double[] byExpert = new double[MoeLayerModel.EXPERTS];
-            for (int slot = 0; slot < TOP_K; slot++) {
-                byExpert[chosen[token][slot]] = bySlot[token][slot];
+            for (int choice = 0; choice < TOP_K; choice++) {
+                byExpert[chosen[token][choice]] = byChoice[token][choice];
             }
             MoeLayerModel.addTo(
                     tokenGradients[token],
                     1,
-                    moeLayerModel.routerBackward(samples.get(token).x(), byExpert, gradients));
+                    model.routerBackward(samples.get(token).x(), byExpert, gradients));
         }
     }
 

@@ -19,7 +19,10 @@ import java.util.List;
 import java.util.Random;
 import java.util.stream.Stream;
 
-/** Three ranks, or those of a job, and one process each train their own copy of a layer, and have the same gradients at every step. */
+/**
+ * Trains the same layer twice: through ep4j, on three ranks or on a job's ranks, and in one thread without ep4j. The
+ * gradients must match at every training step.
+ */
 class TrainingTest {
     private static final int TOKENS = 17;
     private static final int STEPS = 6;
@@ -75,17 +78,17 @@ class TrainingTest {
             List<String> sums = testGroup.map(rank -> Arrays.toString(trainers.get(rank.rank()).gradients));
             assertThat(sums).as("the ranks' gradients%s", when).containsOnly(sums.get(0));
             testGroup.run(rank -> {
-                RankTrainer rankTrainer = trainers.get(rank.rank());
+                RankTrainer trainer = trainers.get(rank.rank());
                 int token = firstToken(testGroup, rank.rank());
-                for (double[] gradients : rankTrainer.tokenGradients) {
+                for (double[] gradients : trainer.tokenGradients) {
                     assertThat(gradients)
                             .as("the gradients of token %d%s", token, when)
                             .containsExactly(expectedStep.tokenGradients().get(token++), within(TOLERANCE));
                 }
-                assertThat(rankTrainer.gradients)
+                assertThat(trainer.gradients)
                         .as("the gradients of the router and the experts%s", when)
                         .containsExactly(expectedStep.parameterGradients(), within(TOLERANCE));
-                MoeLayerModel.addTo(rankTrainer.moeLayerModel.parameters, -RATE, rankTrainer.gradients);
+                MoeLayerModel.addTo(trainer.model.parameters, -RATE, trainer.gradients);
                 assertThat(token).isEqualTo(firstToken(testGroup, rank.rank() + 1));
             });
         }
@@ -108,24 +111,21 @@ class TrainingTest {
 
     private static List<ExpectedStep> trainReference() {
 
-        FiniteDifferenceReference finiteDifferenceReference =
-                new FiniteDifferenceReference(new MoeLayerModel(Targets.seed()), SAMPLES);
+        FiniteDifferenceReference reference = new FiniteDifferenceReference(new MoeLayerModel(Targets.seed()), SAMPLES);
         List<ExpectedStep> steps = new ArrayList<>();
         for (int step = 0; step < STEPS; step++) {
-            double[] gradients = finiteDifferenceReference.parameterGradients();
+            double[] gradients = reference.parameterGradients();
             assertThat(Arrays.stream(gradients, 0, MoeLayerModel.ROUTER_SIZE)
                             .map(Math::abs)
                             .max()
                             .orElseThrow())
-                    .as("the router's largest gradient, which a lost one must not pass for")
+                    .as("the router's largest gradient, which must be large enough that a missing gradient fails")
                     .isGreaterThan(100 * TOLERANCE);
             steps.add(new ExpectedStep(
-                    finiteDifferenceReference.loss(),
+                    reference.loss(),
                     gradients,
-                    SAMPLES.stream()
-                            .map(finiteDifferenceReference::tokenGradients)
-                            .toList()));
-            MoeLayerModel.addTo(finiteDifferenceReference.moeLayerModel.parameters, -RATE, gradients);
+                    SAMPLES.stream().map(reference::tokenGradients).toList()));
+            MoeLayerModel.addTo(reference.model.parameters, -RATE, gradients);
         }
         return steps;
     }
