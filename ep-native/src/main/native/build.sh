@@ -14,7 +14,7 @@ flags=("${strict[@]}" -I"$work")
 link=()
 if [[ ${EP4J_BUILD_SANITIZE-} ]]; then
   link=("-fsanitize=address,undefined,float-cast-overflow" -fno-sanitize-recover=all)
-  # The sanitizers' checks mislead the compiler's warnings, which the plain build has seen to.
+  # The sanitizers' checks mislead the compiler's warnings, so only the plain build enables them.
   flags=(-I"$work" -O1 -g1 -fno-omit-frame-pointer -include "$here/cpu/sanitized.h" "${link[@]}")
   strip=()
 fi
@@ -70,7 +70,7 @@ build_gpu_kernels() {
   key=$({
     "$nvcc" --version
     echo "${options[@]}"
-    cat "$work/abi.h" "$here"/kernels/*.h "$here"/cuda/{*.cuh,*.cu,launch_shape.h}
+    cat "$work/abi.h" "$here"/kernels/*.h "$here"/cuda/{*.cuh,*.cu,launch_config.h}
   } | digest)
   cached "$key.fatbin" "$fatbin" "$nvcc" "${options[@]}" -I"$work" "$here/cuda/kernels.cu" -o "$fatbin"
   # A driver of an earlier major release cannot load them.

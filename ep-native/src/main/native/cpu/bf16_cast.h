@@ -1,70 +1,80 @@
-// Casting BF16 to FP8 with AVX2 or AVX-512, in two thirds of the general way's instructions: magnitudes and signs are
-// taken 16 bits at a time, and only the rounding needs FP32.
+// A faster cast from BF16 to FP8 for AVX2 and AVX-512. It needs two thirds of the instructions of the general cast in
+// vectors.h, because it handles magnitudes and signs as 16-bit integers and uses FP32 only to round.
 #pragma once
 
 #include "vectors.h"
 
 #if defined(__AVX512F__)
-#define EP_WIDE(name) _mm512_##name
+#define EP_SIMD(name) _mm512_##name
 #else
-#define EP_WIDE(name) _mm256_##name
+#define EP_SIMD(name) _mm256_##name
 #endif
 
 namespace ep::EP_TARGET {
 
-typedef int16_t Shorts __attribute__((vector_size(kVector)));
-typedef long long Raw __attribute__((vector_size(kVector)));
+typedef int16_t Shorts __attribute__((vector_size(kVectorBytes)));
+typedef long long IntVector __attribute__((vector_size(kVectorBytes)));
 
 inline Shorts magnitudes_at(const char* from) { return load<Shorts>(from) & 0x7fff; }
 
 template <>
-inline uint32_t block_amax<Bf16>(const char* from) {
+inline uint32_t scale_block_amax<Bf16>(const char* from) {
   Shorts largest = magnitudes_at(from);
-  for (int i = kVector; i < 2 * kScaleBlock; i += kVector) {
+  for (int i = kVectorBytes; i < 2 * kScaleBlock; i += kVectorBytes) {
     const Shorts next = magnitudes_at(from + i);
     largest = largest > next ? largest : next;
   }
-  __m128i parts[kVector / 16];
-  __builtin_memcpy(parts, &largest, kVector);
-  for (int i = 1; i < kVector / 16; ++i) parts[0] = _mm_max_epi16(parts[0], parts[i]);
-  // There is an instruction for the least of eight.
+  __m128i parts[kVectorBytes / 16];
+  __builtin_memcpy(parts, &largest, kVectorBytes);
+  for (int i = 1; i < kVectorBytes / 16; ++i) parts[0] = _mm_max_epi16(parts[0], parts[i]);
+  // x86 has a horizontal minimum of eight 16-bit values but no maximum, so take the minimum of the complements.
   return ~static_cast<uint32_t>(_mm_cvtsi128_si32(_mm_minpos_epu16(~parts[0]))) << 16;
 }
 
-// Adding 2^20 times a value's leading power of two, or the least normal E4M3's, rounds it to E4M3's last place. The
-// sum's low half then counts those places, and its high half holds the exponent. Gives 16 * (8 * exponent + places).
-inline Raw rounded_places(Raw magnitudes, float multiplier) {
-  const Floats scaled = same_bits<Floats>(magnitudes) * multiplier;
-  const Ints power = same_bits<Ints>(scaled) & 0x7f800000;
-  const Ints least = Ints{} + (121 << 23);
-  const Floats sum = EP_WIDE(fmadd_ps)(same_bits<Floats>(power > least ? power : least), Floats{} + 0x1p20f, scaled);
-  return EP_WIDE(madd_epi16)(same_bits<Raw>(sum), EP_WIDE(set1_epi32)(1 << 16 | 16));
+// The FP32 exponent field of 2^-6, the smallest normal E4M3 value.
+constexpr int kMinFp8Exponent = kExponentBias - 6;
+// FP32 has this many more fraction bits than E4M3.
+constexpr int kExtraBits = kFractionBits - 3;
+
+// Scales magnitudes and rounds them to E4M3's precision, with one fused multiply-add. Let P be the largest power of two
+// that is at most the value, or 2^-6 if that is larger. Adding P * 2^kExtraBits rounds the value to a multiple of P
+// / 8. The low half of the sum's bits then holds that multiple, and the high half holds 128 times the sum's exponent
+// field. Returns 16 * (8 * exponent field + multiple), which is 1 * the high half + 16 * the low half.
+inline IntVector rounded_codes(IntVector magnitudes, float multiplier) {
+  const Floats scaled = bit_cast<Floats>(magnitudes) * multiplier;
+  const Ints power = bit_cast<Ints>(scaled) & int32_t{kInfinityBits};
+  const Ints min_power = Ints{} + (kMinFp8Exponent << kFractionBits);
+  const Floats sum =
+      EP_SIMD(fmadd_ps)(bit_cast<Floats>(power > min_power ? power : min_power), Floats{} + 0x1p20f, scaled);
+  return EP_SIMD(madd_epi16)(bit_cast<IntVector>(sum), EP_SIMD(set1_epi32)(1 << 16 | 16));
 }
 
-// The E4M3 magnitudes of a vector of channels, in 16 bits each.
-inline Raw cast_magnitudes(const char* from, float multiplier) {
-  const Raw magnitudes = same_bits<Raw>(magnitudes_at(from));
-  const Raw places = EP_WIDE(packs_epi32)(rounded_places(EP_WIDE(unpacklo_epi16)(Raw{}, magnitudes), multiplier),
-                                          rounded_places(EP_WIDE(unpackhi_epi16)(Raw{}, magnitudes), multiplier));
-  return same_bits<Raw>((same_bits<Shorts>(places) >> 4) - 8 * (121 + 20));
+// Returns the E4M3 codes of the magnitudes of one vector of elements, in 16 bits each.
+inline IntVector cast_magnitudes(const char* from, float multiplier) {
+  const IntVector magnitudes = bit_cast<IntVector>(magnitudes_at(from));
+  const IntVector codes =
+      EP_SIMD(packs_epi32)(rounded_codes(EP_SIMD(unpacklo_epi16)(IntVector{}, magnitudes), multiplier),
+                           rounded_codes(EP_SIMD(unpackhi_epi16)(IntVector{}, magnitudes), multiplier));
+  return bit_cast<IntVector>((bit_cast<Shorts>(codes) >> 4) - 8 * (kMinFp8Exponent + kExtraBits));
 }
 
 template <>
-inline void cast_channels<Bf16>(const char* from, char* to, float multiplier) {
+inline void cast_scale_block<Bf16>(const char* from, char* to, float multiplier) {
 #if defined(__AVX512F__)
-  constexpr Raw kOrder{0, 2, 4, 6, 1, 3, 5, 7};
+  constexpr IntVector kOrder{0, 2, 4, 6, 1, 3, 5, 7};
 #else
-  constexpr Raw kOrder{0, 2, 1, 3};
+  constexpr IntVector kOrder{0, 2, 1, 3};
 #endif
-  for (int i = 0; i < kScaleBlock; i += kVector, from += 2 * kVector) {
-    const Raw bytes =
-        EP_WIDE(packus_epi16)(cast_magnitudes(from, multiplier), cast_magnitudes(from + kVector, multiplier));
-    const Raw signs = EP_WIDE(packs_epi16)(load<Raw>(from), load<Raw>(from + kVector)) & EP_WIDE(set1_epi8)(-128);
-    // Packing takes eight channels from each vector in turn.
+  for (int i = 0; i < kScaleBlock; i += kVectorBytes, from += 2 * kVectorBytes) {
+    const IntVector bytes =
+        EP_SIMD(packus_epi16)(cast_magnitudes(from, multiplier), cast_magnitudes(from + kVectorBytes, multiplier));
+    const IntVector signs =
+        EP_SIMD(packs_epi16)(load<IntVector>(from), load<IntVector>(from + kVectorBytes)) & EP_SIMD(set1_epi8)(-128);
+    // Packing interleaves the two vectors in groups of eight elements, and the shuffle restores row order.
     store(to + i, __builtin_shuffle(bytes | signs, kOrder));
   }
 }
 
 }  // namespace ep::EP_TARGET
 
-#undef EP_WIDE
+#undef EP_SIMD

@@ -1,4 +1,4 @@
-// The builds of the CPU's steps, one for each instruction set.
+// The entry points of the CPU's kernels, with one build for each instruction set.
 #pragma once
 
 #include "abi.h"
@@ -6,7 +6,7 @@
 namespace ep {
 
 struct CpuKernels {
-  void (*run)(Kernel kernel, const KernelArgs& step);
+  void (*run)(Kernel kernel, const void* args);
   void (*copy)(char* to, const char* from, int64_t bytes);
 };
 

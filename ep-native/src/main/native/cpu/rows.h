@@ -1,5 +1,5 @@
-// The CPU's row loops. They work a few cache lines at a time, so that reads, arithmetic and writes overlap: sources are
-// prefetched, and rows that nobody reads soon are stored around the cache.
+// The CPU's row loops, which copy, cast and sum rows. Each loop handles a few cache lines at a time, so that reads,
+// arithmetic and writes overlap. The loops prefetch their sources, and use non-temporal stores where the hint says so.
 #pragma once
 
 #include "vectors.h"
@@ -9,167 +9,154 @@
 
 namespace ep::EP_TARGET {
 
-// A tile's lists stay in the first cache, and rows are moved whole.
-constexpr int kWorkRows = 32;
-constexpr int kWorkSlots = 288;
-constexpr int kPieceBytes = 1 << 30;
-constexpr int kSumUnits = 1 << 20;
+// Limits for move_rows.h. A work item is small enough for its lists to stay in the L1 cache. It holds 32 rows at top-8,
+// where a row's list has 9 entries.
+constexpr int kMaxItemRows = 32;
+constexpr int kMaxItemEntries = 9 * kMaxItemRows;
+// One thread gains nothing from cutting rows into pieces, so a piece may be larger than any row.
+constexpr int kCopyPieceBytes = 1 << 30;
+constexpr int kSumPieceUnits = 1 << 20;
 
-constexpr int kLine = 64;
-constexpr int kStride = 256;
-// Hardware prefetch stops at each page's end; this runs on, and into the next row.
+constexpr int kCacheLineBytes = 64;
+constexpr int kCopyStrideBytes = 4 * kCacheLineBytes;
+// How far ahead the loops prefetch, in bytes. Hardware prefetch stops at the end of each page, while this prefetch
+// continues into the next page and the next row.
 constexpr int kPrefetchDistance = 2048;
 
-inline void prefetch(const char* from, int bytes) {
-  for (int i = 0; i < bytes; i += kLine) __builtin_prefetch(from + kPrefetchDistance + i, 0, 3);
+inline void prefetch_ahead(const char* from, int bytes) {
+  for (int i = 0; i < bytes; i += kCacheLineBytes) __builtin_prefetch(from + kPrefetchDistance + i, 0, 3);
 }
 
-inline void store_bytes(char* to, const char* from, int bytes, Reuse reuse) {
-  if (reuse == Reuse::kLate) {
+inline void store_bytes(char* to, const char* from, int bytes, CacheHint hint) {
+  if (hint == CacheHint::kBypass) {
     stream_bytes(to, from, bytes);
   } else {
     __builtin_memcpy(to, from, bytes);
   }
 }
 
-EP_INLINED void spread(const char* from, const Targets& to, int offset, int bytes) {
+EP_ALWAYS_INLINE void store_to_all(const char* from, const TargetList& to, int offset, int bytes) {
   for (int t = 0; t < to.count; ++t) {
-    store_bytes(to.list[t].row + offset, from, bytes, to.list[t].reuse);
+    store_bytes(to.list[t].row + offset, from, bytes, to.list[t].hint);
   }
 }
 
 // Copies the bytes from `begin` up to `end` of a row to every target.
-inline void copy_row(const char* from, const Targets& to, int begin, int end) {
+inline void copy_row(const char* from, const TargetList& to, int begin, int end) {
   int offset = begin;
-  for (; offset + kStride <= end; offset += kStride) {
-    prefetch(from + offset, kStride);
-    spread(from + offset, to, offset, kStride);
+  for (; offset + kCopyStrideBytes <= end; offset += kCopyStrideBytes) {
+    prefetch_ahead(from + offset, kCopyStrideBytes);
+    store_to_all(from + offset, to, offset, kCopyStrideBytes);
   }
-  if (offset < end) spread(from + offset, to, offset, end - offset);
+  if (offset < end) store_to_all(from + offset, to, offset, end - offset);
 }
 
-// Copies a piece of a long range. Into the cache, the C library's copy is the fastest.
-inline void copy_piece(const char* from, char* to, Reuse reuse, int begin, int end) {
-  if (reuse == Reuse::kSoon) {
+// Copies the bytes from `begin` up to `end` to one destination. For a copy into the cache, memcpy is the fastest.
+inline void copy_piece(const char* from, char* to, CacheHint hint, int begin, int end) {
+  if (hint == CacheHint::kKeep) {
     __builtin_memcpy(to + begin, from + begin, end - begin);
   } else {
-    const Target target = bare_target(to, reuse);
+    const Target target = unscaled_target(to, hint);
     copy_row(from, {&target, 1}, begin, end);
   }
 }
 
-// Casts one block of channels, whose scale is known.
+// Casts one scale block to FP8. If its scale is NaN, every element becomes NaN.
 template <class Type>
-inline void cast_block(const char* from, char* to, BlockScale block) {
-  if (block.scale == block.scale) {
-    cast_channels<Type>(from, to, block.multiplier);
+inline void cast_or_fill_nan(const char* from, char* to, Fp8Scale scale) {
+  if (scale.scale == scale.scale) {
+    cast_scale_block<Type>(from, to, scale.multiplier);
   } else {
-    __builtin_memset(to, 0x7f, kScaleBlock);
+    __builtin_memset(to, kFp8NanBits, kScaleBlock);
   }
 }
 
+// The CPU's loop for cast_row() in row_loops.h.
 template <class Type>
-inline void cast_span(const char* from, const Targets& to, ScaleFormat format, Span span) {
-  constexpr int kBlockBytes = kScaleBlock * Type::kWidth;
-  alignas(kLine) char cast[kScaleBlock];
-  const auto scale_of = [&](const char* block) { return block_scale(block_amax<Type>(block), format); };
-  const auto emit = [&](const char* block, BlockScale scale, int channel, int channels) __attribute__((always_inline)) {
-    cast_block<Type>(block, cast, scale);
-    spread(cast, to, channel, channels);
-    store_scale(to, format, channel / kScaleBlock, scale.scale);
+inline void cast_span(const char* from, const TargetList& to, ScaleFormat format, Span span) {
+  constexpr int kScaleBlockBytes = kScaleBlock * Type::kElementBytes;
+  alignas(kCacheLineBytes) char cast[kScaleBlock];
+  const auto scale_of = [&](const char* source) { return fp8_scale(scale_block_amax<Type>(source), format); };
+  const auto emit = [&](const char* source, Fp8Scale scale, int element, int elements) __attribute__((always_inline)) {
+    cast_or_fill_nan<Type>(source, cast, scale);
+    store_to_all(cast, to, element, elements);
+    store_scale(to, format, element / kScaleBlock, scale.scale);
   };
-  // A store of a scale that missed would hold up the streamed ones behind it, so fetch the next row's lines.
+  // If the store of a scale missed the cache, it would hold up the non-temporal stores behind it. So prefetch for
+  // writing the cache lines that follow this row's scales, where the next row's are. Four lines hold 64 FP32 scales.
+  constexpr int kScaleLines = 4;
   for (int t = 0; t < to.count; ++t) {
-    for (int i = 4; i < 8; ++i) __builtin_prefetch(to.list[t].scales + i * kLine, 1, 3);
+    for (int i = kScaleLines; i < 2 * kScaleLines; ++i)
+      __builtin_prefetch(to.list[t].scales + i * kCacheLineBytes, 1, 3);
   }
-  int channel = span.begin;
-  const int blocks_end = span.end - span.end % kScaleBlock;
-  // A scale takes long to work out, so that is done a block ahead.
-  BlockScale next = channel < blocks_end ? scale_of(from + channel * Type::kWidth) : BlockScale{};
-  for (; channel < blocks_end; channel += kScaleBlock) {
-    const char* block = from + channel * Type::kWidth;
-    const BlockScale scale = next;
-    prefetch(block, kBlockBytes);
-    if (channel + kScaleBlock < blocks_end) next = scale_of(block + kBlockBytes);
-    emit(block, scale, channel, kScaleBlock);
+  int element = span.begin;
+  const int whole_end = span.end - span.end % kScaleBlock;
+  // Computing a scale has a long latency, so the loop computes it one scale block ahead.
+  Fp8Scale next = element < whole_end ? scale_of(from + element * Type::kElementBytes) : Fp8Scale{};
+  for (; element < whole_end; element += kScaleBlock) {
+    const char* source = from + element * Type::kElementBytes;
+    const Fp8Scale scale = next;
+    prefetch_ahead(source, kScaleBlockBytes);
+    if (element + kScaleBlock < whole_end) next = scale_of(source + kScaleBlockBytes);
+    emit(source, scale, element, kScaleBlock);
   }
-  if (channel < span.end) {
-    char padded[kBlockBytes] = {};
-    __builtin_memcpy(padded, from + channel * Type::kWidth, (span.end - channel) * Type::kWidth);
-    emit(padded, scale_of(padded), channel, span.end - channel);
+  if (element < span.end) {
+    char padded[kScaleBlockBytes] = {};
+    __builtin_memcpy(padded, from + element * Type::kElementBytes, (span.end - element) * Type::kElementBytes);
+    emit(padded, scale_of(padded), element, span.end - element);
   }
-  for (int block = divide_up(span.end, kScaleBlock); block < stored_scales(format, span.end); ++block) {
-    store_scale(to, format, block, 0);
-  }
-}
-
-// Casts a span of a row to FP8, and stores it and its scales at every target.
-inline void cast_row(DataType type, const char* from, const Targets& to, ScaleFormat format, Span span) {
-  if (type == DataType::kBf16) {
-    cast_span<Bf16>(from, to, format, span);
-  } else if (type == DataType::kFp16) {
-    cast_span<Fp16>(from, to, format, span);
-  } else {
-    cast_span<Fp32>(from, to, format, span);
+  for (int index = ceil_div(span.end, kScaleBlock); index < stored_scale_count(format, span.end); ++index) {
+    store_scale(to, format, index, 0);
   }
 }
 
-// Sums kPairs pairs of each row; part_of(t) gives row t's.
+// Sums kPairs vector pairs of every operand. part_of(t) returns the address of operand t's pairs.
 template <class Type, int kPairs, class PartOf>
-EP_INLINED void sum_pairs(const Term* terms, int count, char* to, PartOf part_of) {
-  constexpr int kPairBytes = kPairChannels * Type::kWidth;
+EP_ALWAYS_INLINE void sum_pairs(const SumOperand* operands, int count, char* to, PartOf part_of) {
+  constexpr int kPairBytes = kPairElements * Type::kElementBytes;
   Pair sums[kPairs] = {};
   for (int t = 0; t < count; ++t) {
     const char* part = part_of(t);
     for (int i = 0; i < kPairs; ++i) {
       const Pair pair = Type::load_pair(part + i * kPairBytes);
-      sums[i].a += pair.a * terms[t].weight;
-      sums[i].b += pair.b * terms[t].weight;
+      sums[i].a += pair.a * operands[t].weight;
+      sums[i].b += pair.b * operands[t].weight;
     }
   }
   for (int i = 0; i < kPairs; ++i) Type::store_pair(to + i * kPairBytes, sums[i]);
 }
 
 template <class Type, int kPairs>
-EP_INLINED void sum_terms(const Term* terms, int count, char* to, Reuse reuse, Span span) {
-  constexpr int kBytes = kPairs * kPairChannels * Type::kWidth;
-  alignas(kLine) char sums[kBytes];
-  const int end = span.end * Type::kWidth;
-  int offset = span.begin * Type::kWidth;
+EP_ALWAYS_INLINE void sum_in_strides(const SumOperand* operands, int count, char* to, CacheHint hint, Span span) {
+  constexpr int kBytes = kPairs * kPairElements * Type::kElementBytes;
+  alignas(kCacheLineBytes) char sums[kBytes];
+  const int end = span.end * Type::kElementBytes;
+  int offset = span.begin * Type::kElementBytes;
   for (; offset + kBytes <= end; offset += kBytes) {
-    sum_pairs<Type, kPairs>(terms, count, reuse == Reuse::kLate ? sums : to + offset, [&](int t) {
-      prefetch(terms[t].row + offset, kBytes);
-      return terms[t].row + offset;
+    sum_pairs<Type, kPairs>(operands, count, hint == CacheHint::kBypass ? sums : to + offset, [&](int t) {
+      prefetch_ahead(operands[t].row + offset, kBytes);
+      return operands[t].row + offset;
     });
-    if (reuse == Reuse::kLate) stream_bytes(to + offset, sums, kBytes);
+    if (hint == CacheHint::kBypass) stream_bytes(to + offset, sums, kBytes);
   }
   if (offset == end) return;
   char padded[kBytes] = {};
-  sum_pairs<Type, kPairs>(terms, count, sums, [&](int t) {
-    return static_cast<char*>(__builtin_memcpy(padded, terms[t].row + offset, end - offset));
+  sum_pairs<Type, kPairs>(operands, count, sums, [&](int t) {
+    return static_cast<char*>(__builtin_memcpy(padded, operands[t].row + offset, end - offset));
   });
-  store_bytes(to + offset, sums, end - offset, reuse);
+  store_bytes(to + offset, sums, end - offset, hint);
 }
 
+// The CPU's loop for sum_rows() in row_loops.h. It sums 2 or 4 vector pairs of every operand at a time.
 template <class Type>
-inline void sum_span(const Term* terms, int count, char* to, Reuse reuse, Span span) {
-  if (count == 2 && terms[0].weight == 1 && terms[1].weight == 1) {
-    // With so few terms the loop's own work shows, unless the compiler knows them.
-    const Term both[] = {{terms[0].row, 1}, {terms[1].row, 1}};
-    sum_terms<Type, 2>(both, 2, to, reuse, span);
+inline void sum_span(const SumOperand* operands, int count, char* to, CacheHint hint, Span span) {
+  if (count == 2 && operands[0].weight == 1 && operands[1].weight == 1) {
+    // With only two operands the loop's overhead is noticeable, unless the compiler knows their count and their
+    // weights.
+    const SumOperand both[] = {{operands[0].row, 1}, {operands[1].row, 1}};
+    sum_in_strides<Type, 2>(both, 2, to, hint, span);
   } else {
-    sum_terms<Type, 4>(terms, count, to, reuse, span);
-  }
-}
-
-// Stores a span of the weighted sum of rows, in FP32 and in their order. `to` may be one of them.
-inline void sum_rows(DataType type, const Term* terms, int count, char* to, Reuse reuse, Span span) {
-  if (type == DataType::kBf16) {
-    sum_span<Bf16>(terms, count, to, reuse, span);
-  } else if (type == DataType::kFp16) {
-    sum_span<Fp16>(terms, count, to, reuse, span);
-  } else {
-    sum_span<Fp32>(terms, count, to, reuse, span);
+    sum_in_strides<Type, 4>(operands, count, to, hint, span);
   }
 }
 

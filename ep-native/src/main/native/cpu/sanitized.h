@@ -1,5 +1,6 @@
-// Comes before every source of a sanitized build. The sanitizers cannot see a streaming store, so each becomes a plain
-// one that needs the same alignment. tools/sanitize fails if an access that they cannot see is left.
+// A sanitized build includes this header before every source file. The sanitizers cannot see non-temporal stores, so
+// each one becomes a plain store that needs the same alignment. tools/sanitize fails if the object code still has an
+// access that the sanitizers cannot see.
 #pragma once
 
 #if defined(__x86_64__)

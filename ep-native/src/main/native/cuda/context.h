@@ -1,4 +1,4 @@
-// An open GPU, and the scope in which its context is current.
+// An open GPU, and the scope guard that makes its CUDA context current.
 #pragma once
 
 #include "abi.h"
@@ -6,29 +6,30 @@
 
 namespace ep::cuda {
 
-constexpr int kKernels = static_cast<int>(Kernel::kChannelWait) + 1;
+constexpr int kKernelCount = static_cast<int>(Kernel::kChannelWait) + 1;
 
 struct Gpu {
   int device;
   Handle context;
-  Handle functions[kKernels];
+  Handle functions[kKernelCount];
 };
 
 inline Handle handle(int64_t value) { return reinterpret_cast<Handle>(value); }
 
-class Current {
+// Makes a GPU's context current on this thread, and restores the previous context at the end of the scope.
+class ContextScope {
  public:
-  explicit Current(int64_t gpu) : gpu_(*reinterpret_cast<const Gpu*>(gpu)) {
+  explicit ContextScope(int64_t gpu) : gpu_(*reinterpret_cast<const Gpu*>(gpu)) {
     Handle current = nullptr;
     EP_CUDA(cuCtxGetCurrent, &current);
     pushed_ = current != gpu_.context;
     if (pushed_) EP_CUDA(cuCtxPushCurrent, gpu_.context);
   }
 
-  Current(const Current&) = delete;
-  Current& operator=(const Current&) = delete;
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
 
-  ~Current() {
+  ~ContextScope() {
     Handle popped;
     if (pushed_) driver().cuCtxPopCurrent(&popped);
   }

@@ -10,7 +10,7 @@
 namespace ep::cuda {
 namespace {
 
-[[noreturn]] void raise(const Driver& api, Result result, const char* call) {
+[[noreturn]] void throw_error(const Driver& api, Result result, const char* call) {
   const char* name = nullptr;
   const char* text = nullptr;
   api.cuGetErrorName(result, &name);
@@ -19,14 +19,16 @@ namespace {
                            (text ? std::string(" (") + text + ")" : ""));
 }
 
-// Ranks that share a GPU wait for each other, so each stream needs a hardware queue of its own. The driver reads their
-// number as it starts; a value that the user set, or a driver that someone else started, is left alone.
-int claim_connections(const Driver& api) {
+// Ranks that share a GPU wait for each other, so each stream needs its own hardware queue. This asks for the most
+// queues that the driver allows, and returns the number in effect. The driver reads the variable when it initialises,
+// so the variable is left alone if the user has set it or if other code has already initialised the driver.
+int configure_connections(const Driver& api) {
   constexpr const char* kVariable = "CUDA_DEVICE_MAX_CONNECTIONS";
+  constexpr int kDefault = 8, kMax = 32;
   int count;
-  if (api.cuDeviceGetCount(&count) != 0) setenv(kVariable, "32", 0);
+  if (api.cuDeviceGetCount(&count) != 0) setenv(kVariable, std::to_string(kMax).c_str(), 0);
   const char* value = std::getenv(kVariable);
-  return value == nullptr ? 8 : std::clamp(std::atoi(value), 1, 32);
+  return value == nullptr ? kDefault : std::clamp(std::atoi(value), 1, kMax);
 }
 
 Driver load() {
@@ -40,8 +42,8 @@ Driver load() {
   Driver api{};
 #define EP_RESOLVE(name, suffix, ...) api.name = reinterpret_cast<decltype(api.name)>(symbol(#name suffix));
   EP_EACH_DRIVER_FUNCTION(EP_RESOLVE)
-  api.connections = claim_connections(api);
-  if (const Result result = api.cuInit(0); result != 0) raise(api, result, "cuInit");
+  api.connections = configure_connections(api);
+  if (const Result result = api.cuInit(0); result != 0) throw_error(api, result, "cuInit");
   return api;
 }
 
@@ -53,7 +55,7 @@ const Driver& driver() {
 }
 
 void check(Result result, const char* call) {
-  if (result != 0) raise(driver(), result, call);
+  if (result != 0) throw_error(driver(), result, call);
 }
 
 }  // namespace ep::cuda

@@ -1,5 +1,5 @@
-// The few parts of the CUDA driver API that ep4j uses, resolved at run time. They are declared here, so that building
-// needs no CUDA toolkit and running needs the driver alone.
+// The parts of the CUDA driver API that ep4j uses. They are declared here and resolved at run time, so that building
+// needs no CUDA toolkit and running needs only the driver.
 #pragma once
 
 #include <cstddef>
@@ -107,14 +107,14 @@ struct Driver {
 #define EP_DECLARE(name, suffix, ...) Result (*name)(__VA_ARGS__);
   EP_EACH_DRIVER_FUNCTION(EP_DECLARE)
 #undef EP_DECLARE
-  // The hardware queues that streams share.
+  // The number of hardware queues over which the driver spreads streams.
   int connections;
 };
 
-// Loads and starts the driver, once. Throws if there is none, or it cannot start.
+// Loads and initialises the driver on the first call. Throws if there is no driver or it fails to initialise.
 const Driver& driver();
 
-// Throws the driver's own name and text for an error.
+// If `result` is an error, throws an exception with the driver's name and description of that error.
 void check(Result result, const char* call);
 
 #define EP_CUDA(name, ...) ::ep::cuda::check(::ep::cuda::driver().name(__VA_ARGS__), #name)

@@ -1,17 +1,19 @@
-// The steps as CUDA kernels. A block of 1024 threads with 64 registers each fills an SM, so blocks count SMs.
+// The CUDA entry point of each kernel, named ep_ followed by the kernel's function.
 // clang-format off
-#include "team.cuh"
+#include "primitives.cuh"
 #include "rows.cuh"
-#include "../kernels/steps.h"
-#include "launch_shape.h"
+#include "../kernels/entry_points.h"
+#include "launch_config.h"
 // clang-format on
 
-static_assert(sizeof(ep::gpu::Tile) <= ep::kWorkBytes && sizeof(ep::gpu::Work<ep::gpu::Target>) <= ep::kWorkBytes);
+static_assert(sizeof(ep::gpu::Tile) <= ep::kSharedBytes);
+static_assert(sizeof(ep::gpu::WorkItem<ep::gpu::Target>) <= ep::kSharedBytes);
 
-extern __shared__ __align__(16) char memory[];
+extern __shared__ __align__(16) char shared[];
 
-#define EP_KERNEL(kernel, name, Argument, call)                                                             \
-  extern "C" __global__ void __launch_bounds__(1024, 1) ep_##name(const __grid_constant__ ep::Argument s) { \
-    ep::gpu::call;                                                                                          \
+#define EP_KERNEL(constant, function, Args)                          \
+  extern "C" __global__ void __launch_bounds__(ep::kBlockThreads, 1) \
+      ep_##function(const __grid_constant__ ep::Args args) {         \
+    ep::gpu::function(args, shared);                                 \
   }
-EP_EACH_STEP(EP_KERNEL)
+EP_FOR_EACH_KERNEL(EP_KERNEL)

@@ -1,29 +1,35 @@
-// The GPU's row loops. A warp takes a span of a row, and each lane keeps up to eight 16-byte loads in flight. Rows that
-// are not aligned to 16 bytes, and the ends of rows, go element by element.
+// The GPU's row loops, which copy, cast and sum rows. One warp handles a span of a row, and each of its threads keeps
+// up to eight 16-byte loads in flight. Eight such loads take half of a thread's 64 registers. Rows that are not aligned
+// to 16 bytes, and the ends of rows, are handled element by element.
 #pragma once
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
-#include "../kernels/transfer.h"
+#include "../kernels/fp8_scales.h"
 
 namespace ep::gpu {
 
-constexpr int kWorkRows = 128;
-constexpr int kWorkSlots = 1152;
-constexpr int kPieceBytes = 2048;
-constexpr int kSumUnits = 7;
+// Limits for move_rows.h. At top-8, a work item of 128 rows has one top-k choice for each of a block's 1024 threads,
+// and a row's list has 9 entries.
+constexpr int kMaxItemRows = 128;
+constexpr int kMaxItemEntries = 9 * kMaxItemRows;
+// The largest piece of a row that a warp copies or casts at a time. Short pieces keep the grid on few rows at once.
+constexpr int kCopyPieceBytes = 2048;
+// The largest piece that a warp sums at a time, in units. It is half a row at a hidden size of 7168.
+constexpr int kSumPieceUnits = 7;
 
-constexpr int kVector = 16;
-constexpr int kWarpVector = kWarpSize * kVector;
+constexpr int kVectorBytes = 16;
+constexpr int kWarpVectorBytes = kWarpSize * kVectorBytes;
 
-EP_FN bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % kVector == 0; }
+EP_FN bool is_aligned(const void* address) { return reinterpret_cast<uintptr_t>(address) % kVectorBytes == 0; }
 
-// Evict-first, and never through the non-coherent path: a peer may have written the row while this kernel ran.
-EP_FN uint4 load_once(const char* address) { return __ldcs(reinterpret_cast<const uint4*>(address)); }
+// Loads with the evict-first policy. The non-coherent path must not be used, because a peer may have written the row
+// while this kernel was running.
+EP_FN uint4 load_vector(const char* address) { return __ldcs(reinterpret_cast<const uint4*>(address)); }
 
-// Cached in L2 even if nobody reads the row soon: it then hands DRAM longer runs.
+// Stores through L2 whatever the cache hint says, because L2 then writes to DRAM in longer bursts.
 EP_FN void store_vector(char* address, uint4 value) { __stcg(reinterpret_cast<uint4*>(address), value); }
 
 template <class Pair>
@@ -36,12 +42,14 @@ EP_FN uint32_t as_word(Pair pair) {
   return *reinterpret_cast<const uint32_t*>(&pair);
 }
 
-// How each type's elements sit in a 32-bit word. larger() gives, for each, the larger magnitude or a NaN, of any sign.
+// Bf16, Fp16 and Fp32 describe how a type's elements lie in a 32-bit word. get() widens one element to FP32, and pack()
+// rounds FP32 values into a word. max_magnitude() gives the larger magnitude for each element, or a NaN if either is
+// NaN; the sign of its result is undefined.
 struct Bf16 {
   using Element = __nv_bfloat16;
   static constexpr int kPerWord = 2;
   static EP_FN float get(uint32_t word, int i) { return as_float(i == 0 ? word << 16 : word & 0xffff0000); }
-  static EP_FN uint32_t larger(uint32_t a, uint32_t b) {
+  static EP_FN uint32_t max_magnitude(uint32_t a, uint32_t b) {
 #if __CUDA_ARCH__ >= 860
     asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
@@ -56,7 +64,7 @@ struct Fp16 {
   using Element = __half;
   static constexpr int kPerWord = 2;
   static EP_FN float get(uint32_t word, int i) { return __half2float(__ushort_as_half(word >> 16 * i)); }
-  static EP_FN uint32_t larger(uint32_t a, uint32_t b) {
+  static EP_FN uint32_t max_magnitude(uint32_t a, uint32_t b) {
 #if __CUDA_ARCH__ >= 860
     asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
     return a;
@@ -71,7 +79,7 @@ struct Fp32 {
   using Element = float;
   static constexpr int kPerWord = 1;
   static EP_FN float get(uint32_t word, int) { return as_float(word); }
-  static EP_FN uint32_t larger(uint32_t a, uint32_t b) { return max(a & 0x7fffffff, b & 0x7fffffff); }
+  static EP_FN uint32_t max_magnitude(uint32_t a, uint32_t b) { return ::max(a & kMagnitudeMask, b & kMagnitudeMask); }
   static EP_FN uint32_t pack(const float* values) { return as_bits(values[0]); }
 };
 
@@ -81,56 +89,60 @@ EP_FN float element_of(const uint4& vector, int i) {
   return Type::get(word == 0 ? vector.x : word == 1 ? vector.y : word == 2 ? vector.z : vector.w, i % Type::kPerWord);
 }
 
-// Warp: copies the bytes from `begin` up to `end` of a row to every target. All targets but the first are aligned.
-EP_FN void copy_row(const char* from, const Targets& to, int begin, int end) {
+// Warp: copies the bytes from `begin` up to `end` of a row to every target. Only the first target may be unaligned.
+EP_FN void copy_row(const char* from, const TargetList& to, int begin, int end) {
   constexpr int kInFlight = 8;
-  const int vectors_end = is_aligned(from) && is_aligned(to.list[0].row) ? end - end % kVector : begin;
-  EP_ROLLED
-  for (int offset = begin + lane() * kVector; offset < vectors_end; offset += kInFlight * kWarpVector) {
+  const int vectors_end = is_aligned(from) && is_aligned(to.list[0].row) ? end - end % kVectorBytes : begin;
+  EP_NO_UNROLL
+  for (int offset = begin + warp_thread() * kVectorBytes; offset < vectors_end;
+       offset += kInFlight * kWarpVectorBytes) {
     const int left = vectors_end - offset;
     uint4 vectors[kInFlight] = {};
     EP_UNROLL
     for (int i = 0; i < kInFlight; ++i) {
-      if (i * kWarpVector < left) vectors[i] = load_once(from + offset + i * kWarpVector);
+      if (i * kWarpVectorBytes < left) vectors[i] = load_vector(from + offset + i * kWarpVectorBytes);
     }
-    EP_ROLLED
+    EP_NO_UNROLL
     for (const Target* target = to.list; target != to.list + to.count; ++target) {
       char* row = target->row + offset;
       EP_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
-        if (i * kWarpVector < left) store_vector(row + i * kWarpVector, vectors[i]);
+        if (i * kWarpVectorBytes < left) store_vector(row + i * kWarpVectorBytes, vectors[i]);
       }
     }
   }
-  EP_ROLLED
-  for (int offset = vectors_end + lane(); offset < end; offset += kWarpSize) {
+  EP_NO_UNROLL
+  for (int offset = vectors_end + warp_thread(); offset < end; offset += kWarpSize) {
     const char byte = from[offset];
-    EP_ROLLED
+    EP_NO_UNROLL
     for (int t = 0; t < to.count; ++t) to.list[t].row[offset] = byte;
   }
 }
 
-// Warp: copies a piece of a long range.
-EP_FN void copy_piece(const char* from, char* to, Reuse, int begin, int end) {
-  const Target target = bare_target(to, Reuse::kSoon);
+// Warp: copies the bytes from `begin` up to `end` to one destination.
+EP_FN void copy_piece(const char* from, char* to, CacheHint, int begin, int end) {
+  const Target target = unscaled_target(to, CacheHint::kKeep);
   copy_row(from, {&target, 1}, begin, end);
 }
 
-// In a cast, eight lanes share a block, and so a warp takes a unit. A lane loads a run of eight channels from each half
-// of its block, which makes every load cover whole cache lines; it then swaps a run with its neighbour to store 16 in
-// one.
-constexpr int kBlockLanes = 8;
-constexpr int kRun = 8;
+// In a cast, eight threads share a scale block, so one warp covers a unit of four scale blocks. Each thread loads a run
+// of eight elements from each half of its scale block, which makes the warp's loads cover whole cache lines. The thread
+// then swaps one run with its neighbour, so that it can store 16 consecutive FP8 elements with one instruction.
+constexpr int kThreadsPerScaleBlock = 8;
+constexpr int kRunElements = 8;
 
-EP_FN int loaded_channel(int half) {
-  return lane() / kBlockLanes * kScaleBlock + half * (kScaleBlock / 2) + lane() % kBlockLanes * kRun;
+// The offsets in a unit of the run that this thread loads from a half of its scale block, and of the elements it
+// stores.
+EP_FN int loaded_element(int half) {
+  return warp_thread() / kThreadsPerScaleBlock * kScaleBlock + half * (kScaleBlock / 2) +
+         warp_thread() % kThreadsPerScaleBlock * kRunElements;
 }
-EP_FN int stored_channel() { return loaded_channel(lane() % 2) - lane() % 2 * kRun; }
+EP_FN int stored_element() { return loaded_element(warp_thread() % 2) - warp_thread() % 2 * kRunElements; }
 
-// A lane's two runs.
+// The two runs that one thread loads.
 template <class Type>
-struct Runs {
-  static constexpr int kWords = 2 * kRun / Type::kPerWord;
+struct CastInput {
+  static constexpr int kWords = 2 * kRunElements / Type::kPerWord;
   uint32_t words[kWords] = {};
 
   EP_FN void load(const char* unit) {
@@ -138,20 +150,20 @@ struct Runs {
     for (int w = 0; w < kWords; w += 4) {
       const int half = w / (kWords / 2);
       const uint4 vector =
-          load_once(unit + loaded_channel(half) * sizeof(typename Type::Element) + w % (kWords / 2) * 4);
+          load_vector(unit + loaded_element(half) * sizeof(typename Type::Element) + w % (kWords / 2) * 4);
       words[w] = vector.x, words[w + 1] = vector.y, words[w + 2] = vector.z, words[w + 3] = vector.w;
     }
   }
 
-  // This lane's largest magnitudes, as Type::larger() gives them.
+  // Returns this thread's largest magnitudes, in the form that Type::max_magnitude() gives.
   EP_FN uint32_t largest() const {
     uint32_t word = words[0];
     EP_UNROLL
-    for (int w = 1; w < kWords; ++w) word = Type::larger(word, words[w]);
+    for (int w = 1; w < kWords; ++w) word = Type::max_magnitude(word, words[w]);
     return word;
   }
 
-  // Warp: the 16 channels from stored_channel().
+  // Warp: returns the 16 FP8 elements that start at stored_element().
   EP_FN uint4 cast(float multiplier) const {
     const auto value = [&](int i) { return Type::get(words[i / Type::kPerWord], i % Type::kPerWord) * multiplier; };
     const auto pair = [&](int i) -> uint32_t {
@@ -159,101 +171,97 @@ struct Runs {
     };
     const auto word = [&](int i) { return pair(i) | pair(i + 2) << 16; };
     const uint4 own{word(0), word(4), word(8), word(12)};
-    const bool odd = lane() % 2;
-    const uint32_t low = __shfl_xor_sync(kAllLanes, odd ? own.x : own.z, 1);
-    const uint32_t high = __shfl_xor_sync(kAllLanes, odd ? own.y : own.w, 1);
+    const bool odd = warp_thread() % 2;
+    const uint32_t low = __shfl_xor_sync(kFullWarpMask, odd ? own.x : own.z, 1);
+    const uint32_t high = __shfl_xor_sync(kFullWarpMask, odd ? own.y : own.w, 1);
     return odd ? uint4{low, high, own.z, own.w} : uint4{own.x, own.y, low, high};
   }
 };
 
-// Warp: the largest magnitudes over the lanes of a block.
+// Warp: reduces the magnitudes in `word` over the threads that share a scale block.
 template <class Type>
-EP_FN uint32_t block_largest(uint32_t word) {
+EP_FN uint32_t scale_block_amax(uint32_t word) {
   EP_UNROLL
-  for (int distance = 1; distance < kBlockLanes; distance *= 2)
-    word = Type::larger(word, __shfl_xor_sync(kAllLanes, word, distance));
+  for (int distance = 1; distance < kThreadsPerScaleBlock; distance *= 2)
+    word = Type::max_magnitude(word, __shfl_xor_sync(kFullWarpMask, word, distance));
   return word;
 }
 
-// Warp: casts kUnits whole, aligned units: one, or two of a 16-bit type. Two share their shuffles and divisions, each
-// taking half of a word, and even lanes work out the first one's scale while odd ones do the second's.
+// Warp: casts kUnits whole, aligned units. kUnits is 1, or 2 for a 16-bit type. Two units share their shuffles and
+// divisions: each unit's maximum takes one half of a word, even threads compute the first unit's scale, and odd threads
+// compute the second's.
 template <class Type, int kUnits>
-EP_FN void cast_units(const char* from, const Targets& to, ScaleFormat format, uint32_t first) {
-  Runs<Type> loaded[kUnits];
+EP_FN void cast_units(const char* from, const TargetList& to, ScaleFormat format, uint32_t first) {
+  CastInput<Type> loaded[kUnits];
   EP_UNROLL
-  for (int u = 0; u < kUnits; ++u) loaded[u].load(from + (first + u * kUnit) * sizeof(typename Type::Element));
+  for (int u = 0; u < kUnits; ++u) loaded[u].load(from + (first + u * kUnitElements) * sizeof(typename Type::Element));
   uint32_t largest = loaded[0].largest();
   if (Type::kPerWord == 2) {
     const uint32_t second = loaded[kUnits - 1].largest();
-    largest = Type::larger(__byte_perm(largest, second, 0x5410), __byte_perm(largest, second, 0x7632));
+    // These byte selectors pair the low halves of two words, and their high halves.
+    constexpr uint32_t kLowHalves = 0x5410, kHighHalves = 0x7632;
+    largest = Type::max_magnitude(__byte_perm(largest, second, kLowHalves), __byte_perm(largest, second, kHighHalves));
   }
-  const uint32_t own_unit = lane() % kUnits;
-  const float amax = Type::get(block_largest<Type>(largest) >> 16 * own_unit, 0);
-  const BlockScale own = block_scale(as_bits(amax) & 0x7fffffff, format);
+  const uint32_t own_unit = warp_thread() % kUnits;
+  const float amax = Type::get(scale_block_amax<Type>(largest) >> 16 * own_unit, 0);
+  const Fp8Scale own = fp8_scale(as_bits(amax) & kMagnitudeMask, format);
   uint4 cast[kUnits];
   EP_UNROLL
-  for (int u = 0; u < kUnits; ++u) cast[u] = loaded[u].cast(__shfl_sync(kAllLanes, own.multiplier, u, kBlockLanes));
+  for (int u = 0; u < kUnits; ++u)
+    cast[u] = loaded[u].cast(__shfl_sync(kFullWarpMask, own.multiplier, u, kThreadsPerScaleBlock));
 
   const bool packed = format == ScaleFormat::kPackedUe8m0;
-  const bool stores_scale = lane() % kBlockLanes < kUnits;
-  const uint32_t block = (first + own_unit * kUnit) / kScaleBlock + lane() / kBlockLanes;
-  const uint32_t word = packed ? block / 4 : block;
-  const uint32_t channel = first + stored_channel();
-  EP_ROLLED
+  const bool stores_scale = warp_thread() % kThreadsPerScaleBlock < kUnits;
+  const uint32_t scale_block = (first + own_unit * kUnitElements) / kScaleBlock + warp_thread() / kThreadsPerScaleBlock;
+  const uint32_t word = packed ? scale_block / kScalesPerWord : scale_block;
+  const uint32_t element = first + stored_element();
+  EP_NO_UNROLL
   for (const Target* target = to.list; target != to.list + to.count; ++target) {
-    char* row = target->row + channel;
-    char* scale = target->scales + uint64_t{word} * target->word_pitch;
+    char* row = target->row + element;
+    char* scale = target->scales + uint64_t{word} * target->scale_word_pitch;
     EP_UNROLL
-    for (int u = 0; u < kUnits; ++u) store_vector(row + u * kUnit, cast[u]);
+    for (int u = 0; u < kUnits; ++u) store_vector(row + u * kUnitElements, cast[u]);
     if (stores_scale && !packed) __stwb(reinterpret_cast<float*>(scale), own.scale);
-    if (stores_scale && packed) __stwb(scale + block % 4, static_cast<char>(as_bits(own.scale) >> 23));
+    if (stores_scale && packed) __stwb(scale + scale_block % kScalesPerWord, to_ue8m0(own.scale));
   }
 }
 
+// Warp: the GPU's loop for cast_row() in row_loops.h.
 template <class Type>
-EP_FN void cast_span(const char* from, const Targets& to, ScaleFormat format, Span span) {
-  const int units_end = is_aligned(from) ? span.end - span.end % kUnit : span.begin;
+EP_FN void cast_span(const char* from, const TargetList& to, ScaleFormat format, Span span) {
+  const int units_end = is_aligned(from) ? span.end - span.end % kUnitElements : span.begin;
   int first = span.begin;
   if constexpr (Type::kPerWord == 2) {
-    EP_ROLLED
-    for (; first + 2 * kUnit <= units_end; first += 2 * kUnit) cast_units<Type, 2>(from, to, format, first);
+    EP_NO_UNROLL
+    for (; first + 2 * kUnitElements <= units_end; first += 2 * kUnitElements)
+      cast_units<Type, 2>(from, to, format, first);
   }
-  EP_ROLLED
-  for (; first < units_end; first += kUnit) cast_units<Type, 1>(from, to, format, first);
-  EP_ROLLED
-  for (; first < span.end; first += kUnit) {
+  EP_NO_UNROLL
+  for (; first < units_end; first += kUnitElements) cast_units<Type, 1>(from, to, format, first);
+  EP_NO_UNROLL
+  for (; first < span.end; first += kUnitElements) {
     const auto* elements = reinterpret_cast<const typename Type::Element*>(from);
-    Runs<Fp32> runs;
+    CastInput<Fp32> runs;
     EP_UNROLL
-    for (int i = 0; i < 2 * kRun; ++i) {
-      const int channel = first + loaded_channel(i / kRun) + i % kRun;
-      if (channel < span.end) runs.words[i] = as_bits(static_cast<float>(elements[channel]));
+    for (int i = 0; i < 2 * kRunElements; ++i) {
+      const int element = first + loaded_element(i / kRunElements) + i % kRunElements;
+      if (element < span.end) runs.words[i] = as_bits(static_cast<float>(elements[element]));
     }
-    const BlockScale block = block_scale(block_largest<Fp32>(runs.largest()), format);
-    const uint4 cast = runs.cast(block.multiplier);
-    const int channel = first + stored_channel();
-    // A row's pitch is a multiple of 16, so the last vector fits.
-    EP_ROLLED
-    for (int t = 0; t < to.count && channel < span.end; ++t) store_vector(to.list[t].row + channel, cast);
-    if (lane() % kBlockLanes == 0 && channel / kScaleBlock < stored_scales(format, span.end)) {
-      store_scale(to, format, channel / kScaleBlock, channel < span.end ? block.scale : 0.0f);
+    const Fp8Scale scale = fp8_scale(scale_block_amax<Fp32>(runs.largest()), format);
+    const uint4 cast = runs.cast(scale.multiplier);
+    const int element = first + stored_element();
+    // The pitch of a target row is a multiple of 16 bytes, so the last vector fits.
+    EP_NO_UNROLL
+    for (int t = 0; t < to.count && element < span.end; ++t) store_vector(to.list[t].row + element, cast);
+    if (warp_thread() % kThreadsPerScaleBlock == 0 && element / kScaleBlock < stored_scale_count(format, span.end)) {
+      store_scale(to, format, element / kScaleBlock, element < span.end ? scale.scale : 0.0f);
     }
   }
 }
 
-// Warp: casts a span of a row to FP8, and stores it and its scales at every target.
-EP_FN void cast_row(DataType type, const char* from, const Targets& to, ScaleFormat format, Span span) {
-  if (type == DataType::kBf16) {
-    cast_span<Bf16>(from, to, format, span);
-  } else if (type == DataType::kFp16) {
-    cast_span<Fp16>(from, to, format, span);
-  } else {
-    cast_span<Fp32>(from, to, format, span);
-  }
-}
-
+// The FP32 sums of one 16-byte vector of elements.
 template <class Type>
-struct Sum {
+struct Accumulator {
   float values[4 * Type::kPerWord] = {};
 
   EP_FN void add(const uint4& vector, float weight) {
@@ -262,92 +270,84 @@ struct Sum {
   }
 
   EP_FN uint4 packed() const {
-    constexpr int kStep = Type::kPerWord;
-    return {Type::pack(values), Type::pack(values + kStep), Type::pack(values + 2 * kStep),
-            Type::pack(values + 3 * kStep)};
+    constexpr int kPerWord = Type::kPerWord;
+    return {Type::pack(values), Type::pack(values + kPerWord), Type::pack(values + 2 * kPerWord),
+            Type::pack(values + 3 * kPerWord)};
   }
 };
 
-// Warp: sums at most kTerms rows, kColumns vectors of each at a time.
-template <class Type, int kTerms, int kColumns>
-EP_FN void sum_few(const Term* terms, int count, char* to, int begin, int end) {
-  for (int offset = begin + lane() * kVector; offset < end; offset += kColumns * kWarpVector) {
-    uint4 vectors[kColumns][kTerms] = {};
+// Warp: sums at most kMaxOperands rows. Each thread loads kVectors vectors of every row before it adds any.
+template <class Type, int kMaxOperands, int kVectors>
+EP_FN void sum_few(const SumOperand* operands, int count, char* to, int begin, int end) {
+  for (int offset = begin + warp_thread() * kVectorBytes; offset < end; offset += kVectors * kWarpVectorBytes) {
+    uint4 vectors[kVectors][kMaxOperands] = {};
     EP_UNROLL
-    for (int t = 0; t < kTerms; ++t) {
+    for (int t = 0; t < kMaxOperands; ++t) {
       EP_UNROLL
-      for (int c = 0; c < kColumns; ++c) {
-        if (t < count && offset + c * kWarpVector < end)
-          vectors[c][t] = load_once(terms[t].row + offset + c * kWarpVector);
+      for (int c = 0; c < kVectors; ++c) {
+        if (t < count && offset + c * kWarpVectorBytes < end)
+          vectors[c][t] = load_vector(operands[t].row + offset + c * kWarpVectorBytes);
       }
     }
     EP_UNROLL
-    for (int c = 0; c < kColumns; ++c) {
-      if (offset + c * kWarpVector >= end) break;
-      Sum<Type> sum;
+    for (int c = 0; c < kVectors; ++c) {
+      if (offset + c * kWarpVectorBytes >= end) break;
+      Accumulator<Type> sum;
       EP_UNROLL
-      for (int t = 0; t < kTerms; ++t) {
-        if (t < count) sum.add(vectors[c][t], terms[t].weight);
+      for (int t = 0; t < kMaxOperands; ++t) {
+        if (t < count) sum.add(vectors[c][t], operands[t].weight);
       }
-      store_vector(to + offset + c * kWarpVector, sum.packed());
+      store_vector(to + offset + c * kWarpVectorBytes, sum.packed());
     }
   }
 }
 
+// Warp: sums any number of rows. Each thread loads one vector from each of kInFlight rows before it adds them.
 template <class Type>
-EP_FN void sum_many(const Term* terms, int count, char* to, int begin, int end) {
+EP_FN void sum_many(const SumOperand* operands, int count, char* to, int begin, int end) {
   constexpr int kInFlight = 7;
-  for (int offset = begin + lane() * kVector; offset < end; offset += kWarpVector) {
-    Sum<Type> sum;
-    EP_ROLLED
+  for (int offset = begin + warp_thread() * kVectorBytes; offset < end; offset += kWarpVectorBytes) {
+    Accumulator<Type> sum;
+    EP_NO_UNROLL
     for (int first = 0; first < count; first += kInFlight) {
       uint4 vectors[kInFlight] = {};
       EP_UNROLL
       for (int t = 0; t < kInFlight; ++t) {
-        if (first + t < count) vectors[t] = load_once(terms[first + t].row + offset);
+        if (first + t < count) vectors[t] = load_vector(operands[first + t].row + offset);
       }
       EP_UNROLL
       for (int t = 0; t < kInFlight; ++t) {
-        if (first + t < count) sum.add(vectors[t], terms[first + t].weight);
+        if (first + t < count) sum.add(vectors[t], operands[first + t].weight);
       }
     }
     store_vector(to + offset, sum.packed());
   }
 }
 
+// Warp: the GPU's loop for sum_rows() in row_loops.h. The fewer operands there are, the more vectors of each are in
+// flight.
 template <class Type>
-EP_FN void sum_span(const Term* terms, int count, char* to, Span span) {
+EP_FN void sum_span(const SumOperand* operands, int count, char* to, CacheHint, Span span) {
   using Element = typename Type::Element;
-  constexpr int kWidth = sizeof(Element);
-  const int begin = span.begin * kWidth;
-  const bool aligned = is_aligned(to) && (count == 0 || is_aligned(terms[count - 1].row));
-  const int end = aligned ? span.end * kWidth / kVector * kVector : begin;
+  constexpr int kElementBytes = sizeof(Element);
+  const int begin = span.begin * kElementBytes;
+  const bool aligned = is_aligned(to) && (count == 0 || is_aligned(operands[count - 1].row));
+  const int end = aligned ? span.end * kElementBytes / kVectorBytes * kVectorBytes : begin;
   if (count <= 2) {
-    sum_few<Type, 2, 4>(terms, count, to, begin, end);
+    sum_few<Type, 2, 4>(operands, count, to, begin, end);
   } else if (count <= 4) {
-    sum_few<Type, 4, 2>(terms, count, to, begin, end);
+    sum_few<Type, 4, 2>(operands, count, to, begin, end);
   } else {
-    sum_many<Type>(terms, count, to, begin, end);
+    sum_many<Type>(operands, count, to, begin, end);
   }
-  for (int channel = end / kWidth + lane(); channel < span.end; channel += kWarpSize) {
+  for (int element = end / kElementBytes + warp_thread(); element < span.end; element += kWarpSize) {
     float sum = 0;
-    EP_ROLLED
+    EP_NO_UNROLL
     for (int t = 0; t < count; ++t) {
-      sum = fmaf(terms[t].weight, static_cast<float>(reinterpret_cast<const Element*>(terms[t].row)[channel]), sum);
+      sum =
+          fmaf(operands[t].weight, static_cast<float>(reinterpret_cast<const Element*>(operands[t].row)[element]), sum);
     }
-    reinterpret_cast<Element*>(to)[channel] = static_cast<Element>(sum);
-  }
-}
-
-// Warp: stores a span of the weighted sum of rows, in FP32 and in their order. `to` may be one of them. All but the
-// last are aligned.
-EP_FN void sum_rows(DataType type, const Term* terms, int count, char* to, Reuse, Span span) {
-  if (type == DataType::kBf16) {
-    sum_span<Bf16>(terms, count, to, span);
-  } else if (type == DataType::kFp16) {
-    sum_span<Fp16>(terms, count, to, span);
-  } else {
-    sum_span<Fp32>(terms, count, to, span);
+    reinterpret_cast<Element*>(to)[element] = static_cast<Element>(sum);
   }
 }
 

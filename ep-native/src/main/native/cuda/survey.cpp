@@ -1,4 +1,4 @@
-// Asks CUDA and NVML about the GPUs, without making a context. Java reads the answers: see CudaSurvey.
+// Queries CUDA and NVML about the GPUs, without creating a context. CudaSurvey.java parses the lines written here.
 #include <dlfcn.h>
 
 #include <cstdio>
@@ -52,37 +52,37 @@ std::string uuid_text(const unsigned char* bytes) {
   return text;
 }
 
-void ask_cuda(std::ostream& out) {
+void query_cuda(std::ostream& out) {
   constexpr int kMajor = 75, kMinor = 76;
-  std::vector<int> devices(device_count());
+  std::vector<int> devices(deviceCount());
   void* cuda = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   for (int i = 0; i < static_cast<int>(devices.size()); i++) {
     EP_CUDA(cuDeviceGet, &devices[i], i);
     unsigned char uuid[16] = {};
     char bus[32] = {};
     size_t bytes = 0;
-    // Unlike the first version, this one gives a MIG slice its own UUID.
+    // Unlike cuDeviceGetUuid, version 2 gives a MIG slice its own UUID.
     check(call(cuda, "cuDeviceGetUuid_v2", uuid, devices[i]), "cuDeviceGetUuid");
     call(cuda, "cuDeviceGetPCIBusId", bus, static_cast<int>(sizeof bus - 1), devices[i]);
     call(cuda, "cuDeviceTotalMem_v2", &bytes, devices[i]);
     const int capability = 10 * attribute(i, kMajor) + attribute(i, kMinor);
-    const std::string name = device_name(i);
+    const std::string name = deviceName(i);
     out << "cuda\t" << i << "\tGPU-" << uuid_text(uuid) << '\t' << bus << '\t' << capability << '\t' << bytes << '\t'
         << name << '\n';
   }
   for (size_t from = 0; from < devices.size(); from++) {
     for (size_t to = 0; to < devices.size(); to++) {
-      int can = 0;
-      if (from != to && call(cuda, "cuDeviceCanAccessPeer", &can, devices[from], devices[to]) == 0) {
-        out << "access\t" << from << '\t' << to << '\t' << can << '\n';
+      int can_access = 0;
+      if (from != to && call(cuda, "cuDeviceCanAccessPeer", &can_access, devices[from], devices[to]) == 0) {
+        out << "access\t" << from << '\t' << to << '\t' << can_access << '\n';
       }
     }
   }
 }
 
-void describe(void* nvml, unsigned index, Handle gpu, std::ostream& out) {
+void query_nvml_gpu(void* nvml, unsigned index, Handle gpu, std::ostream& out) {
   constexpr unsigned char kFabricReady = 3;
-  constexpr unsigned kMostLinks = 36;
+  constexpr unsigned kMaxNvlinks = 36;
   char uuid[96] = {}, name[96] = {};
   PciInfo pci{};
   MemoryInfo memory{};
@@ -95,21 +95,21 @@ void describe(void* nvml, unsigned index, Handle gpu, std::ostream& out) {
   call(nvml, "nvmlDeviceGetMemoryInfo", gpu, &memory);
   call(nvml, "nvmlDeviceGetCudaComputeCapability", gpu, &major, &minor);
   call(nvml, "nvmlDeviceGetMigMode", gpu, &mig, &pending);
-  const bool joined =
+  const bool on_fabric =
       call(nvml, "nvmlDeviceGetGpuFabricInfo", gpu, &fabric) == 0 && fabric.state == kFabricReady && fabric.status == 0;
   out << "nvml\t" << index << '\t' << uuid << '\t' << pci.bus_id << '\t' << 10 * major + minor << '\t' << memory.total
       << '\t' << name << '\t' << mig << '\t'
-      << (joined ? uuid_text(fabric.cluster) + "." + std::to_string(fabric.clique) : "") << '\n';
+      << (on_fabric ? uuid_text(fabric.cluster) + "." + std::to_string(fabric.clique) : "") << '\n';
   int links = 0;
-  // Asking for a link that the GPU lacks is an error.
-  for (unsigned link = 0; link < kMostLinks; link++) {
+  // NVML returns an error for a link that the GPU does not have.
+  for (unsigned link = 0; link < kMaxNvlinks; link++) {
     int active = 0;
     links += call(nvml, "nvmlDeviceGetNvLinkState", gpu, link, &active) == 0 && active == 1;
   }
   out << "nvlinks\t" << index << '\t' << links << '\n';
 }
 
-void ask_nvml(std::ostream& out) {
+void query_nvml(std::ostream& out) {
   constexpr int kRead = 0, kNvlink = 2;
   void* nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
   if (nvml == nullptr) throw std::runtime_error(dlerror());
@@ -125,7 +125,7 @@ void ask_nvml(std::ostream& out) {
   for (unsigned i = 0; i < count; i++) {
     // A GPU outside this task's cgroup is counted, but has no handle.
     if (call(nvml, "nvmlDeviceGetHandleByIndex_v2", i, &gpus[i]) != 0) gpus[i] = nullptr;
-    if (gpus[i] != nullptr) describe(nvml, i, gpus[i], out);
+    if (gpus[i] != nullptr) query_nvml_gpu(nvml, i, gpus[i], out);
   }
   for (unsigned from = 0; from < count; from++) {
     for (unsigned to = 0; to < count; to++) {
@@ -145,11 +145,11 @@ void ask_nvml(std::ostream& out) {
 
 std::string survey() {
   std::ostringstream out;
-  for (const auto ask : {ask_cuda, ask_nvml}) {
+  for (const auto query : {query_cuda, query_nvml}) {
     try {
-      ask(out);
+      query(out);
     } catch (const std::exception& e) {
-      out << (ask == ask_cuda ? "no-cuda\t" : "no-nvml\t") << e.what() << '\n';
+      out << (query == query_cuda ? "no-cuda\t" : "no-nvml\t") << e.what() << '\n';
     }
   }
   return out.str();

@@ -3,7 +3,7 @@
 namespace ep::host {
 namespace {
 
-// Release: the caller's last use comes first. Pairs with the acquire in ManagedStruct.Export.isDeleted().
+// Release: publishes the caller's last use of the memory. Pairs with the acquire that reads the flag in ManagedStruct.
 void set_flag(void* after_flag) { __atomic_store_n(static_cast<int64_t*>(after_flag) - 1, 1, __ATOMIC_RELEASE); }
 
 }  // namespace
@@ -12,6 +12,6 @@ void call(int64_t function, int64_t argument) {
   reinterpret_cast<void (*)(void*)>(function)(reinterpret_cast<void*>(argument));
 }
 
-int64_t flag_setter() { return reinterpret_cast<int64_t>(&set_flag); }
+int64_t flagSetter() { return reinterpret_cast<int64_t>(&set_flag); }
 
 }  // namespace ep::host

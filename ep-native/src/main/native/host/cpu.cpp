@@ -22,21 +22,20 @@ const CpuKernels* kernels_for(const std::string& instruction_set) {
 
 }  // namespace
 
-int64_t find_kernels(const std::string& instruction_set) {
+int64_t findKernels(const std::string& instruction_set) {
   return reinterpret_cast<int64_t>(kernels_for(instruction_set));
 }
 
-void run(int64_t kernels, int kernel, int64_t step) {
-  reinterpret_cast<const CpuKernels*>(kernels)->run(static_cast<Kernel>(kernel),
-                                                    *reinterpret_cast<const KernelArgs*>(step));
+void runKernel(int64_t kernels, int kernel, int64_t args) {
+  reinterpret_cast<const CpuKernels*>(kernels)->run(static_cast<Kernel>(kernel), reinterpret_cast<const void*>(args));
 }
 
 void copy(int64_t kernels, int64_t to, int64_t to_pitch, int64_t from, int64_t from_pitch, int64_t row_bytes,
           int64_t rows) {
+  const auto copy_range = reinterpret_cast<const CpuKernels*>(kernels)->copy;
   for (int64_t row = 0; row < rows; ++row) {
-    reinterpret_cast<const CpuKernels*>(kernels)->copy(reinterpret_cast<char*>(to + row * to_pitch),
-                                                       reinterpret_cast<const char*>(from + row * from_pitch),
-                                                       row_bytes);
+    copy_range(reinterpret_cast<char*>(to + row * to_pitch), reinterpret_cast<char*>(from + row * from_pitch),
+               row_bytes);
   }
 }
 

@@ -16,14 +16,14 @@
 namespace ep::host {
 namespace {
 
-// MADV_POPULATE_WRITE, which Linux has had since 5.14, and older headers lack.
+// MADV_POPULATE_WRITE. Linux has it since 5.14, and older headers lack it.
 constexpr int kPopulate = 23;
-constexpr int64_t kSmallestPage = 4096;
+constexpr int64_t kMinPageBytes = 4096;
 
-// Returns how much is mapped for so many bytes. AddressSanitizer gets pages after them to guard.
-int64_t span(int64_t bytes) {
+// Returns the size of the mapping for so many usable bytes. A sanitized build adds guard pages at the end.
+int64_t mapped_bytes(int64_t bytes) {
 #ifdef __SANITIZE_ADDRESS__
-  return (bytes / kSmallestPage + 16) * kSmallestPage;
+  return (bytes / kMinPageBytes + 16) * kMinPageBytes;
 #else
   return bytes;
 #endif
@@ -32,11 +32,12 @@ int64_t span(int64_t bytes) {
 }  // namespace
 
 // A memfd has no name to leave behind, outlives a dead owner, and does not count against /dev/shm.
-int create_file(int64_t bytes) {
+int createMemfd(int64_t bytes) {
   Descriptor file(
       static_cast<int>(checked(syscall(SYS_memfd_create, "ep4j", MFD_CLOEXEC | MFD_ALLOW_SEALING), "memfd_create")));
   checked(ftruncate(file.get(), bytes), "sizing shared memory to " + std::to_string(bytes) + " bytes");
-  // A file that shrank would give those who map it a bus error. A sandbox may lack seals, and works without.
+  // Seal the size, because a file that shrank would give a bus error to every process that maps it. A sandbox may not
+  // support seals, so a failure is ignored.
   fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK);
   return file.release();
 }
@@ -47,36 +48,37 @@ int64_t map(int fd, int64_t bytes) {
     throw std::runtime_error("the memory has " + std::to_string(file.st_size) + " of its " + std::to_string(bytes) +
                              " bytes");
   }
-  void* address =
-      mmap(nullptr, span(bytes), PROT_READ | PROT_WRITE, fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
+  void* address = mmap(nullptr, mapped_bytes(bytes), PROT_READ | PROT_WRITE,
+                       fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED, fd, 0);
   checked(address == MAP_FAILED ? -1 : 0, "mapping " + std::to_string(bytes) + " bytes");
-  // Only a hint. Small windows do without, since they would be rounded up to whole huge pages.
-  constexpr int64_t kWorthHugePages = 8 << 20;
-  if (bytes >= kWorthHugePages) madvise(address, bytes, MADV_HUGEPAGE);
-  forbid(reinterpret_cast<int64_t>(address) + bytes, span(bytes) - bytes);
+  // Huge pages are only a hint. Small mappings do without them, since they would be rounded up to whole huge pages.
+  constexpr int64_t kMinHugePageBytes = 8 << 20;
+  if (bytes >= kMinHugePageBytes) madvise(address, bytes, MADV_HUGEPAGE);
+  forbid(reinterpret_cast<int64_t>(address) + bytes, mapped_bytes(bytes) - bytes);
   return reinterpret_cast<int64_t>(address);
 }
 
 void commit(int fd, int64_t address, int64_t offset, int64_t bytes) {
   char* start = reinterpret_cast<char*>(address + offset);
-  const int result = uninterrupted([&] { return madvise(start, bytes, kPopulate); });
+  const int result = retry_on_eintr([&] { return madvise(start, bytes, kPopulate); });
   if (result == 0) return;
-  // EFAULT is what stands for the bus error.
+  // EFAULT means that touching the pages would have raised a bus error.
   if (errno == ENOMEM || errno == EFAULT) throw std::runtime_error("the kernel has no pages for it");
-  // An older kernel. Reserving a file's pages first makes their lack an error.
-  if (fd >= 0 && uninterrupted([&] { return fallocate(fd, 0, offset, bytes); }) < 0 && errno != EOPNOTSUPP) {
+  // The kernel is older than kPopulate, so touch each page. Reserving a file's pages first turns a shortage into an
+  // error.
+  if (fd >= 0 && retry_on_eintr([&] { return fallocate(fd, 0, offset, bytes); }) < 0 && errno != EOPNOTSUPP) {
     checked(-1, "reserving its pages");
   }
-  for (int64_t at = 0; at < bytes; at += kSmallestPage) static_cast<volatile char*>(start)[at] = 0;
+  for (int64_t at = 0; at < bytes; at += kMinPageBytes) static_cast<volatile char*>(start)[at] = 0;
 }
 
 void forbid(int64_t address, int64_t bytes) { ASAN_POISON_MEMORY_REGION(reinterpret_cast<void*>(address), bytes); }
 
 void unmap(int64_t address, int64_t bytes) {
-  ASAN_UNPOISON_MEMORY_REGION(reinterpret_cast<void*>(address), span(bytes));
-  checked(munmap(reinterpret_cast<void*>(address), span(bytes)), "munmap");
+  ASAN_UNPOISON_MEMORY_REGION(reinterpret_cast<void*>(address), mapped_bytes(bytes));
+  checked(munmap(reinterpret_cast<void*>(address), mapped_bytes(bytes)), "munmap");
 }
 
-void close_file(int fd) { close(fd); }
+void closeDescriptor(int fd) { close(fd); }
 
 }  // namespace ep::host

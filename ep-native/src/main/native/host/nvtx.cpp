@@ -1,5 +1,6 @@
-// The application's side of NVTX 3, which has no library to link: the application opens the tool's library, and lends
-// it tables of function pointers to fill in. It is declared here so that the build needs no CUDA toolkit.
+// The application's side of NVTX 3. NVTX has no library to link: the application opens the profiler's injection library
+// and gives it tables of function pointers to fill in. The interface is declared here, so that the build needs no CUDA
+// toolkit.
 #include <dlfcn.h>
 
 #include <forward_list>
@@ -16,11 +17,11 @@ constexpr uint32_t kVersion = 3;
 constexpr uint32_t kCallbacksTable = 1;
 constexpr uint32_t kVersionTable = 3;
 
-// The entries of each module's table, the unused first among them: none, core, CUDA, OpenCL, the CUDA runtime, domains
-// and synchronization. A tool may fill in any, so all exist.
+// The size of each module's table, including its unused first entry. The modules are: none, core, CUDA, OpenCL, the
+// CUDA runtime, domains and synchronization. A profiler may fill in any table, so all of them exist.
 constexpr unsigned kEntries[] = {0, 16, 9, 15, 7, 16, 7};
 constexpr unsigned kModules = sizeof kEntries / sizeof *kEntries;
-constexpr unsigned kMostEntries = 16;
+constexpr unsigned kMaxEntries = 16;
 constexpr unsigned kDomainModule = 5;
 enum DomainEntry { kMark = 1, kPush = 4, kPop = 5, kCreate = 12 };
 
@@ -41,8 +42,8 @@ struct Attributes {
 };
 static_assert(sizeof(Attributes) == 48);
 
-Function functions[kModules][kMostEntries];
-Function* tables[kModules][kMostEntries + 1];
+Function functions[kModules][kMaxEntries];
+Function* tables[kModules][kMaxEntries + 1];
 void* domain;
 
 int module_table(unsigned module, Function*** table, unsigned* size) {
@@ -67,7 +68,7 @@ const void* export_table(uint32_t id) {
   return id == kCallbacksTable ? &callbacks : id == kVersionTable ? static_cast<const void*>(&version) : nullptr;
 }
 
-// Calls the tool, if it has filled in this entry.
+// Calls the profiler's function for an entry, if the profiler has filled it in.
 template <class Result, class... Arguments>
 Result call(DomainEntry entry, Arguments... arguments) {
   const Function function = functions[kDomainModule][entry];
@@ -76,7 +77,7 @@ Result call(DomainEntry entry, Arguments... arguments) {
 
 }  // namespace
 
-void nvtx_attach(const std::string& library) {
+void nvtxAttach(const std::string& library) {
   void* handle = dlopen(library.c_str(), RTLD_LAZY);
   void* entry = handle == nullptr ? nullptr : dlsym(handle, "InitializeInjectionNvtx2");
   if (entry == nullptr) {
@@ -89,20 +90,20 @@ void nvtx_attach(const std::string& library) {
   domain = call<void*>(kCreate, "ep4j");
 }
 
-int64_t nvtx_name(const std::string& text) {
+int64_t nvtxName(const std::string& text) {
   // Never freed: other threads may be in calls while the process exits.
   static auto& names = *new std::forward_list<std::string>;
   return reinterpret_cast<int64_t>(names.emplace_front(text).c_str());
 }
 
-void nvtx_push(int64_t name, int rank) {
+void nvtxPush(int64_t name, int rank) {
   const Attributes attributes(reinterpret_cast<const char*>(name), rank);
   call<int>(kPush, domain, &attributes);
 }
 
-void nvtx_pop() { call<int>(kPop, domain); }
+void nvtxPop() { call<int>(kPop, domain); }
 
-void nvtx_mark(const std::string& text, int rank) {
+void nvtxMark(const std::string& text, int rank) {
   const Attributes attributes(text.c_str(), rank);
   call<void>(kMark, domain, &attributes);
 }

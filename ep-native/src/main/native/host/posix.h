@@ -1,4 +1,4 @@
-// Errors and descriptors, the C++ way.
+// C++ wrappers for system calls' errors and for file descriptors.
 #pragma once
 
 #include <unistd.h>
@@ -18,7 +18,7 @@ Result checked(Result result, const std::string& what) {
 }
 
 template <class Call>
-auto uninterrupted(Call call) {
+auto retry_on_eintr(Call call) {
   auto result = call();
   while (result < 0 && errno == EINTR) result = call();
   return result;

@@ -1,178 +1,210 @@
-// The steps of combine: STAGE, FOLD, REPLY and REDUCE. For a refused batch they talk to no one, and REDUCE writes NaN.
+// The phases of combine, which retraces the path of the dispatch and sums at each point where the dispatch copied.
+// Inside an island, ranks read outputs from each other's windows. Between islands, gateways send partial sums.
+//
+// If the dispatch was rejected, these phases neither signal nor wait, and FINAL_REDUCE fills the result with NaN.
 #pragma once
 
 #include "forward.h"
 #include "gradients.h"
-#include "scatter.h"
 
 namespace ep::EP_TARGET {
 
-// Block: whether there is a batch to combine.
-EP_FN bool has_batch(const KernelArgs& s) {
-  const bool refused = s.state->batch_refused;
-  return !has_failed(s) && !refused;
+// Block: returns whether there is a batch to combine. It is a barrier.
+EP_FN bool has_batch(const KernelArgs& args) {
+  const bool rejected = args.state->rejected;
+  return !has_failed(args) && !rejected;
 }
 
-// Whether this rank's outputs cannot be used: the host refused them, or they stop before the batch's last row.
-EP_FN bool lacks_outputs(const KernelArgs& s) {
-  return s.host_error.code != ErrorCode::kNone || s.input_rows < *s.row_count;
-}
+// Returns whether this rank's outputs cannot be used, because the host rejected the call or they have too few rows.
+EP_FN bool outputs_invalid(const KernelArgs& args) { return host_rejects(args) || args.input_rows < *args.row_count; }
 
-EP_FN void stage(const KernelArgs& s) {
-  if (!has_batch(s) || lacks_outputs(s)) return;
-  const bool masked = s.layout == Layout::kMasked;
-  const int width = size_of(s.output_type);
-  // A warp takes a row, and its turn runs on from slab to slab.
-  int row = warp() * blocks() + block();
-  for (int slab = 0; slab < (masked ? local_experts(s, s.rank) : 1); ++slab) {
-    const int rows = masked ? s.expert_counts[slab] : *s.row_count;
-    for (; row < rows; row += blocks() * warps()) {
-      copy_piece(s.input + slab * s.input_slab_pitch + row * s.input_pitch,
-                 output_row(s, s.window, slab * s.slab_rows + row), Reuse::kLate, 0, s.hidden * width);
+// Grid: runs COPY_OUTPUTS, which is needed when the caller's outputs are not already in the window.
+//
+// Waits for: nothing.
+// Reads:     the caller's output tensor.
+// Writes:    the output rows in this rank's window.
+EP_FN void copy_outputs(const KernelArgs& args) {
+  if (!has_batch(args) || outputs_invalid(args)) return;
+  const bool masked = args.layout == Layout::kMasked;
+  const int element_bytes = size_of(args.output_type);
+  // The warps take rows in rotation, and the rotation continues from one slab into the next.
+  int row = grid_warp_id();
+  for (int slab = 0; slab < (masked ? slot_count(args, args.rank) : 1); ++slab) {
+    const int rows = masked ? args.expert_counts[slab] : *args.row_count;
+    for (; row < rows; row += grid_warps()) {
+      copy_piece(args.input + slab * args.input_slab_pitch + row * args.input_pitch,
+                 output_row(args, args.window, slab * args.slab_rows + row), CacheHint::kBypass, 0,
+                 args.hidden * element_bytes);
     }
     row -= rows;
   }
 }
 
-struct Fold : BundleJob<Term> {
-  EP_MEMBER Term entry(const Row& bundle, int k, Placed&) const {
-    const Member member = at<Member>(bundle.at, 0)[k];
-    return member.row == kNone ? Term{} : Term{output_row(s, s.window, member.row), s.weighted ? member.weight : 1.0f};
+struct LocalReduceMover : RowListMover<SumOperand> {
+  EP_FN SumOperand list_entry(const Row& row_list, int k, ResolvedChoice&) const {
+    const RowListEntry entry = at<RowListEntry>(row_list.address, 0)[k];
+    if (entry.row == kNone) return {};
+    return {output_row(args, args.window, entry.row), args.weighted ? entry.weight : 1.0f};
   }
 
-  EP_MEMBER void move(const Row&, const Term* terms, int count, Span span) const {
-    if (count > 0) sum_rows(s.output_type, terms, count, const_cast<char*>(terms[0].row), Reuse::kSoon, span);
+  // The sum replaces the first operand, which is the primary row's output.
+  EP_FN void move(const Row&, const SumOperand* list, int count, Span span) const {
+    if (count > 0) sum_rows(args.output_type, list, count, const_cast<char*>(list[0].row), CacheHint::kKeep, span);
   }
 };
 
-EP_FN void fold(const KernelArgs& s, uint64_t call, char* memory) {
-  EP_SHARED ErrorReport too_short;
-  const int bundles = s.state->bundles;
-  const bool refuses = lacks_outputs(s);
-  if (!has_batch(s)) return;
+// Grid: runs LOCAL_REDUCE, which leaves one output row for each token on this rank.
+//
+// Waits for: no peer.
+// Reads:     this rank's row lists and their output rows.
+// Writes:    each row list's weighted sum, over the output of its primary row.
+// Signals:   the combine's announcement, which tells every rank that this rank's outputs are ready.
+EP_FN void local_reduce(const KernelArgs& args, uint64_t call, char* shared) {
+  EP_SHARED ErrorReport too_few_outputs;
+  const int row_lists = args.state->row_lists;
+  const bool rejects = outputs_invalid(args);
+  if (!has_batch(args)) return;
 
-  move_rows(s, memory, refuses ? 0 : bundles, kSumUnits, Fold{{{s}}});
-  if (thread() == 0 && refuses) describe(&too_short, ErrorCode::kTooFewOutputs, s.rank, s.input_rows, *s.row_count, 0);
-  if (bundles == 0 && !refuses ? block() != 0 : !is_last_block(s)) return;
-  announce(s, call, combine_call(s),
-           !refuses                                ? nullptr
-           : s.host_error.code != ErrorCode::kNone ? &s.host_error
-                                                   : &too_short,
-           nullptr, 0, [](Put&) {});
+  move_rows(args, shared, rejects ? 0 : row_lists, kSumPieceUnits, LocalReduceMover{{{args}}});
+  if (thread_id() == 0 && rejects)
+    set_error(&too_few_outputs, ErrorCode::kTooFewOutputs, args.rank, args.input_rows, *args.row_count, 0);
+  // One block announces. All blocks take the same branch here, as arrive_and_is_last() requires.
+  if (row_lists == 0 && !rejects) {
+    // This phase wrote nothing, so block 0 need not wait for the others.
+    if (block_id() != 0) return;
+  } else if (!arrive_and_is_last(args)) {
+    return;
+  }
+  const ErrorReport* error = !rejects ? nullptr : host_rejects(args) ? &args.host_error : &too_few_outputs;
+  announce(args, call, combine_kind(args), error, nullptr, 0, [](Put&) {});
 }
 
-// The output that a slot stands for, if it leads on a rank within reach. A bundle was weighted as it was folded.
-EP_FN Term output_term(const KernelArgs& s, const Placed& placed) {
-  if (!leads(placed)) return {nullptr, 0};
-  return {output_row(s, placed.window, placed.row), s.weighted && placed.bundle == kAlone ? placed.weight : 1.0f};
+// Returns the output of a primary choice, and a null operand for any other choice. The output of a row list gets weight
+// 1, because LOCAL_REDUCE has already applied its weights.
+EP_FN SumOperand output_operand(const KernelArgs& args, const ResolvedChoice& choice) {
+  if (!is_primary(choice)) return {nullptr, 0};
+  const float weight = args.weighted && choice.row_list == kOnlyRow ? choice.weight : 1.0f;
+  return {output_row(args, choice.window, choice.row), weight};
 }
 
-struct Reply : Job<Term> {
-  uint64_t batch_call;
+struct GatewayReduceMover : RowMover<SumOperand> {
+  uint64_t dispatch_call;
 
-  EP_MEMBER Row locate(int number) const { return locate_record(s, batch_call, number, s.partial_sum_bytes); }
+  EP_FN Row locate(int number) const { return locate_record(args, dispatch_call, number, args.partial_sum_bytes); }
 
-  EP_MEMBER Term entry(const Row& reply, int k, Placed&) const {
-    const auto slot_at = [&](int j) { return kept_slots(s, reply.link, reply.index)[j]; };
-    const int source = source_of(s, reply);
-    if (s.carries_gradients) {
-      reply_gradients(s, reply.at)[k] = gradient_within_reach(s, source, forwarding_reach(s), k, slot_at);
+  EP_FN SumOperand list_entry(const Row& sum, int k, ResolvedChoice&) const {
+    const auto choice_at = [&](int j) { return forwarded_choices(args, sum.link, sum.index)[j]; };
+    const int source = source_of(args, sum);
+    if (args.carries_gradients) {
+      partial_sum_gradients(args, sum.address)[k] = gradient_in_scope(args, source, gateway_scope(args), k, choice_at);
     }
-    return output_term(s, place_slot(s, source, forwarding_reach(s), slot_at(k)));
+    return output_operand(args, resolve(args, source, gateway_scope(args), choice_at(k)));
   }
 
-  EP_MEMBER void move(const Row& reply, const Term* terms, int count, Span span) const {
-    sum_rows(s.output_type, terms, count, reply.at, Reuse::kSoon, span);
+  EP_FN void move(const Row& sum, const SumOperand* list, int count, Span span) const {
+    sum_rows(args.output_type, list, count, sum.address, CacheHint::kKeep, span);
   }
 };
 
-EP_FN void reply(const KernelArgs& s, uint64_t call, char* memory) {
-  const uint64_t batch_call = call - 1;
-  bool refused = lacks_outputs(s);
-  if (!has_batch(s)) return;
-  // In low latency the rows are all this rank's own, so there is nobody to wait for.
-  if (!s.low_latency) {
-    const Verdict verdict = await_verdict(s, call, combine_call(s));
-    if (verdict.failed) return;
-    refused = is_refused(s, verdict);
+// Grid: runs GATEWAY_REDUCE, which returns one partial sum for each record of a chunk that came over the network.
+//
+// Waits for: every rank's announcement, in the throughput protocol.
+// Reads:     the choices that FORWARD saved, and the outputs in the gateway's scope.
+// Writes:    the partial sums, in the staging where the records arrived.
+// Signals:   the chunk's signal on every network in link, with a put of the partial sums.
+EP_FN void gateway_reduce(const KernelArgs& args, uint64_t call, char* shared) {
+  const uint64_t dispatch_call = call - 1;
+  bool rejected = outputs_invalid(args);
+  if (!has_batch(args)) return;
+  // In the low-latency protocol a gateway reads only its own outputs, so it waits for no other rank.
+  if (!args.low_latency) {
+    const CallStatus status = await_announcements(args, call, combine_kind(args));
+    if (status.failed) return;
+    rejected = is_rejected(args, status);
   }
 
-  move_rows(s, memory, refused ? 0 : records_below(s, s.in_network_links), kSumUnits, Reply{{s}, batch_call});
-  if (!is_last_block(s)) return;
-  post_puts(s, combine_call(s), s.in_network_links, [&](int link) {
-    const Link& in = s.in_links[link];
-    Put put = signalled_put(s, in.peer, call, chunk_signal(s.chunk), signal_word(call, combine_call(s), 0));
-    put.source = in.local_at + chunk_at(s, batch_call, true);
-    put.destination = in.remote_at + chunk_at(s, batch_call, true);
-    put.bytes = refused ? 0 : (record_ends(s)[link] - records_below(s, link)) * s.partial_sum_bytes;
+  const int records = rejected ? 0 : records_before_link(args, args.in_network_links);
+  move_rows(args, shared, records, kSumPieceUnits, GatewayReduceMover{{args}, dispatch_call});
+  if (!arrive_and_is_last(args)) return;
+  post_puts(args, combine_kind(args), args.in_network_links, [&](int link) {
+    Put put = chunk_put(args, args.in_links[link], call, dispatch_call, signal_word(call, combine_kind(args), 0));
+    put.bytes = rejected ? 0 : (record_ends(args)[link] - records_before_link(args, link)) * args.partial_sum_bytes;
     return put;
   });
 }
 
-// Block: waits for the announcements and the chunk's replies. True if there is a result to sum.
-EP_FN bool await_outputs(const KernelArgs& s, uint64_t call) {
-  const Verdict verdict = await_verdict(s, call, combine_call(s));
-  if (verdict.failed) return false;
-  Patience patience{combine_call(s)};
-  bool lost = false;
-  for (int link = thread(); link < s.out_network_links; link += threads()) {
+// Block: waits for the announcements and for the chunk's partial sums. Returns whether there is a result to sum.
+EP_FN bool await_outputs(const KernelArgs& args, uint64_t call) {
+  const CallStatus status = await_announcements(args, call, combine_kind(args));
+  if (status.failed) return false;
+  WaitState state{combine_kind(args)};
+  bool failed = false;
+  for (int link = thread_id(); link < args.out_network_links; link += num_threads()) {
     uint64_t word;
-    lost |= !await_signal(s, patience, call, chunk_signal(s.chunk), static_cast<int>(s.out_links[link].peer), word);
+    failed |=
+        !await_signal(args, state, call, chunk_signal(args.chunk), static_cast<int>(args.out_links[link].peer), word);
   }
-  if (s.out_network_links > 0 && block_any(lost)) return false;
-  if (is_refused(s, verdict) && s.last_launch && block() == 0) report_verdict(s, call, combine_call(s), verdict);
-  return !is_refused(s, verdict);
+  if (args.out_network_links > 0 && block_any(failed)) return false;
+  const bool rejected = is_rejected(args, status);
+  if (rejected && args.last_launch && block_id() == 0) report_rejection(args, call, combine_kind(args), status);
+  return !rejected;
 }
 
-// Grid: fills the results of some tokens with NaN, so that a partial result cannot pass for a whole one.
-EP_FN void spoil_results(const KernelArgs& s, int first, int end) {
-  // All ones is a NaN in each type.
-  const int halves = s.hidden * size_of(s.output_type) / 2;
-  for (int token = first + warp() * blocks() + block(); token < end; token += blocks() * warps()) {
-    for (int i = lane(); i < halves; i += kWarpSize) at<uint16_t>(s.result, token * s.result_pitch)[i] = 0xffff;
-    for (int k = lane(); k < s.top_k && s.carries_gradients; k += kWarpSize)
-      result_gradient(s, token, k) = as_float(kNanBits);
+// Grid: fills the results of a range of tokens with NaN, so that an incomplete result cannot be taken for a valid one.
+EP_FN void fill_nan(const KernelArgs& args, int first, int end) {
+  // A value with all bits set is a NaN in every output type.
+  const int halfwords = args.hidden * size_of(args.output_type) / 2;
+  for (int token = first + grid_warp_id(); token < end; token += grid_warps()) {
+    uint16_t* row = at<uint16_t>(args.result, token * args.result_pitch);
+    for (int i = warp_thread(); i < halfwords; i += kWarpSize) row[i] = UINT16_MAX;
+    for (int k = warp_thread(); k < args.top_k && args.carries_gradients; k += kWarpSize) {
+      result_gradient(args, token, k) = as_float(kNanBits);
+    }
   }
 }
 
-struct Reduce : Job<Term> {
-  uint64_t batch_call;
+struct FinalReduceMover : RowMover<SumOperand> {
+  uint64_t dispatch_call;
   int first_token;
 
-  EP_MEMBER Row locate(int index) const {
+  EP_FN Row locate(int index) const {
     const int token = first_token + index;
-    return {s.result + token * s.result_pitch, token, kNone};
+    return {args.result + token * args.result_pitch, token, kNone};
   }
 
-  EP_MEMBER Term entry(const Row& result, int k, Placed&) const {
+  // A choice gives a partial sum from another island, or an output in this island, or neither.
+  EP_FN SumOperand list_entry(const Row& result, int k, ResolvedChoice&) const {
     const int token = result.index;
-    const auto reply_at = [&](RecordPlace record) {
-      return out_records(s, batch_call, record.link) + record.index * s.partial_sum_bytes;
+    const auto partial_sum_at = [&](RecordPosition record) {
+      return out_records(args, dispatch_call, record.link) + record.index * args.partial_sum_bytes;
     };
-    if (s.carries_gradients) result_gradient(s, token, k) = own_gradient(s, token, k, reply_at);
-    const RecordPlace record = s.out_network_links > 0 ? own_record(s, token, k) : RecordPlace{kNone, 0};
-    if (record.link != kNone && record.link < s.out_network_links) return {reply_at(record), 1.0f};
-    return output_term(s, place_slot(s, s.rank, Reach::kIsland, own_slot(s, token, k)));
+    if (args.carries_gradients) result_gradient(args, token, k) = own_gradient(args, token, k, partial_sum_at);
+    const RecordPosition record = args.out_network_links > 0 ? own_record(args, token, k) : RecordPosition{kNone, 0};
+    if (record.link != kNone && record.link < args.out_network_links) return {partial_sum_at(record), 1.0f};
+    return output_operand(args, resolve(args, args.rank, Scope::kIsland, own_choice(args, token, k)));
   }
 
-  EP_MEMBER Term last_entry(const Row& result) const {
-    return {s.bias == nullptr ? nullptr : s.bias + result.index * s.bias_pitch, 1.0f};
+  EP_FN SumOperand extra_entry(const Row& result) const {
+    return {args.bias == nullptr ? nullptr : args.bias + result.index * args.bias_pitch, 1.0f};
   }
 
-  EP_MEMBER void move(const Row& result, const Term* terms, int count, Span span) const {
-    sum_rows(s.output_type, terms, count, result.at, Reuse::kLate, span);
+  EP_FN void move(const Row& result, const SumOperand* list, int count, Span span) const {
+    sum_rows(args.output_type, list, count, result.address, CacheHint::kBypass, span);
   }
 };
 
-EP_FN void reduce(const KernelArgs& s, uint64_t call, char* memory) {
-  const Chunk chunk = own_chunk(s);
-  const bool sound = has_batch(s) && await_outputs(s, call);
-  if (s.last_launch) report_finished(s);
-  if (sound) {
-    move_rows(s, memory, chunk.tokens, kSumUnits, Reduce{{s}, call - 1, chunk.first});
-  } else {
-    spoil_results(s, chunk.first, chunk.first + chunk.tokens);
-  }
+// Grid: runs FINAL_REDUCE, which computes the result for a chunk of this rank's tokens.
+//
+// Waits for: every rank's announcement, and the chunk's signal on every network out link.
+// Reads:     the outputs in this island's windows, the partial sums in the staging, and the bias.
+// Writes:    the caller's result, and the gradients of the routing weights if the call carries them.
+EP_FN void final_reduce(const KernelArgs& args, uint64_t call, char* shared) {
+  const Chunk chunk = own_chunk(args);
+  bool valid = has_batch(args);
+  if (valid) valid = await_outputs(args, call);
+  if (args.last_launch) report_finished(args);
+  if (!valid) return fill_nan(args, chunk.first, chunk.first + chunk.tokens);
+  move_rows(args, shared, chunk.tokens, kSumPieceUnits, FinalReduceMover{{args}, call - 1, chunk.first});
 }
 
 }  // namespace ep::EP_TARGET

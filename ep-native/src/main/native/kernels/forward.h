@@ -1,87 +1,104 @@
-// FORWARD: waits for a chunk of records from each in link, and stores them in their final rows.
+// FORWARD stores the records that this rank has received in their final rows.
+//
+// Waits for: the current chunk's signal on every in link.
+// Reads:     the chunk's records, and the source offsets.
+// Writes:    final rows and their routing: anywhere in the island in the throughput protocol, and only on this rank in
+//            the low-latency protocol. It also saves the choices of records from the network, for combine.
+// Signals:   after a throughput dispatch's last chunk, it tells the island that the rows are stored.
+//
+// A low-latency dispatch has no EXPAND, so there FORWARD writes all of a token's rows and also the padding.
 #pragma once
 
-#include "settle.h"
+#include "expand.h"
 
 namespace ep::EP_TARGET {
 
-// Block: waits for the chunk on every in link, and adds up its counts. Each block writes the same values.
-EP_FN bool await_records(const KernelArgs& s, uint64_t call) {
-  Patience patience{dispatch_call(s)};
-  const int most = lesser(s.chunk_tokens, s.max_tokens - s.chunk * s.chunk_tokens);
-  bool lost = false;
+// Block: waits for the current chunk on every in link, and stores the running total of its records in record_ends().
+// Every block stores the same values. Returns false if the group fails first.
+EP_FN bool await_records(const KernelArgs& args, uint64_t call) {
+  WaitState state{dispatch_kind(args)};
+  const int max_records = min(args.chunk_tokens, args.max_tokens - args.chunk * args.chunk_tokens);
+  bool failed = false;
   int64_t before = 0;
-  for (int low = 0; low < s.in_link_count && warp() == 0; low += kWarpSize) {
-    const int link = low + lane();
+  for (int base = 0; base < args.in_link_count && warp_id() == 0; base += kWarpSize) {
+    const int link = base + warp_thread();
     uint64_t word = 0;
-    if (link < s.in_link_count) {
-      const int source = static_cast<int>(s.in_links[link].peer);
-      if (!await_signal(s, patience, call, chunk_signal(s.chunk), source, word)) {
-        lost = true;
-      } else if (value_of(word) > most) {
-        fail(s, ErrorCode::kCorrupt, source, 0, 0);
-        lost = true;
+    if (link < args.in_link_count) {
+      const int source = static_cast<int>(args.in_links[link].peer);
+      if (!await_signal(args, state, call, chunk_signal(args.chunk), source, word)) {
+        failed = true;
+      } else if (value_of(word) > max_records) {
+        fail(args, ErrorCode::kCorrupt, source);
+        failed = true;
       }
     }
-    // A block that has lost a link writes nothing: another may have been more patient, and be reading.
-    lost = warp_vote(lost) != 0;
-    const int64_t end = before + warp_running_sum(value_of(word));
-    if (link < s.in_link_count && !lost) record_ends(s)[link] = static_cast<int32_t>(end);
-    before = warp_last(end);
+    // A block whose wait has failed stores nothing, because another block's wait may have succeeded, and that block may
+    // be reading the totals.
+    failed = warp_ballot(failed) != 0;
+    const int64_t end = before + warp_inclusive_sum(value_of(word));
+    if (link < args.in_link_count && !failed) record_ends(args)[link] = static_cast<int32_t>(end);
+    before = broadcast_last(end);
   }
-  return !block_any(lost);
+  return !block_any(failed);
 }
 
-// Finds one of the chunk's records by its number over all in links. They lie `pitch` apart.
-EP_FN Row locate_record(const KernelArgs& s, uint64_t batch_call, int number, int64_t pitch) {
+// Finds a record of the current chunk by its number, counted through all in links. A link's records are `pitch` bytes
+// apart.
+EP_FN Row locate_record(const KernelArgs& args, uint64_t dispatch_call, int number, int64_t pitch) {
   int link = 0;
-  for (int high = s.in_link_count - 1; link < high;) {
+  for (int high = args.in_link_count - 1; link < high;) {
     const int middle = (link + high) / 2;
-    if (record_ends(s)[middle] > number) {
+    if (record_ends(args)[middle] > number) {
       high = middle;
     } else {
       link = middle + 1;
     }
   }
-  const int index = number - records_below(s, link);
-  const bool remote = link < s.in_network_links;
-  char* area = (remote ? s.staging : s.window) + s.in_links[link].local_at + chunk_at(s, batch_call, remote);
-  return {area + index * pitch, index, link};
+  const int index = number - records_before_link(args, link);
+  const bool over_network = link < args.in_network_links;
+  char* area = (over_network ? args.staging : args.window) + args.in_links[link].local_at;
+  return {area + chunk_at(args, dispatch_call, over_network) + index * pitch, index, link};
 }
 
-EP_FN int source_of(const KernelArgs& s, const Row& record) { return static_cast<int>(s.in_links[record.link].peer); }
+EP_FN int source_of(const KernelArgs& args, const Row& record) {
+  return static_cast<int>(args.in_links[record.link].peer);
+}
 
-struct Forward : Job<Target> {
+struct ForwardMover : RowMover<Target> {
   uint64_t call;
 
-  EP_MEMBER Row locate(int number) const { return locate_record(s, call, number, s.record_bytes); }
+  EP_FN Row locate(int number) const { return locate_record(args, call, number, args.record_bytes); }
 
-  EP_MEMBER Target entry(const Row& record, int k, Placed& placed) const {
-    const Choice slot = record_slots(record.at)[k];
-    // Combine's rows will overwrite the record.
-    if (record.link < s.in_network_links) kept_slots(s, record.link, record.index)[k] = slot;
-    placed = place_slot(s, source_of(s, record), forwarding_reach(s), slot);
-    return final_target(s, forwarding_reach(s), placed, k);
+  EP_FN Target list_entry(const Row& record, int k, ResolvedChoice& resolved) const {
+    const Choice choice = record_choices(record.address)[k];
+    // GATEWAY_REDUCE needs the choice, and its partial sums will overwrite the records.
+    if (record.link < args.in_network_links) forwarded_choices(args, record.link, record.index)[k] = choice;
+    resolved = resolve(args, source_of(args, record), gateway_scope(args), choice);
+    return final_target(args, gateway_scope(args), resolved, k);
   }
 
-  EP_MEMBER void annotate(const Row& record, int k, const Placed* places, const Target* list, int count) const {
-    store_routing(s, source_of(s, record), *at<int32_t>(record.at, 0), k, places, {list, count});
+  EP_FN void store_metadata(const Row& record, int k, const ResolvedChoice* choices, const Target* list,
+                            int count) const {
+    store_routing(args, source_of(args, record), record_token(record.address), k, choices, {list, count});
   }
 
-  EP_MEMBER void move(const Row& record, const Target* list, int count, Span span) const {
-    copy_token(s, stored_origin(s, record_target(s, record.at)), {list, count}, span);
+  EP_FN void move(const Row& record, const Target* list, int count, Span span) const {
+    copy_token(args, as_source(args, record_target(args, record.address)), {list, count}, span);
   }
 };
 
-EP_FN void forward(const KernelArgs& s, uint64_t call, char* memory) {
-  const bool refused = s.state->batch_refused;
-  const bool failed = has_failed(s);
-  if (s.low_latency) fill_gaps(s);
-  if (failed || !await_records(s, call)) return;
-  if (s.low_latency) report_finished(s);
+// Grid: runs FORWARD.
+EP_FN void forward(const KernelArgs& args, uint64_t call, char* shared) {
+  const bool rejected = args.state->rejected;
+  const bool failed = has_failed(args);
+  if (args.low_latency) clear_unused_rows(args);
+  if (failed || !await_records(args, call)) return;
+  if (args.low_latency) report_finished(args);
 
-  move_rows(s, memory, refused ? 0 : records_below(s, s.in_link_count), copy_units(row_type(s)), Forward{{s}, call});
-  if (s.last_launch && is_last_block(s)) signal_island(s, call, kRowsSignal, signal_word(call, dispatch_call(s), 0));
+  const int records = rejected ? 0 : records_before_link(args, args.in_link_count);
+  move_rows(args, shared, records, copy_piece_units(args.row_type), ForwardMover{{args}, call});
+  if (!args.last_launch || !arrive_and_is_last(args)) return;
+  signal_island(args, call, kRowsStoredSignal, signal_word(call, dispatch_kind(args), 0));
 }
 
 }  // namespace ep::EP_TARGET

@@ -1,49 +1,52 @@
-// A lane's private structures, and the addresses of things in its window and staging.
+// The structures that only kernels look inside, and the addresses of things in a lane's window, staging and tables.
 #pragma once
 
-#include "transfer.h"
+#include "row_loops.h"
 
 namespace ep {
 
-// What a lane remembers between kernels. It is in device memory, so that a replayed graph sees it move on.
+// What a call queue keeps between kernels. It is in device memory, so that it also advances when a graph is replayed.
 struct QueueState {
-  uint64_t call;            // The number of the current call, from 1.
-  uint64_t batch_call;      // That of the latest dispatch, which picks the inbox.
-  uint64_t puts_posted;     // The outbox's tail.
-  uint64_t puts_retired;    // Its head, when last read.
-  uint64_t refusals;        // Mirrors Status::refusals.
-  uint32_t failed;          // Set once, when the group ends. Every later kernel then does nothing.
-  uint32_t blocks_done;     // Of the running kernel.
-  uint32_t tiles_taken;     // Of the running step.
-  uint32_t first_bad_slot;  // Complemented, so that 0 is none.
-  int32_t batch_refused;
-  int32_t bundles;       // Of the current batch, on this rank.
-  int32_t used_rows[2];  // Per layout, token and expert: ids from here on are -1.
-  int32_t stale_rows;    // What that was before the current batch.
+  uint64_t call;              // The current call's number, counted from 1.
+  uint64_t dispatch_call;     // The latest dispatch's call number, which selects the inbox.
+  uint64_t puts_posted;       // The outbox's tail.
+  uint64_t puts_retired;      // The outbox's head, as last read.
+  uint64_t rejections;        // A copy of the count of rejections in the status.
+  uint32_t failed;            // Set once, when the group fails. Later kernels then only write NaN results.
+  uint32_t blocks_arrived;    // The counter of arrive().
+  uint32_t items_taken;       // The counter from which move_rows() hands out work items.
+  uint32_t first_bad_choice;  // The complement of the lowest index of a choice with a bad id, so that 0 means none.
+  int32_t rejected;           // Whether the latest dispatch or collective was rejected.
+  int32_t row_lists;          // How many row lists the current batch has on this rank.
+  int32_t used_rows[2];       // For layouts token and expert: the row from which on all expert ids are -1.
+  int32_t stale_rows;         // The value of used_rows before the current batch.
 };
 static_assert(sizeof(QueueState) <= kStateBytes);
 
 constexpr int32_t kNone = -1;
-// Choice::bundle of a token's first slot on a rank where it has one row, and of a slot that is not the first.
-constexpr int32_t kAlone = -1;
-constexpr int32_t kFollower = -2;
+// The values of Choice::row_list that are not an index. kOnlyRow marks the primary choice of a token that has one row
+// on that rank. kSecondary marks any choice that is not primary.
+constexpr int32_t kOnlyRow = -1;
+constexpr int32_t kSecondary = -2;
 
-// One of a token's top-k choices. A bundle is a token's rows on one rank, where it has several: the first crosses the
-// link, the owner copies it to the others, and the owner sums their outputs into the first before it travels back.
+// One of a token's top-k choices, after routing. A token's first choice on a rank is its primary choice there, and only
+// that choice's row crosses the link. If the token has more rows on the rank, the rank gets a row list for the token.
 struct alignas(16) Choice {
-  int32_t expert;  // Or kNone.
-  float weight;    // In layouts by expert, summed over repeats of the id.
-  int32_t row;     // Among the source's rows for this rank (layout token) or expert; kNone if the slot makes no row.
-  int32_t bundle;  // Among the source's bundles on this rank, or kAlone, or kFollower.
+  int32_t slot;  // The expert slot, or kNone if the choice is skipped.
+  float weight;  // In layouts expert and masked, the sum over the token's choices of this expert slot.
+  // The position among the source's rows for the owner (layout token) or for the expert slot (other layouts). It is
+  // kNone if the choice makes no row.
+  int32_t row;
+  int32_t row_list;  // The position among the source's row lists on the owner, or kOnlyRow, or kSecondary.
 };
 static_assert(sizeof(Choice) == kChoiceBytes);
 
-// A slot's part in a bundle.
-struct alignas(8) Member {
-  int32_t row;  // Or kNone.
+// A row list has one entry for each of its token's top-k choices.
+struct alignas(8) RowListEntry {
+  int32_t row;  // kNone if the choice has no row on this rank.
   float weight;
 };
-static_assert(sizeof(Member) == kRowListEntryBytes);
+static_assert(sizeof(RowListEntry) == kRowListEntryBytes);
 static_assert(sizeof(ErrorReport) == kReportBytes && sizeof(Put) <= kPutBytes);
 
 }  // namespace ep
@@ -55,97 +58,124 @@ EP_FN T* at(char* base, int64_t offset) {
   return reinterpret_cast<T*>(base + offset);
 }
 
-EP_FN bool runs(const KernelArgs& s, Phase task) { return s.phases >> static_cast<int>(task) & 1; }
+// Numbers the grid's warps so that consecutive warps are in different blocks. Even a small job then uses every SM.
+EP_FN int grid_warp_id() { return warp_id() * num_blocks() + block_id(); }
+EP_FN int grid_warps() { return num_blocks() * num_warps(); }
 
-EP_FN int first_expert(const KernelArgs& s, int rank) {
-  return rank * s.slots_per_rank + lesser(rank, s.ranks_with_extra_slot);
+// Returns whether this launch includes a phase.
+EP_FN bool has_phase(const KernelArgs& args, Phase phase) { return args.phases >> static_cast<int>(phase) & 1; }
+
+// Divides a value below 2^16 by multiplying, because a GPU divides slowly. `reciprocal` is 2^32 / divisor, rounded up.
+EP_FN int fast_div(uint32_t value, uint64_t reciprocal) { return static_cast<int>(value * reciprocal >> 32); }
+
+// Each rank owns a contiguous range of expert slots. The first ranks_with_extra_slot ranks own one more than the rest.
+EP_FN int first_slot(const KernelArgs& args, int rank) {
+  return rank * args.slots_per_rank + min(rank, args.ranks_with_extra_slot);
+}
+EP_FN int slot_count(const KernelArgs& args, int rank) {
+  return args.slots_per_rank + (rank < args.ranks_with_extra_slot);
+}
+EP_FN bool is_slot(const KernelArgs& args, uint32_t slot) { return slot < static_cast<uint32_t>(args.expert_slots); }
+
+EP_FN int owner_of(const KernelArgs& args, int slot) {
+  const int in_larger_ranks = args.ranks_with_extra_slot * (args.slots_per_rank + 1);
+  if (slot < in_larger_ranks) return fast_div(slot, args.slots_plus_one_reciprocal);
+  return args.ranks_with_extra_slot + fast_div(slot - in_larger_ranks, args.slots_reciprocal);
 }
 
-EP_FN int local_experts(const KernelArgs& s, int rank) { return s.slots_per_rank + (rank < s.ranks_with_extra_slot); }
+EP_FN int tile_tokens(const KernelArgs& args) { return 1 << args.tile_shift; }
+EP_FN int tile_count(const KernelArgs& args, int tokens) { return (tokens + tile_tokens(args) - 1) >> args.tile_shift; }
 
-// Divides a value below 2^16, given the divisor's reciprocal from the step.
-EP_FN int quotient(uint32_t value, uint64_t reciprocal) { return static_cast<int>(value * reciprocal >> 32); }
-
-EP_FN int owner_of(const KernelArgs& s, int expert) {
-  const int in_larger_ranks = s.ranks_with_extra_slot * (s.slots_per_rank + 1);
-  return expert < in_larger_ranks ? quotient(expert, s.slots_plus_one_reciprocal)
-                                  : s.ranks_with_extra_slot + quotient(expert - in_larger_ranks, s.slots_reciprocal);
+// Block: prefetches the queue's state and the tables behind it. The model's own kernels will have evicted them from the
+// cache, and a phase would otherwise take one miss after another.
+EP_FN void prefetch_tables(const KernelArgs& args) {
+  prefetch_range(reinterpret_cast<const char*>(args.state), args.table_bytes);
 }
 
-EP_FN int tile_tokens(const KernelArgs& s) { return 1 << s.tile_shift; }
-EP_FN int tiles_for(const KernelArgs& s, int tokens) { return (tokens + tile_tokens(s) - 1) >> s.tile_shift; }
+// Routing counts tokens into buckets, which are numbered in this order:
+//   - one for each expert slot;
+//   - one for each rank, which counts the rank's rows in layout token and its row lists in the other layouts;
+//   - one for each out link, which counts the link's records. These counts are not announced.
+EP_FN int rank_bucket(const KernelArgs& args, int rank) { return args.expert_slots + rank; }
+EP_FN int announced_buckets(const KernelArgs& args) { return args.expert_slots + args.ranks; }
+EP_FN int link_bucket(const KernelArgs& args, int link) { return announced_buckets(args) + link; }
+EP_FN int all_buckets(const KernelArgs& args) { return announced_buckets(args) + args.out_link_count; }
 
-// Block: starts to fetch the lane's state and tables. The model's own kernels will have pushed them out of cache, and a
-// step would otherwise miss on one after another.
-EP_FN void warm_tables(const KernelArgs& s) { warm(reinterpret_cast<const char*>(s.state), s.table_bytes); }
-
-// Tokens are counted into buckets: one for each expert; one for each rank, holding its rows in layout token and its
-// bundles otherwise; and, not announced, one for each out link.
-EP_FN int rank_bucket(const KernelArgs& s, int rank) { return s.expert_slots + rank; }
-EP_FN int announced_buckets(const KernelArgs& s) { return s.expert_slots + s.ranks; }
-EP_FN int link_bucket(const KernelArgs& s, int link) { return announced_buckets(s) + link; }
-EP_FN int32_t* tile_bases(const KernelArgs& s, int tile) {
-  return s.tile_offsets + int64_t{tile} * link_bucket(s, s.out_link_count);
-}
-EP_FN int32_t* source_bases(const KernelArgs& s, int source) {
-  return s.source_offsets + int64_t{source} * announced_buckets(s);
+// For each bucket, how many of this rank's tokens in it come before a tile.
+EP_FN int32_t* tile_offsets(const KernelArgs& args, int tile) {
+  return args.tile_offsets + int64_t{tile} * all_buckets(args);
 }
 
-// Signals and mail come in two sets, used in turn. A rank starts call n + 2 only when it has heard every rank announce
-// n + 1, and they have all finished with call n by then.
-constexpr int kAnnounceSignal = 0;
-constexpr int kRowsSignal = 1;
+// For each announced bucket, how many tokens in it come from ranks below `source`.
+EP_FN int32_t* source_offsets(const KernelArgs& args, int source) {
+  return args.source_offsets + int64_t{source} * announced_buckets(args);
+}
+
+// Signals, announcements and inboxes are double-buffered by call number. That is safe because a rank starts call n + 2
+// only after every rank has announced call n + 1, and a rank that announces n + 1 has finished with n.
+EP_FN int64_t buffer_index(uint64_t call) { return static_cast<int64_t>(call & 1); }
+
+// The signal indices of dispatch and combine.
+constexpr int kAnnounceSignal = 0;    // The sender's announcement has arrived.
+constexpr int kRowsStoredSignal = 1;  // The sender has stored all its final rows in this island.
 EP_FN int chunk_signal(int chunk) { return kFixedSignals + chunk; }
 
-EP_FN int64_t signal_at(const KernelArgs& s, uint64_t call, int signal, int source) {
-  return ((static_cast<int64_t>(call & 1) * s.signals_per_rank + signal) * s.ranks + source) * 8;
+// The offsets of a source's signal word and of its announcement, in the area that receive_area() returns. An
+// announcement is an ErrorReport followed by the bucket counts.
+EP_FN int64_t signal_at(const KernelArgs& args, uint64_t call, int signal, int source) {
+  return ((buffer_index(call) * args.signals_per_rank + signal) * args.ranks + source) * int64_t{sizeof(uint64_t)};
+}
+EP_FN int64_t announcement_at(const KernelArgs& args, uint64_t call, int source) {
+  return args.announcements_at + (buffer_index(call) * args.ranks + source) * args.announcement_bytes;
 }
 
-EP_FN int64_t mail_at(const KernelArgs& s, uint64_t call, int source) {
-  return s.announcements_at + (static_cast<int64_t>(call & 1) * s.ranks + source) * s.announcement_bytes;
+// Returns the memory of this rank in which a source's signals, announcements and records arrive: the window for a
+// source in this island, and otherwise the staging. The first test saves a load in a group of one island.
+EP_FN char* receive_area(const KernelArgs& args, int source) {
+  return args.island_ranks == args.ranks || args.peers[source].window ? args.window : args.staging;
 }
 
-// Where a source's signals, mail and records arrive on this rank.
-EP_FN char* arrivals_from(const KernelArgs& s, int source) {
-  return s.island_ranks == s.ranks || s.peers[source].window ? s.window : s.staging;
+// Returns the offset of the current chunk within a link's area, in the inbox that a dispatch uses.
+EP_FN int64_t chunk_at(const KernelArgs& args, uint64_t dispatch_call, bool over_network) {
+  const int64_t inbox_stride = over_network ? args.staging_inbox_stride : args.window_inbox_stride;
+  return buffer_index(dispatch_call) * inbox_stride + args.chunk * args.chunk_bytes;
 }
 
-// The offset of a chunk within a link's area, in the inbox that a batch uses.
-EP_FN int64_t chunk_at(const KernelArgs& s, uint64_t batch_call, bool remote) {
-  return static_cast<int64_t>(batch_call & 1) * (remote ? s.staging_inbox_stride : s.window_inbox_stride) +
-         s.chunk * s.chunk_bytes;
+// A record holds its token's index, the token's choices, the row's scales and the row, in that order.
+EP_FN int32_t& record_token(char* record) { return *at<int32_t>(record, 0); }
+EP_FN Choice* record_choices(char* record) { return at<Choice>(record, kRecordChoicesAt); }
+
+EP_FN Target record_target(const KernelArgs& args, char* record) {
+  char* scales = record + kRecordChoicesAt + args.top_k * kChoiceBytes;
+  return {record + args.record_row_at, scales, sizeof(uint32_t), CacheHint::kKeep, kRecordTarget};
 }
 
-EP_FN Choice* record_slots(char* record) { return at<Choice>(record, kRecordChoicesAt); }
-
-EP_FN Target record_target(const KernelArgs& s, char* record) {
-  return {record + s.record_row_at, record + kRecordChoicesAt + s.top_k * kChoiceBytes, 4, Reuse::kSoon, 0};
+// The choices of a record that came over the network, as FORWARD saves them for combine.
+EP_FN Choice* forwarded_choices(const KernelArgs& args, int link, int record) {
+  return args.forwarded_choices +
+         (int64_t{link} * args.max_tokens + args.chunk * args.chunk_tokens + record) * args.top_k;
 }
 
-// The routing kept from a record that came over the network.
-EP_FN Choice* kept_slots(const KernelArgs& s, int link, int record) {
-  return s.forwarded_choices + (int64_t{link} * s.max_tokens + s.chunk * s.chunk_tokens + record) * s.top_k;
-}
+// The running total of the current chunk's records over the in links.
+EP_FN int32_t* record_ends(const KernelArgs& args) { return args.record_ends + int64_t{args.chunk} * args.ranks; }
+EP_FN int records_before_link(const KernelArgs& args, int link) { return link == 0 ? 0 : record_ends(args)[link - 1]; }
 
-// For each in link, how many of the current chunk's records came by it and those before it.
-EP_FN int32_t* record_ends(const KernelArgs& s) { return s.record_ends + int64_t{s.chunk} * s.ranks; }
-EP_FN int records_below(const KernelArgs& s, int link) { return link == 0 ? 0 : record_ends(s)[link - 1]; }
-
-EP_FN Target row_target(const KernelArgs& s, char* window, int row) {
-  int64_t scales = row * s.scale_row_pitch;
-  if (s.layout == Layout::kMasked && s.scale_words > 0) {
-    scales = row / s.slab_rows * s.scale_slab_pitch + row % s.slab_rows * s.scale_row_pitch;
+// A final row in a rank's window. Nothing reads a final row until the experts run, so it bypasses the cache.
+EP_FN Target final_row(const KernelArgs& args, char* window, int row) {
+  int64_t scales = row * args.scale_row_pitch;
+  if (args.layout == Layout::kMasked && args.scale_words > 0) {
+    scales = row / args.slab_rows * args.scale_slab_pitch + row % args.slab_rows * args.scale_row_pitch;
   }
-  return {window + s.rows_at + row * s.row_pitch, window + s.scales_at + scales,
-          static_cast<uint32_t>(s.scale_word_pitch), Reuse::kLate, 0};
+  return {window + args.rows_at + row * args.row_pitch, window + args.scales_at + scales,
+          static_cast<uint32_t>(args.scale_word_pitch), CacheHint::kBypass, 0};
 }
 
-EP_FN char* output_row(const KernelArgs& s, char* window, int row) {
-  return window + s.outputs_at + row * s.output_pitch;
+EP_FN char* output_row(const KernelArgs& args, char* window, int row) {
+  return window + args.outputs_at + row * args.output_pitch;
 }
 
-EP_FN Member* bundle_members(const KernelArgs& s, char* window, int bundle) {
-  return at<Member>(window, s.row_lists_at) + int64_t{bundle} * s.top_k;
+EP_FN RowListEntry* row_list_entries(const KernelArgs& args, char* window, int row_list) {
+  return at<RowListEntry>(window, args.row_lists_at) + int64_t{row_list} * args.top_k;
 }
 
 }  // namespace ep::EP_TARGET

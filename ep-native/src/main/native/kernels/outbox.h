@@ -1,4 +1,5 @@
-// The kernels' end of the outbox. io.ep4j.spi.Outbox is the other.
+// The kernels' end of the outbox: a ring of puts that the kernels write and a network backend sends. The backend's end
+// is io.ep4j.spi.Outbox. A kernel waits here only when the ring is full, or to flush a channel.
 #pragma once
 
 #include "wait.h"
@@ -7,26 +8,26 @@ namespace ep::EP_TARGET {
 
 constexpr int64_t kNoSignal = -1;
 
-// Block: waits until the network has finished with the first `count` puts.
-EP_FN bool await_retired(const KernelArgs& s, CallKind call, uint64_t count) {
-  bool lost = false;
-  if (thread() == 0 && s.state->puts_retired < count) {
-    Patience patience{call};
-    // The acquire pairs with the release in Outbox.retire().
-    lost = !await_word(s, patience, at<uint64_t>(s.outbox, 0), WaitKind::kOutbox, s.rank, s.state->puts_retired,
-                       [&](uint64_t retired) { return retired >= count; });
+// Block: waits until the network has retired the first `count` puts. Returns false if the group fails first.
+EP_FN bool await_retired(const KernelArgs& args, CallKind kind, uint64_t count) {
+  bool failed = false;
+  if (thread_id() == 0 && args.state->puts_retired < count) {
+    WaitState state{kind};
+    // The acquire in await_word() pairs with the release in Outbox.retire().
+    failed = !await_word(args, state, at<uint64_t>(args.outbox, 0), WaitKind::kOutbox, args.rank,
+                         args.state->puts_retired, [&](uint64_t retired) { return retired >= count; });
   }
-  return !block_any(lost);
+  return !block_any(failed);
 }
 
-// `put` has offsets within the lane's part of the staging.
-EP_FN void post_put(const KernelArgs& s, uint64_t number, const Put& put) {
-  Put& entry = *at<Put>(s.outbox, kRingOffset + static_cast<int64_t>(number % s.outbox_entries) * kPutBytes);
+// Writes put number `number` to the ring. The offsets in `put` are relative to this call queue's part of the staging.
+EP_FN void post_put(const KernelArgs& args, uint64_t number, const Put& put) {
+  Put& entry = *at<Put>(args.outbox, kRingOffset + static_cast<int64_t>(number % args.outbox_entries) * kPutBytes);
   entry.peer = put.peer;
-  entry.source = s.staging_offset + put.source;
-  entry.destination = s.staging_offset + put.destination;
+  entry.source = args.staging_offset + put.source;
+  entry.destination = args.staging_offset + put.destination;
   entry.bytes = put.bytes;
-  entry.signal_offset = put.signal_offset == kNoSignal ? kNoSignal : s.staging_offset + put.signal_offset;
+  entry.signal_offset = put.signal_offset == kNoSignal ? kNoSignal : args.staging_offset + put.signal_offset;
   entry.signal_value = put.signal_value;
   entry.fenced = put.fenced;
   entry.row_bytes = put.row_bytes;
@@ -34,19 +35,20 @@ EP_FN void post_put(const KernelArgs& s, uint64_t number, const Put& put) {
   store_release(reinterpret_cast<uint64_t*>(&entry.stamp), number + 1);
 }
 
-// Block: posts make(0) to make(count - 1), waiting for room as needed. A barrier must follow the staged writes.
-template <class Make>
-EP_FN void post_puts(const KernelArgs& s, CallKind call, int count, Make make) {
+// Block: posts make_put(0) to make_put(count - 1), and waits for room in the ring as needed. The caller must have
+// passed a barrier since the staged bytes were written.
+template <class MakePut>
+EP_FN void post_puts(const KernelArgs& args, CallKind kind, int count, MakePut make_put) {
   if (count == 0) return;
-  const uint64_t first = s.state->puts_posted;
-  const uint64_t entries = s.outbox_entries;
+  const uint64_t first = args.state->puts_posted;
+  const uint64_t entries = args.outbox_entries;
   for (int done = 0; done < count;) {
-    const int end = lesser(count, done + s.outbox_entries);
-    if (!await_retired(s, call, first + end > entries ? first + end - entries : 0)) return;
-    for (int i = done + thread(); i < end; i += threads()) post_put(s, first + i, make(i));
+    const int end = min(count, done + args.outbox_entries);
+    if (!await_retired(args, kind, first + end > entries ? first + end - entries : 0)) return;
+    for (int i = done + thread_id(); i < end; i += num_threads()) post_put(args, first + i, make_put(i));
     done = end;
   }
-  if (thread() == 0) s.state->puts_posted = first + count;
+  if (thread_id() == 0) args.state->puts_posted = first + count;
 }
 
 }  // namespace ep::EP_TARGET

@@ -1,251 +1,267 @@
-// ROUTE: gives each of this rank's slots its place in its buckets, and announces the counts.
+// ROUTE gives each of this rank's choices a position in its buckets, and announces the counts.
 //
-// A block takes a tile of tokens and sets, for each bucket, one bit for each token in it. A token's place is the number
-// of bits before its own, so the order is fixed and an id repeated in a token counts once.
+// Reads:     the caller's expert ids and weights, and the replica table.
+// Writes:    this rank's choices, record indexes and tile offsets; then its announcement, to every rank.
+// Waits for: no peer.
+//
+// A block takes a tile of tokens. Each bucket has a bitmap in which the block sets one bit for each of the bucket's
+// tokens. A token's position is the number of bits before its own. The order is therefore deterministic without ordered
+// atomics, and an id that is repeated within a token counts once. The last block to finish adds up the tiles and
+// announces.
 #pragma once
 
-#include "signal.h"
+#include "announcements.h"
 
 namespace ep::EP_TARGET {
 
-constexpr int kTileWords = kMaxTileTokens / 32;
-constexpr int kBucketsAtOnce = 1024;
+constexpr int kBitmapWords = kMaxTileTokens / 32;
+// The bitmaps of this many buckets take 16 KiB of shared memory. More buckets take several passes.
+constexpr int kBucketsPerPass = 1024;
 
-// A slot while it is routed. It has a place in each of its buckets that is not kNone.
-struct Routed {
-  int32_t expert;
+// A choice while it is being routed. It gets a position in each of its buckets that is not kNone.
+struct PendingChoice {
+  int32_t slot;  // The expert slot, which is also the number of its bucket.
   int32_t link;
   int32_t rank_bucket;
   int32_t link_bucket;
 };
 
+// The rank_bucket of a choice that repeats an earlier id of its token, and so makes no row. No bucket has this number.
+constexpr int32_t kRepeatedId = -2;
+
+// The tile that a block is routing, in shared memory.
 struct Tile {
-  Routed slots[kMaxTileChoices];
-  int32_t experts[kMaxTileChoices];  // Theirs again, side by side.
-  alignas(16) uint32_t bits[kBucketsAtOnce][kTileWords];
+  PendingChoice choices[kMaxTileChoices];
+  int32_t
+      slots[kMaxTileChoices];  // The choices' expert slots again, contiguous so that a CPU can compare many at once.
+  alignas(16) uint32_t bitmaps[kBucketsPerPass][kBitmapWords];
 };
 
-// A slot of this rank: its token within the tile and within the batch, its place in the token, and in
-// KernelArgs::slots.
-struct SlotIndex {
-  int in_tile;
+// Where one of a tile's choices is.
+struct ChoiceIndex {
+  int token_in_tile;
   int token;
   int k;
-  int64_t index;
+  int64_t index;  // In args.choices.
 };
 
-EP_FN SlotIndex slot_index(const KernelArgs& s, int tile, int i) {
-  const int first_token = tile << s.tile_shift;
-  const int in_tile = quotient(i, s.top_k_reciprocal);
-  return {in_tile, first_token + in_tile, i - in_tile * s.top_k, int64_t{first_token} * s.top_k + i};
+EP_FN ChoiceIndex choice_index(const KernelArgs& args, int tile_index, int i) {
+  const int first_token = tile_index << args.tile_shift;
+  const int in_tile = fast_div(i, args.top_k_reciprocal);
+  return {in_tile, first_token + in_tile, i - in_tile * args.top_k, int64_t{first_token} * args.top_k + i};
 }
 
-EP_FN int64_t id_of(const KernelArgs& s, int token, int k) {
-  const int64_t index = token * s.id_row_stride + k * s.id_stride;
-  return s.ids_are_int64 ? reinterpret_cast<const int64_t*>(s.ids)[index]
-                         : reinterpret_cast<const int32_t*>(s.ids)[index];
+EP_FN int64_t id_of(const KernelArgs& args, int token, int k) {
+  const int64_t i = token * args.id_row_stride + k * args.id_stride;
+  return args.ids_are_int64 ? reinterpret_cast<const int64_t*>(args.ids)[i]
+                            : reinterpret_cast<const int32_t*>(args.ids)[i];
 }
 
-EP_FN float weight_of(const KernelArgs& s, int token, int k) {
-  return s.routing_weights[token * s.weight_row_stride + k * s.weight_stride];
+EP_FN float weight_of(const KernelArgs& args, int token, int k) {
+  return args.routing_weights[token * args.weight_row_stride + k * args.weight_stride];
 }
 
-// Where the placement sends a token for one of the model's experts: kNone, if it was lost with its rank.
-EP_FN int32_t replica_of(const KernelArgs& s, int id, int token) {
-  const int32_t count = s.replica_table[2 * id];
-  const int32_t choice = s.replica_table[2 * id + 1];
-  return count <= 1 ? choice : s.replica_table[choice + (s.rank + token) % count];
+// Returns the expert slot to which the placement sends a token for one of the model's experts, or kNone if that expert
+// was lost with its rank. The table has two words for each expert. The first is the number of replicas. The second is
+// the expert slot itself if there is at most one replica, and otherwise the index in the table of the list of expert
+// slots.
+EP_FN int32_t replica_of(const KernelArgs& args, int id, int token) {
+  const int32_t count = args.replica_table[2 * id];
+  const int32_t slot_or_list = args.replica_table[2 * id + 1];
+  return count <= 1 ? slot_or_list : args.replica_table[slot_or_list + (args.rank + token) % count];
 }
 
-// Reads a slot's id and weight.
-EP_FN void load_slot(const KernelArgs& s, Routed& routed, const SlotIndex& at) {
-  const int64_t id = id_of(s, at.token, at.k);
-  const float weight = weight_of(s, at.token, at.k);
-  const int32_t expert = id >= 0 && id < s.model_experts ? replica_of(s, static_cast<int>(id), at.token) : kNone;
-  const bool valid = expert != kNone;
-  if (!valid && id != -1) atomic_max(&s.state->first_bad_slot, ~static_cast<uint32_t>(at.index));
-  routed = {expert, valid && s.out_link_count > 0 ? s.peers[owner_of(s, expert)].out_link : kNone, kNone, kNone};
-  s.choices[at.index] = {expert, weight, kNone, kFollower};
-  if (s.out_link_count > 0) s.record_indexes[at.index] = kNone;
+// Reads a choice's id and weight. An id of -1 skips the choice, and any other id without an expert slot is an error.
+EP_FN void load_choice(const KernelArgs& args, PendingChoice& pending, const ChoiceIndex& where) {
+  const int64_t id = id_of(args, where.token, where.k);
+  const float weight = weight_of(args, where.token, where.k);
+  const int32_t slot = id >= 0 && id < args.model_experts ? replica_of(args, static_cast<int>(id), where.token) : kNone;
+  const bool valid = slot != kNone;
+  if (!valid && id != -1) atomic_max(&args.state->first_bad_choice, ~static_cast<uint32_t>(where.index));
+  pending = {slot, valid && args.out_link_count > 0 ? args.peers[owner_of(args, slot)].out_link : kNone, kNone, kNone};
+  args.choices[where.index] = {slot, weight, kNone, kSecondary};
+  if (args.out_link_count > 0) args.record_indexes[where.index] = kNone;
 }
 
-// Marks a slot whose id came earlier in its token, and so makes no row, by this rank bucket. It is in no range.
-constexpr int32_t kRepeat = -2;
-
-// Compares a slot with the others of its token, to decide which buckets it enters.
-EP_FN void classify_slot(const KernelArgs& s, Routed* token, const int32_t* experts, const SlotIndex& at) {
-  Routed& routed = token[at.k];
-  const int expert = routed.expert;
-  const int link = routed.link;
-  if (expert == kNone) return;
-  const int owner = owner_of(s, expert);
-  const int low = first_expert(s, owner);
-  const uint32_t owned = local_experts(s, owner);
-  // Counted, a byte to a count, and not branched on: a processor cannot predict these, and can compare many at once.
-  static_assert(kMaxTopK < 256);
+// Compares a choice with the other choices of its token, to decide which buckets it enters. `token` and `slots` point
+// to the token's first choice.
+EP_FN void select_buckets(const KernelArgs& args, PendingChoice* token, const int32_t* slots,
+                          const ChoiceIndex& where) {
+  PendingChoice& pending = token[where.k];
+  const int slot = pending.slot;
+  const int link = pending.link;
+  if (slot == kNone) return;
+  const int owner = owner_of(args, slot);
+  const int owner_first = first_slot(args, owner);
+  const uint32_t owner_count = slot_count(args, owner);
+  // The four counts below are accumulated in the four bytes of one word. The loop then has no branches, which a CPU
+  // could not predict, and can be vectorised.
+  static_assert(kMaxTopK <= UINT8_MAX);
   uint32_t counts = 0;
-  for (int j = 0; j < s.top_k; ++j) {
-    const uint32_t same = (experts[j] == expert) | (static_cast<uint32_t>(experts[j] - low) < owned) << 8;
-    counts += same | (j < at.k ? same << 16 : 0);
+  for (int j = 0; j < args.top_k; ++j) {
+    const uint32_t same = (slots[j] == slot) | (static_cast<uint32_t>(slots[j] - owner_first) < owner_count) << 8;
+    counts += same | (j < where.k ? same << 16 : 0);
   }
-  const int same_ids = counts & 255, same_ranks = counts >> 8 & 255;
-  const int earlier_ids = counts >> 16 & 255, earlier_ranks = counts >> 24;
-  int earlier_links = 0;
-  for (int j = 0; j < at.k && s.out_link_count > 0; ++j) earlier_links += token[j].link == link;
+  const int same_slot = counts & UINT8_MAX, same_rank = counts >> 8 & UINT8_MAX;
+  const int earlier_same_slot = counts >> 16 & UINT8_MAX, earlier_same_rank = counts >> 24;
+  int earlier_same_link = 0;
+  for (int j = 0; j < where.k && args.out_link_count > 0; ++j) earlier_same_link += token[j].link == link;
 
-  const bool by_token = s.layout == Layout::kToken;
-  if (earlier_links == 0 && link != kNone) routed.link_bucket = link_bucket(s, link);
-  if (earlier_ranks == 0) {
-    s.choices[at.index].bundle = kAlone;
-    if (by_token || same_ranks > same_ids) routed.rank_bucket = rank_bucket(s, owner);
+  // A token makes one record for each link, and has one primary choice on each rank.
+  const bool by_token = args.layout == Layout::kToken;
+  if (earlier_same_link == 0 && link != kNone) pending.link_bucket = link_bucket(args, link);
+  if (earlier_same_rank == 0) {
+    args.choices[where.index].row_list = kOnlyRow;
+    if (by_token || same_rank > same_slot) pending.rank_bucket = rank_bucket(args, owner);
   }
-  if (earlier_ids > 0) {
-    routed.rank_bucket = kRepeat;
-  } else if (same_ids > 1 && !by_token) {
-    for (int j = at.k + 1; j < s.top_k; ++j) {
-      if (token[j].expert == expert) s.choices[at.index].weight += weight_of(s, at.token, j);
+  if (earlier_same_slot > 0) {
+    pending.rank_bucket = kRepeatedId;
+  } else if (same_slot > 1 && !by_token) {
+    for (int j = where.k + 1; j < args.top_k; ++j) {
+      if (token[j].slot == slot) args.choices[where.index].weight += weight_of(args, where.token, j);
     }
   }
 }
 
-// How many bits of a bucket come before a token's.
-EP_FN int tokens_before(const uint32_t (&bits)[kTileWords], int token) {
+// Returns how many bits of a bucket's bitmap are set before a token's bit.
+EP_FN int tokens_before(const uint32_t (&bitmap)[kBitmapWords], int token) {
   int count = 0;
   EP_UNROLL
-  for (int word = 0; word < kTileWords; ++word)
-    count += count_bits(bits[word] & low_bits(greater(token - 32 * word, 0)));
+  for (int word = 0; word < kBitmapWords; ++word) count += popcount(bitmap[word] & low_mask(max(token - 32 * word, 0)));
   return count;
 }
 
-// Block: counts and numbers a tile's tokens in the buckets from `low` on, as many as fit at once.
-EP_FN void number_slots(const KernelArgs& s, Tile& tile, int index, int slots, int low) {
-  const uint32_t buckets = lesser(kBucketsAtOnce, link_bucket(s, s.out_link_count) - low);
-  const auto here = [&](int bucket) { return static_cast<uint32_t>(bucket - low) < buckets; };
-  for (uint32_t i = thread(); i < buckets * kTileWords; i += threads()) tile.bits[i / kTileWords][i % kTileWords] = 0;
+// Block: gives a tile's choices their positions in one pass's buckets, which start at `first`, and stores the tile's
+// count for each of those buckets.
+EP_FN void assign_positions(const KernelArgs& args, Tile& tile, int tile_index, int choices, int first) {
+  const uint32_t buckets = min(kBucketsPerPass, all_buckets(args) - first);
+  const auto in_pass = [&](int bucket) { return static_cast<uint32_t>(bucket - first) < buckets; };
+  for (uint32_t i = thread_id(); i < buckets * kBitmapWords; i += num_threads())
+    tile.bitmaps[i / kBitmapWords][i % kBitmapWords] = 0;
   sync_block();
 
-  for (int i = thread(); i < slots; i += threads()) {
-    const uint32_t token = slot_index(s, index, i).in_tile;
-    const auto enter = [&](int bucket) {
-      if (here(bucket)) atomic_or(&tile.bits[bucket - low][token / 32], 1u << token % 32);
+  for (int i = thread_id(); i < choices; i += num_threads()) {
+    const uint32_t token = choice_index(args, tile_index, i).token_in_tile;
+    const auto set_bit = [&](int bucket) {
+      if (in_pass(bucket)) atomic_or(&tile.bitmaps[bucket - first][token / 32], 1u << token % 32);
     };
-    enter(tile.slots[i].expert);
-    enter(tile.slots[i].rank_bucket);
-    enter(tile.slots[i].link_bucket);
+    set_bit(tile.choices[i].slot);
+    set_bit(tile.choices[i].rank_bucket);
+    set_bit(tile.choices[i].link_bucket);
   }
   sync_block();
 
-  for (int i = thread(); i < slots; i += threads()) {
-    const SlotIndex at = slot_index(s, index, i);
-    const Routed routed = tile.slots[i];
-    const auto place = [&](int bucket, int32_t& to) {
-      if (here(bucket)) to = tokens_before(tile.bits[bucket - low], at.in_tile);
+  for (int i = thread_id(); i < choices; i += num_threads()) {
+    const ChoiceIndex where = choice_index(args, tile_index, i);
+    const PendingChoice pending = tile.choices[i];
+    const auto assign = [&](int bucket, int32_t& position) {
+      if (in_pass(bucket)) position = tokens_before(tile.bitmaps[bucket - first], where.token_in_tile);
     };
-    Choice& slot = s.choices[at.index];
-    place(routed.rank_bucket, s.layout == Layout::kToken ? slot.row : slot.bundle);
-    if (s.layout != Layout::kToken && routed.rank_bucket != kRepeat) place(routed.expert, slot.row);
-    place(routed.link_bucket, s.record_indexes[at.index]);
+    Choice& choice = args.choices[where.index];
+    assign(pending.rank_bucket, args.layout == Layout::kToken ? choice.row : choice.row_list);
+    if (args.layout != Layout::kToken && pending.rank_bucket != kRepeatedId) assign(pending.slot, choice.row);
+    assign(pending.link_bucket, args.record_indexes[where.index]);
   }
-  for (uint32_t i = thread(); i < buckets; i += threads()) {
-    tile_bases(s, index)[low + i] = tokens_before(tile.bits[i], kMaxTileTokens);
-  }
-  sync_block();
-}
-
-// The same for all buckets, by one thread that counts as it goes.
-EP_FN void number_in_order(const KernelArgs& s, const Tile& tile, int index, int slots) {
-  int32_t* counts = tile_bases(s, index);
-  for (int bucket = 0; bucket < link_bucket(s, s.out_link_count); ++bucket) counts[bucket] = 0;
-  const bool by_token = s.layout == Layout::kToken;
-  const int64_t first = slot_index(s, index, 0).index;
-  for (int i = 0; i < slots; ++i) {
-    const Routed routed = tile.slots[i];
-    if (routed.expert == kNone || routed.rank_bucket == kRepeat) continue;
-    Choice& slot = s.choices[first + i];
-    const int32_t row = counts[routed.expert]++;
-    if (!by_token) slot.row = row;
-    if (routed.rank_bucket != kNone) (by_token ? slot.row : slot.bundle) = counts[routed.rank_bucket]++;
-    if (routed.link_bucket != kNone) s.record_indexes[first + i] = counts[routed.link_bucket]++;
-  }
-}
-
-// Block: starts to fetch a tile's ids and weights.
-EP_FN void warm_tile(const KernelArgs& s, int index) {
-  const int token = (index << s.tile_shift) + thread();
-  if (thread() >= tile_tokens(s) || token >= s.tokens) return;
-  warm_line(s.ids + token * s.id_row_stride * (s.ids_are_int64 ? 8 : 4));
-  warm_line(s.routing_weights + token * s.weight_row_stride);
-}
-
-// Block.
-EP_FN void route_tile(const KernelArgs& s, Tile& tile, int index) {
-  const int slots = lesser(tile_tokens(s), s.tokens - (index << s.tile_shift)) * s.top_k;
-  for (int i = thread(); i < slots; i += threads()) {
-    load_slot(s, tile.slots[i], slot_index(s, index, i));
-    tile.experts[i] = tile.slots[i].expert;
+  for (uint32_t i = thread_id(); i < buckets; i += num_threads()) {
+    tile_offsets(args, tile_index)[first + i] = tokens_before(tile.bitmaps[i], kMaxTileTokens);
   }
   sync_block();
-  for (int i = thread(); i < slots; i += threads()) {
-    const SlotIndex at = slot_index(s, index, i);
-    classify_slot(s, &tile.slots[i - at.k], &tile.experts[i - at.k], at);
-  }
-  if (kNumbersInOrder) return number_in_order(s, tile, index, slots);
-  for (int low = 0; low < link_bucket(s, s.out_link_count); low += kBucketsAtOnce)
-    number_slots(s, tile, index, slots, low);
 }
 
-// Block: turns each tile's counts into those of the tiles before it. The row after the last tile gets the totals. A
-// barrier must follow.
-EP_FN void scan_tiles(const KernelArgs& s, int tiles) {
-  constexpr int kAtOnce = 16;
-  for (int bucket = thread(); bucket < link_bucket(s, s.out_link_count); bucket += threads()) {
+// Does the work of assign_positions() for all buckets, on a device with a single thread, by counting in order.
+EP_FN void assign_positions_serially(const KernelArgs& args, const Tile& tile, int tile_index, int choices) {
+  int32_t* counts = tile_offsets(args, tile_index);
+  for (int bucket = 0; bucket < all_buckets(args); ++bucket) counts[bucket] = 0;
+  const bool by_token = args.layout == Layout::kToken;
+  const int64_t first = choice_index(args, tile_index, 0).index;
+  for (int i = 0; i < choices; ++i) {
+    const PendingChoice pending = tile.choices[i];
+    if (pending.slot == kNone || pending.rank_bucket == kRepeatedId) continue;
+    Choice& choice = args.choices[first + i];
+    const int32_t row = counts[pending.slot]++;
+    if (!by_token) choice.row = row;
+    if (pending.rank_bucket != kNone) (by_token ? choice.row : choice.row_list) = counts[pending.rank_bucket]++;
+    if (pending.link_bucket != kNone) args.record_indexes[first + i] = counts[pending.link_bucket]++;
+  }
+}
+
+// Block: prefetches a tile's ids and weights.
+EP_FN void prefetch_tile(const KernelArgs& args, int tile_index) {
+  const int token = (tile_index << args.tile_shift) + thread_id();
+  if (thread_id() >= tile_tokens(args) || token >= args.tokens) return;
+  prefetch_line(args.ids + token * args.id_row_stride * (args.ids_are_int64 ? 8 : 4));
+  prefetch_line(args.routing_weights + token * args.weight_row_stride);
+}
+
+// Block: routes one tile. It leaves the tile's bucket counts in tile_offsets(), for scan_tiles().
+EP_FN void route_tile(const KernelArgs& args, Tile& tile, int tile_index) {
+  const int choices = min(tile_tokens(args), args.tokens - (tile_index << args.tile_shift)) * args.top_k;
+  for (int i = thread_id(); i < choices; i += num_threads()) {
+    load_choice(args, tile.choices[i], choice_index(args, tile_index, i));
+    tile.slots[i] = tile.choices[i].slot;
+  }
+  sync_block();
+  for (int i = thread_id(); i < choices; i += num_threads()) {
+    const ChoiceIndex where = choice_index(args, tile_index, i);
+    select_buckets(args, &tile.choices[i - where.k], &tile.slots[i - where.k], where);
+  }
+  if (kSerialRouting) return assign_positions_serially(args, tile, tile_index, choices);
+  for (int first = 0; first < all_buckets(args); first += kBucketsPerPass)
+    assign_positions(args, tile, tile_index, choices, first);
+}
+
+// Block: replaces the tiles' counts by their exclusive prefix sums, and stores the totals as if for one more tile. The
+// caller must pass a barrier before it reads them.
+EP_FN void scan_tiles(const KernelArgs& args, int tiles) {
+  constexpr int kInFlight = 16;  // A thread loads this many counts before it stores any, so that the loads overlap.
+  for (int bucket = thread_id(); bucket < all_buckets(args); bucket += num_threads()) {
     int32_t sum = 0;
-    for (int first = 0; first < tiles; first += kAtOnce) {
-      int32_t counts[kAtOnce];
+    for (int first = 0; first < tiles; first += kInFlight) {
+      int32_t counts[kInFlight];
       EP_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) counts[i] = first + i < tiles ? tile_bases(s, first + i)[bucket] : 0;
+      for (int i = 0; i < kInFlight; ++i) counts[i] = first + i < tiles ? tile_offsets(args, first + i)[bucket] : 0;
       EP_UNROLL
-      for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i < tiles) tile_bases(s, first + i)[bucket] = sum;
+      for (int i = 0; i < kInFlight; ++i) {
+        if (first + i < tiles) tile_offsets(args, first + i)[bucket] = sum;
         sum += counts[i];
       }
     }
-    tile_bases(s, tiles)[bucket] = sum;
+    tile_offsets(args, tiles)[bucket] = sum;
   }
 }
 
-EP_FN void route(const KernelArgs& s, uint64_t call, char* memory) {
-  Tile& tile = *at<Tile>(memory, 0);
-  EP_SHARED ErrorReport found;
-  // Routing touches nothing shared, so whether the group has ended is asked only before the announcement.
-  const int tiles = tiles_for(s, s.tokens);
-  for (int index = block(); index < tiles && !s.reuses_routing; index += blocks()) {
-    warm_tile(s, index + blocks());
-    route_tile(s, tile, index);
+// Grid: runs ROUTE. A dispatch that reuses a handle's routing only announces the handle's counts.
+EP_FN void route(const KernelArgs& args, uint64_t call, char* shared) {
+  Tile& tile = *at<Tile>(shared, 0);
+  EP_SHARED ErrorReport routing_error;
+  // Routing touches nothing that peers use, so the test for a failed group can wait until the announcement.
+  const int tiles = tile_count(args, args.tokens);
+  for (int index = block_id(); index < tiles && !args.reuses_routing; index += num_blocks()) {
+    prefetch_tile(args, index + num_blocks());
+    route_tile(args, tile, index);
   }
-  if (!is_last_block(s)) return;
+  if (!arrive_and_is_last(args)) return;
 
-  const bool failed = load_relaxed(&s.state->failed) != 0;
-  const uint32_t bad = load_relaxed(&s.state->first_bad_slot);
-  const bool spoiled = s.reuses_routing && !*s.routing_valid;
-  if (!s.reuses_routing) scan_tiles(s, tiles);
+  const bool failed = load_relaxed(&args.state->failed) != 0;
+  const uint32_t bad_choice = load_relaxed(&args.state->first_bad_choice);
+  const bool invalid_handle = args.reuses_routing && !*args.routing_valid;
+  if (!args.reuses_routing) scan_tiles(args, tiles);
   if (block_any(failed)) return;
-  if (thread() == 0) {
-    s.state->batch_call = call;
-    s.state->stale_rows = s.state->used_rows[s.layout == Layout::kExpert];
-    if (spoiled) describe(&found, ErrorCode::kInvalidHandle, s.rank, 0, 0, 0);
-    if (bad != 0) {
-      const int token = ~bad / s.top_k;
-      const int k = ~bad % s.top_k;
-      describe(&found, ErrorCode::kBadExpertId, s.rank, token, k, id_of(s, token, k));
-      s.state->first_bad_slot = 0;
+  if (thread_id() == 0) {
+    args.state->dispatch_call = call;
+    args.state->stale_rows = args.state->used_rows[args.layout == Layout::kExpert];
+    if (invalid_handle) set_error(&routing_error, ErrorCode::kInvalidHandle, args.rank, 0, 0, 0);
+    if (bad_choice != 0) {
+      const int token = ~bad_choice / args.top_k;
+      const int k = ~bad_choice % args.top_k;
+      set_error(&routing_error, ErrorCode::kBadExpertId, args.rank, token, k, id_of(args, token, k));
+      args.state->first_bad_choice = 0;
     }
   }
-  if (bad != 0 || spoiled) sync_block();
-  const ErrorReport* refusal = s.host_error.code != ErrorCode::kNone ? &s.host_error
-                               : bad != 0 || spoiled                 ? &found
-                                                                     : nullptr;
-  announce(s, call, dispatch_call(s), refusal, tile_bases(s, tiles), announced_buckets(s), [](Put&) {});
+  const bool bad_routing = bad_choice != 0 || invalid_handle;
+  if (bad_routing) sync_block();
+  const ErrorReport* error = host_rejects(args) ? &args.host_error : bad_routing ? &routing_error : nullptr;
+  announce(args, call, dispatch_kind(args), error, tile_offsets(args, tiles), announced_buckets(args), [](Put&) {});
 }
 
 }  // namespace ep::EP_TARGET

@@ -1,112 +1,114 @@
-// SCATTER: reads each of a chunk's tokens once, and stores it in its final rows, in records, or in both.
+// SCATTER reads each token of a chunk once, casts it to FP8 if asked, and stores it wherever it must go.
+//
+// Waits for: no peer. In the low-latency protocol, the blocks wait for this rank's own ROUTE.
+// Reads:     the caller's tokens and this rank's choices; in the throughput protocol, also the source offsets.
+// Writes:    in the throughput protocol, final rows and their routing in this island's windows, and records for the
+// other
+//            islands in the staging. In the low-latency protocol, a record for every rank that receives the token.
+// Signals:   the chunk's number of records, on every out link. If no FORWARD follows, it also tells the island that
+//            the rows are stored.
 #pragma once
 
-#include "deliver.h"
+#include "store_token.h"
 
 namespace ep::EP_TARGET {
 
-// Where an out link's records for the current chunk are written: in this rank's staging, or in the peer's inbox.
-EP_FN char* out_records(const KernelArgs& s, uint64_t batch_call, int link) {
-  const Link& out = s.out_links[link];
-  const bool remote = link < s.out_network_links;
-  return (remote ? s.staging + out.local_at : s.peers[out.peer].window + out.remote_at) +
-         chunk_at(s, batch_call, remote);
-}
-
-struct Scatter : Job<Target> {
+struct ScatterMover : RowMover<Target> {
   uint64_t call;
   int first_token;
 
-  EP_MEMBER Row locate(int index) const {
+  EP_FN Row locate(int index) const {
     const int token = first_token + index;
-    return {const_cast<char*>(s.input) + token * s.input_pitch, token, kNone};
+    return {const_cast<char*>(args.input) + token * args.input_pitch, token, kNone};
   }
 
-  // A slot gives a final row, or a record, or neither.
-  EP_MEMBER Target entry(const Row& row, int k, Placed& placed) const {
-    const Reach reach = s.low_latency ? Reach::kNobody : Reach::kIsland;
-    const RecordPlace record = own_record(s, row.index, k);
-    placed = place_slot(s, s.rank, reach, own_slot(s, row.index, k));
-    if (record.link == kNone) return final_target(s, reach, placed, k);
-    Target target = record_target(s, out_records(s, call, record.link) + record.index * s.record_bytes);
-    target.slot = static_cast<int16_t>(k);
-    return target;
+  // A choice gives a final row, or a record, or neither.
+  EP_FN Target list_entry(const Row& token, int k, ResolvedChoice& resolved) const {
+    const Scope scope = args.low_latency ? Scope::kNoRank : Scope::kIsland;
+    const RecordPosition record = own_record(args, token.index, k);
+    resolved = resolve(args, args.rank, scope, own_choice(args, token.index, k));
+    if (record.link == kNone) return final_target(args, scope, resolved, k);
+    return record_target(args, out_records(args, call, record.link) + record.index * args.record_bytes);
   }
 
-  EP_MEMBER void annotate(const Row& row, int k, const Placed* places, const Target* list, int count) const {
-    if (!s.low_latency) store_routing(s, s.rank, row.index, k, places, {list, count});
-    if (s.out_link_count == 0) return;
-    const Choice slot = own_slot(s, row.index, k);
-    EP_ROLLED
+  // Stores choice k beside the token's final rows, and in each of the token's records.
+  EP_FN void store_metadata(const Row& token, int k, const ResolvedChoice* choices, const Target* list,
+                            int count) const {
+    if (!args.low_latency) store_routing(args, args.rank, token.index, k, choices, {list, count});
+    if (args.out_link_count == 0) return;
+    const Choice choice = own_choice(args, token.index, k);
+    EP_NO_UNROLL
     for (int t = 0; t < count; ++t) {
-      if (list[t].reuse == Reuse::kLate) continue;
-      char* record = list[t].row - s.record_row_at;
-      record_slots(record)[k] = slot;
-      if (k == 0) *at<int32_t>(record, 0) = row.index;
+      if (!is_record(list[t])) continue;
+      char* record = list[t].row - args.record_row_at;
+      record_choices(record)[k] = choice;
+      if (k == 0) record_token(record) = token.index;
     }
   }
 
-  EP_MEMBER void move(const Row& row, const Target* list, int count, Span span) const {
-    if (s.scale_words > 0 && s.input_type != DataType::kFp8E4m3) {
-      if (count > 0) cast_row(s.input_type, row.at, {list, count}, s.scale_format, span);
+  EP_FN void move(const Row& token, const Target* list, int count, Span span) const {
+    if (args.scale_words > 0 && args.input_type != DataType::kFp8E4m3) {
+      if (count > 0) cast_row(args.input_type, token.address, {list, count}, args.scale_format, span);
     } else {
-      const char* scales = s.input_scales + row.index * s.input_scale_row_pitch;
-      copy_token(s, {row.at, s.input_type, scales, s.input_scale_word_pitch, s.input_scales_packed}, {list, count},
-                 span);
+      const char* scales = args.input_scales + token.index * args.input_scale_row_pitch;
+      const SourceRow from{token.address, args.input_type, scales, args.input_scale_word_pitch,
+                           args.input_scales_packed};
+      copy_token(args, from, {list, count}, span);
     }
   }
 };
 
-// Block: tells each out link how many records the chunk has, and hands those for other islands to the network.
-EP_FN void send_records(const KernelArgs& s, uint64_t call, const Chunk& chunk) {
+// Block: tells each out link's peer how many records the chunk has. For network links, it also posts the records.
+EP_FN void send_records(const KernelArgs& args, uint64_t call, const Chunk& chunk) {
   const auto records = [&](int link) {
-    return chunk.tokens == 0
-               ? 0
-               : records_before(s, link, chunk.first + chunk.tokens) - records_before(s, link, chunk.first);
+    if (chunk.tokens == 0) return 0;
+    return records_before_token(args, link, chunk.first + chunk.tokens) - records_before_token(args, link, chunk.first);
   };
-  for (int link = s.out_network_links + thread(); link < s.out_link_count; link += threads()) {
-    signal_peer(s, static_cast<int>(s.out_links[link].peer), call, chunk_signal(s.chunk),
-                signal_word(call, dispatch_call(s), records(link)));
+  for (int link = args.out_network_links + thread_id(); link < args.out_link_count; link += num_threads()) {
+    signal_peer(args, static_cast<int>(args.out_links[link].peer), call, chunk_signal(args.chunk),
+                signal_word(call, dispatch_kind(args), records(link)));
   }
-  post_puts(s, dispatch_call(s), s.out_network_links, [&](int link) {
-    const Link& out = s.out_links[link];
+  post_puts(args, dispatch_kind(args), args.out_network_links, [&](int link) {
     const int64_t count = records(link);
-    Put put = signalled_put(s, out.peer, call, chunk_signal(s.chunk), signal_word(call, dispatch_call(s), count));
-    put.source = out.local_at + chunk_at(s, call, true);
-    put.destination = out.remote_at + chunk_at(s, call, true);
-    put.bytes = count * s.record_bytes;
-    put.row_bytes = count * s.row_bytes;
+    Put put = chunk_put(args, args.out_links[link], call, call, signal_word(call, dispatch_kind(args), count));
+    put.bytes = count * args.record_bytes;
+    put.row_bytes = count * args.row_bytes;
     return put;
   });
 }
 
-// Block: starts to fetch the tokens that it will scatter first, while the links are idle.
-EP_FN void warm_tokens(const KernelArgs& s) {
-  constexpr int kBytesEach = 160 << 10;
-  const int tokens = own_chunk(s).tokens;
-  const int bytes = s.hidden * size_of(s.input_type);
-  const int token = Tiles(s, tokens).first_row(block()) + thread();
-  if (token < tokens && (thread() + int64_t{1}) * bytes <= kBytesEach) warm_row(s.input + token * s.input_pitch, bytes);
+// Block: prefetches the tokens that this block will scatter first. The links are idle while the counts travel, so these
+// loads cost nothing.
+EP_FN void prefetch_tokens(const KernelArgs& args) {
+  // On all 132 SMs of an H100 this comes to 21 MiB, which its L2 can hold.
+  constexpr int kBytesPerBlock = 160 << 10;
+  const int tokens = own_chunk(args).tokens;
+  const int bytes = args.hidden * size_of(args.input_type);
+  const int token = WorkSchedule(args, tokens).first_row(block_id()) + thread_id();
+  if (token < tokens && (thread_id() + int64_t{1}) * bytes <= kBytesPerBlock)
+    prefetch_row(args.input + token * args.input_pitch, bytes);
 }
 
-// Block: waits for this rank's own announcement, which follows the last tile's routing.
-EP_FN bool await_routing(const KernelArgs& s, uint64_t call) {
-  Patience patience{dispatch_call(s)};
+// Block: waits until all blocks have finished ROUTE, which this rank's own announcement shows. Returns false if the
+// group fails first.
+EP_FN bool await_own_routing(const KernelArgs& args, uint64_t call) {
+  WaitState state{dispatch_kind(args)};
   uint64_t word;
-  return !block_any(thread() == 0 && !await_signal(s, patience, call, kAnnounceSignal, s.rank, word));
+  return !block_any(thread_id() == 0 && !await_signal(args, state, call, kAnnounceSignal, args.rank, word));
 }
 
-// `accepted` says that PLACE has just accepted the batch, which saves asking the state.
-EP_FN void scatter(const KernelArgs& s, uint64_t call, bool accepted, char* memory) {
-  // In low latency the verdict comes later, so the records go regardless.
-  const bool refused = !accepted && !s.low_latency && s.state->batch_refused;
-  if (!accepted && has_failed(s)) return;
-  if (s.low_latency && runs(s, Phase::kRoute) && !await_routing(s, call)) return;
-  const Chunk chunk = refused ? Chunk{0, 0} : own_chunk(s);
-  move_rows(s, memory, chunk.tokens, copy_units(s.input_type), Scatter{{s}, call, chunk.first});
-  if (!is_last_block(s)) return;
-  send_records(s, call, chunk);
-  if (s.last_launch) signal_island(s, call, kRowsSignal, signal_word(call, dispatch_call(s), 0));
+// Grid: runs SCATTER. `just_accepted` says that COMPUTE_OFFSETS accepted the dispatch in this launch, which saves
+// reading the state.
+EP_FN void scatter(const KernelArgs& args, uint64_t call, bool just_accepted, char* shared) {
+  // In the low-latency protocol the dispatch is accepted or rejected only later, so the records are always sent.
+  const bool rejected = !just_accepted && !args.low_latency && args.state->rejected;
+  if (!just_accepted && has_failed(args)) return;
+  if (args.low_latency && has_phase(args, Phase::kRoute) && !await_own_routing(args, call)) return;
+  const Chunk chunk = rejected ? Chunk{0, 0} : own_chunk(args);
+  move_rows(args, shared, chunk.tokens, copy_piece_units(args.input_type), ScatterMover{{args}, call, chunk.first});
+  if (!arrive_and_is_last(args)) return;
+  send_records(args, call, chunk);
+  if (args.last_launch) signal_island(args, call, kRowsStoredSignal, signal_word(call, dispatch_kind(args), 0));
 }
 
 }  // namespace ep::EP_TARGET

@@ -1,89 +1,98 @@
-// Bounded waits, and the faults that end a group. Nothing here traps or leaves a thread short of a barrier.
+// Bounded waits, the report of a failure, and finding the last block of a grid. A failure never traps, because a trap
+// would ruin the application's CUDA context, and it never makes a thread skip a barrier that its block reaches.
 #pragma once
 
 #include "layout.h"
 
 namespace ep::EP_TARGET {
 
-// Ends the group. The first cause is kept for the host. A block that may be ahead of its own rank's announcement gives
-// the call's number, which the state does not have until then.
-EP_RARE void fail(const KernelArgs& s, ErrorCode cause, int rank, int64_t first, int64_t second, uint64_t call = 0) {
-  if (atomic_exchange(&s.state->failed, 1u) != 0) return;
-  ErrorReport& report = s.status->failure;
-  report.code = cause;
+// Fails the group. The host gets the first failure only. A block that may be ahead of its own rank's announcement must
+// pass the call number, because the state has that number only after the announcement.
+EP_COLD void fail(const KernelArgs& args, ErrorCode code, int rank, int64_t first = 0, int64_t second = 0,
+                  uint64_t call = 0) {
+  if (atomic_exchange(&args.state->failed, 1u) != 0) return;
+  ErrorReport& report = args.status->failure;
+  report.code = code;
   report.rank = rank;
-  report.call_number = static_cast<int64_t>(call != 0 ? call : s.state->call);
+  report.call_number = static_cast<int64_t>(call != 0 ? call : args.state->call);
   report.first = first;
   report.second = second;
-  // Release, system scope: pairs with the acquire in Mailbox.read().
-  store_release(&s.status->failed, 1);
+  // Release, system scope: publishes the report. Pairs with the acquire in KernelStatus.java.
+  store_release(&args.status->failed, 1);
 }
 
-// Block: whether the group has ended. Steps ask this first.
-EP_FN bool has_failed(const KernelArgs& s) { return block_any(load_relaxed(&s.state->failed) != 0); }
+// Block: returns whether the group has failed. It is a barrier, so all threads of the block get the same answer.
+EP_FN bool has_failed(const KernelArgs& args) { return block_any(load_relaxed(&args.state->failed) != 0); }
 
-// One thread's patience over the waits of one kernel.
-struct Patience {
-  CallKind call;
-  int64_t since = 0;  // When it first looked at the clock.
+// One thread's state over a series of waits, which share one timeout.
+struct WaitState {
+  CallKind kind;
+  int64_t since = 0;  // When the thread first read the clock, or 0.
 };
 
-// A wait that is shorter than this touches no host memory.
-constexpr int64_t kQuietNanos = 4'000'000;
+// A wait shorter than this touches no host memory, so that the waits of a healthy call cause no traffic to the host.
+constexpr int64_t kReportWaitAfterNanos = 4'000'000;
 
-// Tells the host what is awaited of a peer, or with 0 that it has come. The outbox has the mark after the last rank's.
-EP_FN void mark(const KernelArgs& s, WaitKind wait, int peer, int value) {
-  reinterpret_cast<volatile char*>(s.status + 1)[wait == WaitKind::kOutbox ? s.ranks : peer] = static_cast<char>(value);
+// Sets the host's byte for a peer to 1 + the WaitKind, or to 0 once the wait has ended. The bytes follow the status:
+// one for each rank, and then one for the outbox.
+EP_FN void set_wait_mark(const KernelArgs& args, WaitKind wait, int peer, int value) {
+  reinterpret_cast<volatile char*>(args.status + 1)[wait == WaitKind::kOutbox ? args.ranks : peer] =
+      static_cast<char>(value);
 }
 
-// Looks at the clock and the host's words, and says whether to go on waiting for `peer`. The host sees the wait grow,
-// finds who is to blame and then aborts it; the deadline here is later, for a host that is held up.
-EP_RARE bool keep_waiting(const KernelArgs& s, CallKind call, int64_t since, WaitKind wait, int peer) {
+// Reports a long wait to the host, and returns whether to continue waiting for `peer`. Normally the host sees the wait
+// grow, finds the rank at fault, and sets the abort flag. The kernel's own timeout is later, in case the host is
+// stalled.
+EP_COLD bool keep_waiting(const KernelArgs& args, CallKind kind, int64_t since, WaitKind wait, int peer) {
+  constexpr int kKindBits = 8;  // The low byte of waiting_call is 1 + the CallKind, and the call number is above it.
   const int64_t waited = now_nanos() - since;
-  if (waited < kQuietNanos) return true;
-  // Relaxed: these words carry no other data, and the host acts only on what it has read twice.
-  store_relaxed(&s.status->waiting_call, load_relaxed(&s.state->call) << 8 | (static_cast<int>(call) + 1));
-  store_relaxed(&s.status->waited_nanos, waited);
-  mark(s, wait, peer, static_cast<int>(wait) + 1);
-  const bool aborted = load_relaxed(&s.status->abort) != 0;
-  if (aborted || waited >= static_cast<int64_t>(load_relaxed(&s.status->timeout_nanos))) {
-    fail(s, aborted ? ErrorCode::kAborted : ErrorCode::kTimeout, peer, 0, 0);
+  if (waited < kReportWaitAfterNanos) return true;
+  // Relaxed: these words publish no other data, and the host acts only on values that it has read twice.
+  store_relaxed(&args.status->waiting_call,
+                load_relaxed(&args.state->call) << kKindBits | (static_cast<int>(kind) + 1));
+  store_relaxed(&args.status->waited_nanos, waited);
+  set_wait_mark(args, wait, peer, static_cast<int>(wait) + 1);
+  const bool aborted = load_relaxed(&args.status->abort) != 0;
+  if (aborted || waited >= static_cast<int64_t>(load_relaxed(&args.status->timeout_nanos))) {
+    fail(args, aborted ? ErrorCode::kAborted : ErrorCode::kTimeout, peer);
   }
-  return load_relaxed(&s.state->failed) == 0;
+  return load_relaxed(&args.state->failed) == 0;
 }
 
-// Polls a word until `arrived` accepts it; `seen` is then its value. False if the group ends first.
-template <class Test>
-EP_FN bool await_word(const KernelArgs& s, Patience& patience, const uint64_t* word, WaitKind wait, int peer,
-                      uint64_t& seen, Test arrived) {
+// Polls a word until arrived(value) is true, and leaves that value in `seen`. Returns false if the group fails first.
+// Block 0 also adds the time that it waited to the peer's total, if the host keeps such totals.
+template <class Predicate>
+EP_FN bool await_word(const KernelArgs& args, WaitState& state, const uint64_t* word, WaitKind wait, int peer,
+                      uint64_t& seen, Predicate arrived) {
   int64_t start = 0;
   for (uint32_t attempt = 0;; ++attempt) {
-    // Acquire, system scope: pairs with the release in signal_peer(), or with a network backend's.
+    // Acquire, system scope: pairs with the release in signal_peer(), or with a network backend's release.
     seen = load_acquire(word);
     if (arrived(seen)) {
-      if (start != 0) atomic_add(&s.wait_nanos[peer], now_nanos() - start);
-      if (patience.since != 0) mark(s, wait, peer, 0);
+      if (start != 0) atomic_add(&args.wait_nanos[peer], now_nanos() - start);
+      if (state.since != 0) set_wait_mark(args, wait, peer, 0);
       return true;
     }
-    if (attempt == 0 && s.wait_nanos != nullptr && block() == 0 && wait != WaitKind::kOutbox) start = now_nanos();
+    if (attempt == 0 && args.wait_nanos != nullptr && block_id() == 0 && wait != WaitKind::kOutbox) start = now_nanos();
     if (!back_off(attempt)) continue;
-    if (patience.since == 0) patience.since = now_nanos();
-    if (!keep_waiting(s, patience.call, patience.since, wait, peer)) return false;
+    if (state.since == 0) state.since = now_nanos();
+    if (!keep_waiting(args, state.kind, state.since, wait, peer)) return false;
   }
 }
 
-// Counts this block in, from one of its threads. True for the last of the grid.
-EP_FN bool count_block(const KernelArgs& s) {
-  // Acquire and release, device scope: a later release at system scope by the last block covers every block's writes.
-  const bool last = atomic_add_ordered(&s.state->blocks_done, 1u) + 1 == static_cast<uint32_t>(blocks());
-  if (last) s.state->blocks_done = 0;
+// Counts this block as arrived, and returns whether it is the last of the grid. One thread of each block calls it.
+EP_FN bool arrive(const KernelArgs& args) {
+  // Acquire and release, device scope: a later system-scope release by the last block then covers every block's writes.
+  const bool last = atomic_add_acq_rel(&args.state->blocks_arrived, 1u) + 1 == static_cast<uint32_t>(num_blocks());
+  if (last) args.state->blocks_arrived = 0;
   return last;
 }
 
-// Block: true in the one block of the grid that gets here last, which then sees the writes of all.
-EP_FN bool is_last_block(const KernelArgs& s) {
+// Block: returns true in the one block that arrives last, which then sees the writes of all blocks. It is a block
+// barrier, and either every block of the grid calls it or none does. No block waits for another.
+EP_FN bool arrive_and_is_last(const KernelArgs& args) {
   sync_block();
-  return blocks() == 1 || block_any(thread() == 0 && count_block(s));
+  return num_blocks() == 1 || block_any(thread_id() == 0 && arrive(args));
 }
 
 }  // namespace ep::EP_TARGET

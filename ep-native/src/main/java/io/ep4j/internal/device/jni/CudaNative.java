@@ -1,7 +1,6 @@
 package io.ep4j.internal.device.jni;
 
 import io.ep4j.internal.natives.NativeLibraries;
-import org.bytedeco.javacpp.annotation.Name;
 import org.bytedeco.javacpp.annotation.Namespace;
 import org.bytedeco.javacpp.annotation.Platform;
 import org.bytedeco.javacpp.annotation.StdString;
@@ -16,10 +15,8 @@ public final class CudaNative {
 
     private CudaNative() {}
 
-    @Name("device_count")
     public static native int deviceCount();
 
-    @Name("driver_version")
     public static native int driverVersion();
 
     public static native int connections();
@@ -28,43 +25,32 @@ public final class CudaNative {
 
     public static native int attribute(int ordinal, int which);
 
-    @Name("device_name")
     public static native @StdString String deviceName(int ordinal);
 
     public static native long open(int ordinal, byte[] fatbin);
 
-    public static native void launch(long gpu, int kernel, long step, int blocks, long stream);
+    public static native void launch(long gpu, int kernel, long args, int blocks, long stream);
 
-    @Name("await_device")
     public static native void synchronizeContext(long gpu);
 
-    @Name("free_bytes")
     public static native long freeBytes(long gpu);
 
-    @Name("page_bytes")
     public static native long pageBytes(long gpu);
 
-    @Name("create_allocation")
     public static native long createAllocation(long gpu, long bytes, boolean exportable);
 
-    @Name("import_allocation")
     public static native long importAllocation(long gpu, int fd);
 
-    @Name("export_allocation")
     public static native int exportAllocation(long gpu, long allocation);
 
-    @Name("export_to_fabric")
     public static native boolean exportToFabric(long gpu, long allocation, byte[] fabricHandle);
 
-    @Name("import_from_fabric")
     public static native long importFromFabric(long gpu, byte[] fabricHandle);
 
-    @Name("release_allocation")
     public static native void releaseAllocation(long gpu, long allocation);
 
     public static native long map(long gpu, long allocation, long bytes);
 
-    @Name("grant_access")
     public static native void grantAccess(long gpu, long address, long bytes);
 
     public static native void unmap(long gpu, long address, long bytes);
@@ -73,7 +59,6 @@ public final class CudaNative {
 
     public static native void unpin(long gpu, long hostAddress);
 
-    @Name("pinned_address")
     public static native long pinnedAddress(long gpu, long hostAddress);
 
     public static native void copy(
@@ -81,39 +66,27 @@ public final class CudaNative {
 
     public static native void fill(long gpu, long address, int value, long bytes, long stream);
 
-    @Name("create_stream")
     public static native long createStream(long gpu, boolean followDefault);
 
-    @Name("is_idle")
     public static native boolean isIdle(long gpu, long stream);
 
-    @Name("is_capturing")
     public static native boolean isCapturing(long gpu, long stream);
 
-    @Name("begin_capture")
     public static native void beginCapture(long gpu, long stream);
 
-    @Name("end_capture")
-    public static native long endCapture(long gpu, long stream, boolean wanted);
+    public static native long endCapture(long gpu, long stream, boolean instantiate);
 
-    @Name("launch_graph")
     public static native void launchGraph(long gpu, long graph, long stream);
 
-    @Name("destroy_graph")
     public static native void destroyGraph(long gpu, long graph);
 
-    @Name("create_event")
     public static native long createEvent(long gpu, boolean timed);
 
-    @Name("record_event")
     public static native void recordEvent(long gpu, long event, long stream);
 
-    @Name("await_event")
     public static native void streamWaitEvent(long gpu, long event, long stream);
 
-    @Name("millis_between")
     public static native float millisBetween(long gpu, long earlier, long later);
 
-    @Name("destroy_event")
     public static native void destroyEvent(long gpu, long event);
 }

@@ -1,7 +1,6 @@
 package io.ep4j.internal.device.jni;
 
 import io.ep4j.internal.natives.NativeLibraries;
-import org.bytedeco.javacpp.annotation.Name;
 import org.bytedeco.javacpp.annotation.Namespace;
 import org.bytedeco.javacpp.annotation.Platform;
 import org.bytedeco.javacpp.annotation.StdString;
@@ -16,7 +15,6 @@ public final class HostNative {
 
     private HostNative() {}
 
-    @Name("create_file")
     public static native int createMemfd(long bytes);
 
     public static native long map(int fd, long bytes);
@@ -27,23 +25,17 @@ public final class HostNative {
 
     public static native void unmap(long address, long bytes);
 
-    @Name("close_file")
     public static native void closeDescriptor(int fd);
 
-    @Name("offer")
     public static native @StdString String exportDescriptor(@StdString String token, int fd);
 
-    @Name("withdraw")
     public static native void revokeDescriptor(@StdString String token);
 
-    @Name("fetch")
     public static native int fetchDescriptor(@StdString String socketName, @StdString String token);
 
-    @Name("find_kernels")
     public static native long findKernels(@StdString String instructionSet);
 
-    @Name("run")
-    public static native void runKernel(long kernels, int kernel, long step);
+    public static native void runKernel(long kernels, int kernel, long args);
 
     public static native void copy(
             long kernels, long to, long toPitch, long from, long fromPitch, long rowBytes, long rows);
@@ -52,21 +44,15 @@ public final class HostNative {
 
     public static native void call(long function, long argument);
 
-    @Name("flag_setter")
     public static native long flagSetter();
 
-    @Name("nvtx_attach")
     static native void nvtxAttach(@StdString String library);
 
-    @Name("nvtx_name")
     static native long nvtxName(@StdString String text);
 
-    @Name("nvtx_push")
     static native void nvtxPush(long name, int rank);
 
-    @Name("nvtx_pop")
     static native void nvtxPop();
 
-    @Name("nvtx_mark")
     static native void nvtxMark(@StdString String text, int rank);
 }

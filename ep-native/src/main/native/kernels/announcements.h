@@ -1,0 +1,142 @@
+// Announcements, and the rejection of calls. Every call starts with an announcement from each rank to all ranks. The
+// announcement's signal has the call's number, its kind and a signature of its options. The announcement's body has the
+// rank's counts, or an error if the rank rejects the call. All ranks read the same announcements, so all ranks accept
+// the call or all reject it.
+//
+// A rejected call still sends and awaits every signal, and leaves out only the rows. That keeps the group usable.
+#pragma once
+
+#include "signals.h"
+
+namespace ep::EP_TARGET {
+
+// Returns whether the host has rejected an argument of this call, and has put the reason in the kernel arguments.
+EP_FN bool host_rejects(const KernelArgs& args) { return args.host_error.code != ErrorCode::kNone; }
+
+EP_FN void set_error(ErrorReport* error, ErrorCode code, int rank, int64_t first, int64_t second, int64_t third) {
+  error->code = code;
+  error->rank = rank;
+  error->first = first;
+  error->second = second;
+  error->third = third;
+}
+
+// Block: copies an error report.
+EP_FN void copy_error(ErrorReport* to, const ErrorReport* from) {
+  for (int i = thread_id(); i < kReportBytes / int{sizeof(uint64_t)}; i += num_threads()) {
+    reinterpret_cast<uint64_t*>(to)[i] = reinterpret_cast<const uint64_t*>(from)[i];
+  }
+}
+
+// Block: makes `call` the current call, and announces it to every rank with `count` counts. `error` is null unless this
+// rank rejects the call. amend(put) may change what the put to a rank of another island carries.
+template <class Amend>
+EP_FN void announce(const KernelArgs& args, uint64_t call, CallKind kind, const ErrorReport* error,
+                    const int32_t* counts, int count, Amend amend) {
+  const int64_t offset = announcement_at(args, call, args.rank);
+  const int remote_ranks = args.ranks - args.island_ranks;
+  // Each rank of this island gets a copy in its window. One more copy, in the staging, is the source of all the puts.
+  const int copies = args.island_ranks + (remote_ranks > 0);
+  const auto body = [&](int copy) {
+    return (copy < args.island_ranks ? args.peers[args.rank_order[copy]].window : args.staging) + offset;
+  };
+  for (int copy = warp_id(); copy < copies && count > 0; copy += num_warps()) {
+    int32_t* to = at<int32_t>(body(copy), kReportBytes);
+    for (int i = warp_thread(); i < count; i += kWarpSize) to[i] = counts[i];
+  }
+  for (int copy = 0; copy < copies && error; ++copy) copy_error(at<ErrorReport>(body(copy), 0), error);
+  if (thread_id() == 0) args.state->call = call;
+  sync_block();
+  const uint64_t word = signal_word(call, kind, error ? kRejectedBit : args.signature);
+  signal_island(args, call, kAnnounceSignal, word);
+  post_puts(args, kind, remote_ranks, [&](int i) {
+    Put put = signal_put(args, args.rank_order[args.island_ranks + i], call, kAnnounceSignal, word);
+    put.source = put.destination = offset + (error ? 0 : kReportBytes);
+    put.bytes = (error ? kReportBytes : 0) + count * int{sizeof(int32_t)};
+    amend(put);
+    return put;
+  });
+}
+
+// What the announcements of a call say. Unless the group has failed, every rank gets the same result.
+struct CallStatus {
+  bool failed;          // The group has failed.
+  int rejecting_rank;   // The lowest rank that rejected the call, or the number of ranks if none did.
+  int mismatched_rank;  // The lowest rank whose options differ from rank 0's, or the number of ranks.
+};
+
+EP_FN bool is_rejected(const KernelArgs& args, const CallStatus& status) {
+  return min(status.rejecting_rank, status.mismatched_rank) < args.ranks;
+}
+
+// Block: waits for every rank to announce the call. A rank that announces another kind of call fails the group.
+EP_FN CallStatus await_announcements(const KernelArgs& args, uint64_t call, CallKind kind,
+                                     int signal = kAnnounceSignal) {
+  WaitState state{kind};
+  bool failed = false;
+  bool disagrees = false;
+  for (int source = thread_id(); source < args.ranks; source += num_threads()) {
+    uint64_t word;
+    if (!await_signal(args, state, call, signal, source, word)) {
+      failed = true;
+    } else if (kind_of(word) != kind) {
+      fail(args, ErrorCode::kCallsDiffer, source, static_cast<int>(kind_of(word)), static_cast<int>(kind), call);
+      failed = true;
+    } else {
+      disagrees |= (word & kRejectedBit) != 0 || value_of(word) != static_cast<int32_t>(args.signature);
+    }
+  }
+  CallStatus status{false, args.ranks, args.ranks};
+  if (!block_any(failed || disagrees)) return status;
+
+  // This is the rare path. Every thread reads all the signals again, to find the ranks to report.
+  status.failed = block_any(failed);
+  uint64_t rank_0_word = 0;
+  for (int source = 0; source < args.ranks && !status.failed; ++source) {
+    const uint64_t word = load_acquire(received_signal(args, call, signal, source));
+    if (source == 0) rank_0_word = word;
+    if (word & kRejectedBit) status.rejecting_rank = min(status.rejecting_rank, source);
+    if (word != rank_0_word) status.mismatched_rank = min(status.mismatched_rank, source);
+  }
+  return status;
+}
+
+// Returns the entry of the host's ring that the next rejection is written to.
+EP_FN ErrorReport* next_rejection(const KernelArgs& args) {
+  return &args.status->rejected[args.state->rejections % kRejectionRing];
+}
+
+// Block: hands next_rejection() to the host, after the block has written it.
+EP_FN void publish_rejection(const KernelArgs& args, uint64_t call) {
+  sync_block();
+  if (thread_id() == 0) {
+    next_rejection(args)->call_number = static_cast<int64_t>(call);
+    // Release, system scope: publishes the report. Pairs with the acquire in KernelStatus.java.
+    store_release(&args.status->rejections, ++args.state->rejections);
+  }
+  sync_block();
+}
+
+// Block: tells the host why the announcements rejected a call.
+EP_FN void report_rejection(const KernelArgs& args, uint64_t call, CallKind kind, const CallStatus& status) {
+  if (const int rank = status.rejecting_rank; rank < args.ranks) {
+    copy_error(next_rejection(args), at<ErrorReport>(receive_area(args, rank), announcement_at(args, call, rank)));
+  } else if (thread_id() == 0) {
+    const auto signature_of = [&](int source) {
+      return value_of(load_acquire(received_signal(args, call, kAnnounceSignal, source)));
+    };
+    set_error(next_rejection(args), ErrorCode::kOptionsDiffer, status.mismatched_rank,
+              signature_of(status.mismatched_rank), signature_of(0), static_cast<int>(kind));
+  }
+  publish_rejection(args, call);
+}
+
+// Tells the host that this call has no waits left. After a failure it says nothing, because another block may still be
+// writing the failure's report, and the host must wait for that report instead.
+EP_FN void report_finished(const KernelArgs& args, int reporting_block = 0) {
+  if (args.host_sequence == 0 || block_id() != reporting_block || thread_id() != 0) return;
+  // Relaxed: any rejection of this call was released earlier.
+  if (load_relaxed(&args.state->failed) == 0) store_relaxed(&args.status->finished_sequence, args.host_sequence);
+}
+
+}  // namespace ep::EP_TARGET

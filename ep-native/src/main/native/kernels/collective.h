@@ -1,0 +1,202 @@
+// COLLECTIVE_ROUND runs one round of a collective. The host describes a round as a list of moves, each a copy or a sum.
+//
+//   1. The first moves copy the caller's input into this round's buffer in the collectives window.
+//   2. The rank announces the round, and waits for every rank's announcement.
+//   3. The remaining moves copy or sum from the ranks' buffers, into the caller's output or into the next buffer.
+//
+// Each round has its own call number, and rounds alternate between two buffers, as dispatches do between two inboxes.
+//
+// This is the only kernel in which a wait for peers follows a signal to them within one phase, which saves a small
+// collective one launch. All its blocks must therefore be resident at once. With debug.lockstep the host launches the
+// parts before and after the wait separately.
+#pragma once
+
+#include "announcements.h"
+
+namespace ep::EP_TARGET {
+
+EP_FN int64_t buffer_offset(const RoundArgs& round, uint64_t call) { return buffer_index(call) * round.buffer_stride; }
+
+EP_FN bool is_sum(const Move& move) {
+  return move.source == MoveSource::kIslandSum || move.source == MoveSource::kChannelWindowSum ||
+         move.source == MoveSource::kGatewaySum;
+}
+
+// Returns the address that a copy reads.
+EP_FN const char* source_address(const RoundArgs& round, const Move& move, uint64_t call) {
+  const uint64_t writing_call = call - (move.source == MoveSource::kPreviousBuffer);
+  const int64_t offset = move.source == MoveSource::kCaller ? 0 : buffer_offset(round, writing_call);
+  return reinterpret_cast<const char*>(move.from + offset);
+}
+
+EP_FN char* target_address(const RoundArgs& round, const Move& move, uint64_t call) {
+  if (move.target == MoveTarget::kThisBuffer) return move.to + buffer_offset(round, call);
+  return move.target == MoveTarget::kNextBuffer ? move.to + buffer_offset(round, call + 1) : move.to;
+}
+
+// A block's tables, in shared memory.
+struct RoundTables {
+  char* windows[kMaxOperands];  // The collectives windows of the island's first kMaxOperands ranks, in rank order.
+  SumOperand operands[kMaxOperands];
+};
+
+// Block: lists the operands of a sum, and returns their number. Every rank uses the same order, and so gets the same
+// bits.
+EP_FN int list_operands(const RoundArgs& round, const Move& move, uint64_t call, RoundTables& tables) {
+  const KernelArgs& args = round.args;
+  const int count = move.source == MoveSource::kGatewaySum ? round.islands : args.island_ranks;
+  sync_block();
+  for (int i = thread_id(); i < count; i += num_threads()) {
+    const char* base = move.source == MoveSource::kGatewaySum
+                           ? args.staging + buffer_offset(round, call) + i * round.segment_bytes
+                       : move.source == MoveSource::kIslandSum ? tables.windows[i] + buffer_offset(round, call)
+                                                               : round.round_peers[args.rank_order[i]].channel_window;
+    const bool is_own = move.own_operand != nullptr && args.rank_order[i] == args.rank;
+    tables.operands[i] = {is_own ? move.own_operand : base + move.from, 1.0f};
+  }
+  sync_block();
+  return count;
+}
+
+// Warp: sums a span of unsigned integers, which wrap around on overflow.
+template <class T>
+EP_FN void sum_integers(const SumOperand* operands, int count, char* to, Span span) {
+  // A CPU's single thread takes enough elements at a time to fill its vectors.
+  constexpr int kPerThread = kWarpSize == 1 ? 16 : 2;
+  for (int first = span.begin + warp_thread() * kPerThread; first < span.end; first += kWarpSize * kPerThread) {
+    T sums[kPerThread] = {};
+    for (int t = 0; t < count; ++t) {
+      const T* row = reinterpret_cast<const T*>(operands[t].row);
+      EP_UNROLL
+      for (int i = 0; i < kPerThread; ++i) sums[i] += first + i < span.end ? row[first + i] : 0;
+    }
+    EP_UNROLL
+    for (int i = 0; i < kPerThread; ++i) {
+      if (first + i < span.end) reinterpret_cast<T*>(to)[first + i] = sums[i];
+    }
+  }
+}
+
+// Warp: sums the elements in the bytes from `begin` up to `end`.
+EP_FN void sum_bytes(DataType type, const SumOperand* operands, int count, char* to, CacheHint hint, int begin,
+                     int end) {
+  if (type == DataType::kInt64) return sum_integers<uint64_t>(operands, count, to, {begin / 8, end / 8});
+  if (type == DataType::kInt32) return sum_integers<uint32_t>(operands, count, to, {begin / 4, end / 4});
+  const int log2_bytes = size_of(type) / 2;  // The remaining types have 2 or 4 bytes.
+  sum_rows(type, operands, count, to, hint, {begin >> log2_bytes, end >> log2_bytes});
+}
+
+// Grid: runs the moves from `first` up to `end`. The warps take pieces in rotation, and the rotation continues from one
+// move into the next. If the call is not valid, this sets every bit of the caller's output instead, which is NaN or -1.
+EP_FN void run_moves(const RoundArgs& round, uint64_t call, int first, int end, bool valid, RoundTables& tables) {
+  const int stride = grid_warps() * round.piece_bytes;
+  int begin = grid_warp_id() * round.piece_bytes;
+  for (int index = first; index < end; ++index) {
+    const Move& move = round.moves[index];
+    if (!valid && move.target != MoveTarget::kOutput) continue;
+    const bool sums = valid && is_sum(move);
+    const int count = sums ? list_operands(round, move, call, tables) : 0;
+    char* to = target_address(round, move, call);
+    const bool to_caller = move.target == MoveTarget::kOutput || move.target == MoveTarget::kInPlace;
+    const CacheHint hint = round.streams_output && to_caller ? CacheHint::kBypass : CacheHint::kKeep;
+    for (; begin < move.bytes; begin += stride) {
+      const int piece_end = min(begin + round.piece_bytes, move.bytes);
+      if (sums) {
+        sum_bytes(round.element_type, tables.operands, count, to, hint, begin, piece_end);
+      } else if (valid) {
+        copy_piece(source_address(round, move, call), to, hint, begin, piece_end);
+      } else {
+        for (int i = begin + warp_thread(); i < piece_end; i += kWarpSize) to[i] = static_cast<char>(UINT8_MAX);
+      }
+    }
+    // Subtract the move's length, rounded up to whole pieces. A piece's length is a power of two.
+    begin -= (move.bytes + round.piece_bytes - 1) & -round.piece_bytes;
+  }
+}
+
+// Block: sends every rank of the island the signals with the indices first, first + stride, and so on.
+//
+// A round has one signal index for each block that it could have. In a paired round, each block reads only what the
+// same block of its peers wrote. So each block sends and awaits its own signal, and need not wait for the rest of its
+// grid. Any other round sends all the signals at once, so that they reach every block of a peer that runs a paired
+// round because its call differs.
+EP_FN void send_round_signals(const KernelArgs& args, const RoundTables& tables, uint64_t call, int first, int stride) {
+  const uint64_t word = signal_word(call, CallKind::kCollective, host_rejects(args) ? kRejectedBit : args.signature);
+  for (int signal = first + warp_id() * stride; signal < args.signals_per_rank; signal += num_warps() * stride) {
+    for (int i = warp_thread(); i < args.island_ranks; i += kWarpSize) {
+      // Release, system scope: it follows a barrier, so it covers the block's writes. Pairs with the acquire in
+      // await_word().
+      store_release(at<uint64_t>(tables.windows[i], signal_at(args, call, signal, args.rank)), word);
+    }
+  }
+}
+
+// Grid: announces the round. The announcement's put also carries data to those ranks of other islands that have one of
+// the roles in put_roles.
+EP_FN void announce_round(const RoundArgs& round, const RoundTables& tables, uint64_t call, bool paired) {
+  const KernelArgs& args = round.args;
+  const bool rejects = host_rejects(args);
+  if (paired) {
+    sync_block();
+    send_round_signals(args, tables, call, block_id(), num_blocks());
+    // The last block to arrive advances the call number, because by then every block has read the old number.
+    if (thread_id() == num_threads() - 1 && arrive(args)) args.state->call = call;
+    return;
+  }
+  if (!arrive_and_is_last(args)) return;
+  const bool peers_may_pair = round.islands == 1 && args.ranks <= kMaxOperands;
+  if (peers_may_pair && !rejects) {
+    if (thread_id() == 0) args.state->call = call;
+  } else {
+    announce(args, call, CallKind::kCollective, rejects ? &args.host_error : nullptr, nullptr, 0, [&](Put& put) {
+      if (rejects || (round.round_peers[put.peer].roles & round.put_roles) == 0) return;
+      put.source = round.put_from + buffer_offset(round, call) + put.peer * round.put_stride;
+      put.destination = round.put_to + buffer_offset(round, call);
+      put.bytes = round.put_bytes;
+    });
+  }
+  // If this rank rejects the call, announce() has already sent kAnnounceSignal.
+  if (peers_may_pair) send_round_signals(args, tables, call, rejects ? kAnnounceSignal + 1 : kAnnounceSignal, 1);
+}
+
+// Block: waits for the round's announcements, and returns whether the call is valid.
+EP_FN bool await_round(const RoundArgs& round, uint64_t call, bool paired) {
+  const KernelArgs& args = round.args;
+  const CallStatus status =
+      await_announcements(args, call, CallKind::kCollective, paired ? block_id() : kAnnounceSignal);
+  if (status.failed) return false;
+  const bool rejected = is_rejected(args, status);
+  if (round.reports_rejection && block_id() == 0) {
+    if (thread_id() == 0) args.state->rejected = rejected;
+    if (rejected) report_rejection(args, call, CallKind::kCollective, status);
+  }
+  return !rejected;
+}
+
+// Grid: the kernel COLLECTIVE_ROUND.
+EP_FN void collective_round(const RoundArgs& round, char*) {
+  const KernelArgs& args = round.args;
+  EP_SHARED RoundTables tables;
+  const uint64_t call = args.state->call + !round.announced;
+  // A rejected call ends after its first round, because the rejecting rank may not know how many rounds would follow.
+  const bool skipped = !round.first_round && args.state->rejected;
+  for (int i = thread_id(); i < min(args.island_ranks, kMaxOperands); i += num_threads()) {
+    tables.windows[i] = args.peers[round.islands == 1 ? i : args.rank_order[i]].window;
+  }
+  const bool paired = round.paired && round.announces && round.awaits;
+  // Placed before the loads above, this prefetch would add 0.2 microseconds to a small all-reduce.
+  prefetch_tables(args);
+  bool valid = !has_failed(args) && !skipped;
+  // The moves before and after the announcement share one inlined copy of run_moves(), which keeps the kernel small.
+  for (int half = 0; half < 2; ++half) {
+    if (half == 1) {
+      if (valid && round.announces) announce_round(round, tables, call, paired);
+      if (valid && round.awaits) valid = await_round(round, call, paired);
+      if (args.last_launch) report_finished(args);
+    }
+    const int middle = round.moves_before_announcement;
+    run_moves(round, call, half == 0 ? 0 : middle, half == 0 ? middle : round.move_count, valid, tables);
+  }
+}
+
+}  // namespace ep::EP_TARGET

@@ -1,0 +1,90 @@
+// EXPAND ends a throughput dispatch. A token has crossed the link once, to its primary row; EXPAND copies that row to
+// the token's other rows on this rank, and writes the padding.
+//
+// Waits for: the signal from every rank of the island that its rows are stored.
+// Reads:     this rank's row lists and primary rows.
+// Writes:    the other rows of each row list, the padding rows, and -1 in the ids of unused rows.
+#pragma once
+
+#include "store_token.h"
+
+namespace ep::EP_TARGET {
+
+// Warp: zeroes a padding row and its scales, and marks the row as having no token.
+EP_FN void write_padding_row(const KernelArgs& args, int row) {
+  const Target target = final_row(args, args.window, row);
+  for (int64_t i = warp_thread(); i < args.row_pitch / 8; i += kWarpSize) at<uint64_t>(target.row, 0)[i] = 0;
+  for (int word = warp_thread(); word < args.scale_words; word += kWarpSize) {
+    *at<uint32_t>(target.scales, int64_t{word} * target.scale_word_pitch) = 0;
+  }
+  if (warp_thread() != 0) return;
+  at<int32_t>(args.window, args.source_ranks_at)[row] = kNone;
+  at<int32_t>(args.window, args.source_tokens_at)[row] = kNone;
+  at<int32_t>(args.window, args.row_experts_at)[row] = kNone;
+  at<float>(args.window, args.weights_at)[row] = 0;
+}
+
+// Grid: writes the parts of the batch that belong to no token. These are the ids that an earlier, larger batch left
+// behind, which become -1, and each expert's padding rows.
+EP_FN void clear_unused_rows(const KernelArgs& args) {
+  if (args.layout == Layout::kMasked) return;
+  const bool by_token = args.layout == Layout::kToken;
+  int32_t* ids = at<int32_t>(args.window, by_token ? args.token_ids_at : args.row_experts_at);
+  const int64_t ids_per_row = by_token ? args.top_k : 1;
+  const int64_t end = args.state->stale_rows * ids_per_row;
+  const int64_t first = *args.row_count * ids_per_row + block_id() * num_threads() + thread_id();
+  for (int64_t i = first; i < end; i += num_blocks() * num_threads()) ids[i] = kNone;
+
+  // After a rejection expert_ends must not be read: a slower block may be storing values that it will then reset to 0.
+  if (args.alignment == 1 || args.state->rejected) return;
+  // Each expert has fewer than `alignment` padding rows. A warp takes one candidate position at a time.
+  const int candidates = slot_count(args, args.rank) * args.alignment;
+  for (int i = grid_warp_id(); i < candidates; i += grid_warps()) {
+    const int expert_end = args.expert_ends[i / args.alignment];
+    const int used = expert_end % args.alignment;
+    if (used != 0 && i % args.alignment >= used) write_padding_row(args, expert_end - used + i % args.alignment);
+  }
+}
+
+// The base of the movers that work on this rank's row lists.
+template <class ListEntry>
+struct RowListMover : RowMover<ListEntry> {
+  EP_FN Row locate(int index) const {
+    return {reinterpret_cast<char*>(row_list_entries(this->args, this->args.window, index)), index, kNone};
+  }
+};
+
+struct ExpandMover : RowListMover<Target> {
+  EP_FN Target list_entry(const Row& row_list, int k, ResolvedChoice&) const {
+    const RowListEntry entry = at<RowListEntry>(row_list.address, 0)[k];
+    return entry.row == kNone ? Target{} : final_row(args, args.window, entry.row);
+  }
+
+  // The first row in the list is the primary row.
+  EP_FN void move(const Row&, const Target* list, int count, Span span) const {
+    if (count > 1) copy_token(args, as_source(args, list[0]), {list + 1, count - 1}, span);
+  }
+};
+
+// Grid: runs EXPAND.
+EP_FN void expand(const KernelArgs& args, uint64_t call, char* shared) {
+  const int row_lists = args.state->row_lists;
+  const bool failed_before = has_failed(args);
+  clear_unused_rows(args);
+  if (failed_before) return;
+
+  // Without row lists only the wait is left, and one waiting block is enough to hold up the stream.
+  if (row_lists == 0 && block_id() != 0) return;
+  WaitState state{dispatch_kind(args)};
+  bool failed = false;
+  for (int i = thread_id(); i < args.island_ranks; i += num_threads()) {
+    uint64_t word;
+    failed |= !await_signal(args, state, call, kRowsStoredSignal, args.rank_order[i], word);
+  }
+  if (block_any(failed)) return;
+  report_finished(args);
+
+  move_rows(args, shared, row_lists, copy_piece_units(args.row_type), ExpandMover{{{args}}});
+}
+
+}  // namespace ep::EP_TARGET

@@ -1,0 +1,10 @@
+// The list of kernels, from which each device generates its entry points and its launcher.
+#pragma once
+
+// KERNEL(its constant in enum Kernel, its function in entry_points.h, the type of its arguments)
+#define EP_FOR_EACH_KERNEL(KERNEL)                      \
+  KERNEL(kDispatch, dispatch, KernelArgs)               \
+  KERNEL(kCombine, combine, KernelArgs)                 \
+  KERNEL(kCollectiveRound, collective_round, RoundArgs) \
+  KERNEL(kChannelSend, channel_send, KernelArgs)        \
+  KERNEL(kChannelWait, channel_wait, KernelArgs)

@@ -1,0 +1,76 @@
+// Signals. A signal is a 64-bit word that one rank writes into another's memory, to say that data has arrived. Inside
+// an island the kernel stores the word itself. Between islands a put carries the word behind its data.
+#pragma once
+
+#include "outbox.h"
+
+namespace ep::EP_TARGET {
+
+// From its highest bit down, a signal word holds 36 bits of call number, 4 bits of CallKind, 1 bit that is set if the
+// sender rejects the call, and 23 bits of value. Because the word carries the call number, it never needs to be reset.
+constexpr int kCallShift = 28;
+constexpr int kKindShift = 24;
+constexpr uint64_t kKindMask = (1 << (kCallShift - kKindShift)) - 1;
+constexpr uint64_t kRejectedBit = uint64_t{1} << (kKindShift - 1);
+
+EP_FN uint64_t signal_word(uint64_t call, CallKind kind, uint64_t value) {
+  return call << kCallShift | static_cast<uint64_t>(kind) << kKindShift | value;
+}
+EP_FN CallKind kind_of(uint64_t word) { return static_cast<CallKind>(word >> kKindShift & kKindMask); }
+EP_FN int32_t value_of(uint64_t word) { return static_cast<int32_t>(word & (kRejectedBit - 1)); }
+
+EP_FN CallKind dispatch_kind(const KernelArgs& args) {
+  return args.low_latency ? CallKind::kLowLatencyDispatch : CallKind::kThroughputDispatch;
+}
+EP_FN CallKind combine_kind(const KernelArgs& args) {
+  return args.low_latency ? CallKind::kLowLatencyCombine : CallKind::kThroughputCombine;
+}
+
+// Signals a rank of this island. The signal follows every write that this thread has made, or has seen through a
+// barrier.
+EP_FN void signal_peer(const KernelArgs& args, int peer, uint64_t call, int signal, uint64_t word) {
+  // Release, system scope: pairs with the acquire in await_word().
+  store_release(at<uint64_t>(args.peers[peer].window, signal_at(args, call, signal, args.rank)), word);
+}
+
+// Block: signals every rank of this island, including this one.
+EP_FN void signal_island(const KernelArgs& args, uint64_t call, int signal, uint64_t word) {
+  for (int i = thread_id(); i < args.island_ranks; i += num_threads())
+    signal_peer(args, args.rank_order[i], call, signal, word);
+}
+
+// Returns a put that carries one of this rank's signals, and no data yet.
+EP_FN Put signal_put(const KernelArgs& args, int64_t peer, uint64_t call, int signal, uint64_t word) {
+  Put put{};
+  put.peer = peer;
+  put.signal_offset = signal_at(args, call, signal, args.rank);
+  put.signal_value = static_cast<int64_t>(word);
+  return put;
+}
+
+// Returns a put that carries the current chunk over a network link, with the chunk's signal. The caller sets its
+// length.
+EP_FN Put chunk_put(const KernelArgs& args, const Link& link, uint64_t call, uint64_t dispatch_call, uint64_t word) {
+  Put put = signal_put(args, link.peer, call, chunk_signal(args.chunk), word);
+  put.source = link.local_at + chunk_at(args, dispatch_call, /*over_network=*/true);
+  put.destination = link.remote_at + chunk_at(args, dispatch_call, /*over_network=*/true);
+  return put;
+}
+
+// Returns the address at which a source's signal arrives on this rank.
+EP_FN const uint64_t* received_signal(const KernelArgs& args, uint64_t call, int signal, int source) {
+  return at<uint64_t>(receive_area(args, source), signal_at(args, call, signal, source));
+}
+
+// Waits for a source's signal of this call, and leaves the signal in `word`. Returns false if the group fails first.
+EP_FN bool await_signal(const KernelArgs& args, WaitState& state, uint64_t call, int signal, int source,
+                        uint64_t& word) {
+  const uint64_t* address = received_signal(args, call, signal, source);
+  const uint64_t truncated_call = call << kCallShift >> kCallShift;
+  // Every signal of a collective's round is an announcement.
+  const bool is_announcement = signal == kAnnounceSignal || state.kind == CallKind::kCollective;
+  return await_word(args, state, address, is_announcement ? WaitKind::kAnnouncement : WaitKind::kRows, source, word,
+                    [&](uint64_t seen) { return seen >> kCallShift == truncated_call; });
+}
+
+}  // namespace ep::EP_TARGET

@@ -1,0 +1,97 @@
+// Stores one token, for SCATTER, FORWARD and EXPAND: its row and scales at a list of targets, and its routing beside
+// its final rows. Nothing here waits.
+#pragma once
+
+#include "move_rows.h"
+
+namespace ep::EP_TARGET {
+
+// A row to read, with its scales if it is FP8.
+struct SourceRow {
+  const char* row;
+  DataType type;
+  const char* scales;
+  int64_t scale_word_pitch;
+  bool scales_packed;
+};
+
+// Reads back a record or a final row, which already has the batch's format.
+EP_FN SourceRow as_source(const KernelArgs& args, const Target& stored) {
+  return {stored.row, args.row_type, stored.scales, stored.scale_word_pitch,
+          args.scale_format == ScaleFormat::kPackedUe8m0};
+}
+
+// Warp: copies the scales of a span to every target. It widens packed scales if the batch has FP32 scales. The host
+// rejects the opposite conversion.
+EP_FN void copy_scales(const KernelArgs& args, const SourceRow& from, const TargetList& to, Span span) {
+  const bool packed = args.scale_format == ScaleFormat::kPackedUe8m0;
+  const int word_elements = packed ? kUnitElements : kScaleBlock;
+  EP_NO_UNROLL
+  for (int word = span.begin / word_elements + warp_thread(); word < ceil_div(span.end, word_elements);
+       word += kWarpSize) {
+    uint32_t bits;
+    if (from.scales_packed == packed) {
+      bits = *reinterpret_cast<const uint32_t*>(from.scales + word * from.scale_word_pitch);
+    } else {
+      bits = from_ue8m0(
+          static_cast<uint8_t>(from.scales[word / kScalesPerWord * from.scale_word_pitch + word % kScalesPerWord]));
+    }
+    EP_NO_UNROLL
+    for (int i = 0; i < to.count; ++i)
+      *at<uint32_t>(to.list[i].scales, int64_t{word} * to.list[i].scale_word_pitch) = bits;
+  }
+}
+
+// Warp: copies a span of a row, and the span's scales, to every target.
+EP_FN void copy_token(const KernelArgs& args, const SourceRow& from, const TargetList& to, Span span) {
+  if (to.count == 0) return;
+  copy_row(from.row, to, span.begin * size_of(from.type), span.end * size_of(from.type));
+  if (args.scale_words > 0) copy_scales(args, from, to, span);
+}
+
+// Returns the most units in a piece that is copied or cast from rows of this type.
+EP_FN int copy_piece_units(DataType type) { return kCopyPieceBytes / kUnitElements / size_of(type); }
+
+// Returns the final row of choice k, or a null target if this phase does not write it. With scope kOwnRank, a phase
+// writes all of a token's rows. With scope kIsland it writes only the primary rows, and EXPAND makes the other copies.
+EP_FN Target final_target(const KernelArgs& args, Scope scope, const ResolvedChoice& choice, int k) {
+  if (scope == Scope::kOwnRank ? choice.window == nullptr : !is_primary(choice)) return {};
+  Target target = final_row(args, choice.window, choice.row);
+  target.k = static_cast<int16_t>(k);
+  return target;
+}
+
+// Stores the routing of a token's choice k on the ranks that receive the token: the source, the expert id, the weight
+// and the row list entry. `choices` has all the token's choices, and `targets` has the token's targets.
+EP_FN void store_routing(const KernelArgs& args, int source, int token, int k, const ResolvedChoice* choices,
+                         const TargetList& targets) {
+  const ResolvedChoice own = choices[k];
+  const bool by_token = args.layout == Layout::kToken;
+  const bool routed = is_slot(args, own.slot);
+  const int owner = routed ? owner_of(args, own.slot) : kNone;
+  const int local_slot = routed ? own.slot - first_slot(args, owner) : kNone;
+  const char* owner_window = routed && by_token ? args.peers[owner].window : nullptr;
+  if (own.window != nullptr) {
+    at<int32_t>(own.window, args.source_ranks_at)[own.row] = source;
+    at<int32_t>(own.window, args.source_tokens_at)[own.row] = token;
+    if (!by_token) at<float>(own.window, args.weights_at)[own.row] = own.weight;
+    if (args.layout == Layout::kExpert) at<int32_t>(own.window, args.row_experts_at)[own.row] = local_slot;
+  }
+  // Every rank that receives the token gets an entry for choice k, which is kNone unless the choice is that rank's.
+  EP_NO_UNROLL
+  for (int t = 0; t < targets.count; ++t) {
+    if (is_record(targets.list[t])) continue;
+    const ResolvedChoice& primary = choices[targets.list[t].k];
+    if (!is_primary(primary)) continue;
+    if (by_token) {
+      const int64_t index = int64_t{primary.row} * args.top_k + k;
+      at<int32_t>(primary.window, args.token_ids_at)[index] = primary.window == owner_window ? local_slot : kNone;
+      at<float>(primary.window, args.weights_at)[index] = own.weight;
+    } else if (primary.row_list >= 0) {
+      const int32_t row = own.window == primary.window ? own.row : kNone;
+      row_list_entries(args, primary.window, primary.row_list)[k] = {row, own.weight};
+    }
+  }
+}
+
+}  // namespace ep::EP_TARGET
