@@ -27,7 +27,8 @@ using cuda::Handle;
   FUNCTION(void, nvshmem_free, void*)                                                  \
   FUNCTION(void*, nvshmem_ptr, const void*, int)
 
-// NVSHMEM is one instance to a process, and so is this.
+// The functions of NVSHMEM's host library, and the kernels of the drain module. A process has one NVSHMEM, so this is
+// global.
 struct {
 #define EP_DECLARE(result, name, ...) result (*name)(__VA_ARGS__);
   EP_EACH_NVSHMEM_FUNCTION(EP_DECLARE)
@@ -37,10 +38,10 @@ struct {
   Handle context;
   Handle drain;
   Handle inspect;
-} the;
+} bindings;
 
 template <class T>
-T* at(int64_t address) {
+T* as_pointer(int64_t address) {
   return reinterpret_cast<T*>(address);
 }
 
@@ -48,13 +49,13 @@ void check(int status, const std::string& call) {
   if (status != 0) throw std::runtime_error(call + " returned " + std::to_string(status));
 }
 
-#define EP_NVSHMEM(name, ...) check(the.name(__VA_ARGS__), #name)
+#define EP_NVSHMEM(name, ...) check(bindings.name(__VA_ARGS__), #name)
 
-// Leaves the thread's current context as it found it.
+// Launches a kernel as one block, and leaves the thread's current context unchanged.
 void launch(Handle kernel, int threads, void* argument, int64_t stream) {
-  EP_CUDA(cuCtxPushCurrent, the.context);
+  EP_CUDA(cuCtxPushCurrent, bindings.context);
   const cuda::Result result =
-      cuda::driver().cuLaunchKernel(kernel, 1, 1, 1, threads, 1, 1, 0, at<void>(stream), &argument, nullptr);
+      cuda::driver().cuLaunchKernel(kernel, 1, 1, 1, threads, 1, 1, 0, as_pointer<void>(stream), &argument, nullptr);
   Handle popped;
   cuda::driver().cuCtxPopCurrent(&popped);
   cuda::check(result, "cuLaunchKernel");
@@ -63,22 +64,23 @@ void launch(Handle kernel, int threads, void* argument, int64_t stream) {
 }  // namespace
 
 std::string load(const std::string& path) {
-  // Global, for the plugins that it loads.
+  // RTLD_GLOBAL, because the plugins that NVSHMEM loads need its symbols.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_GLOBAL);
   if (library == nullptr) throw std::runtime_error(dlerror());
-#define EP_RESOLVE(result, name, ...)                                     \
-  the.name = reinterpret_cast<decltype(the.name)>(dlsym(library, #name)); \
-  if (the.name == nullptr) throw std::runtime_error(path + " lacks " #name);
+#define EP_RESOLVE(result, name, ...)                                               \
+  bindings.name = reinterpret_cast<decltype(bindings.name)>(dlsym(library, #name)); \
+  if (bindings.name == nullptr) throw std::runtime_error(path + " lacks " #name);
   EP_EACH_NVSHMEM_FUNCTION(EP_RESOLVE)
 #undef EP_RESOLVE
   int major, patch;
-  the.nvshmemx_vendor_get_version_info(&major, &the.minor_version, &patch);
-  return std::to_string(major) + "." + std::to_string(the.minor_version) + "." + std::to_string(patch);
+  bindings.nvshmemx_vendor_get_version_info(&major, &bindings.minor_version, &patch);
+  return std::to_string(major) + "." + std::to_string(bindings.minor_version) + "." + std::to_string(patch);
 }
 
-bool isStarted() { return the.nvshmemx_init_status() != 0; }
+bool isStarted() { return bindings.nvshmemx_init_status() != 0; }
 
 int computeCapability(int ordinal) {
+  // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
   constexpr int kMajor = 75, kMinor = 76;
   int device, major, minor;
   EP_CUDA(cuDeviceGet, &device, ordinal);
@@ -98,36 +100,41 @@ void uniqueId(signed char* out) {
 void start(int ordinal, int rank, int ranks, const signed char* id, const signed char* module) {
   int device;
   EP_CUDA(cuDeviceGet, &device, ordinal);
-  EP_CUDA(cuDevicePrimaryCtxRetain, &the.context, device);
-  // For good: this thread is NVSHMEM's own.
-  EP_CUDA(cuCtxPushCurrent, the.context);
-  std::memcpy(static_cast<void*>(&the.id), id, sizeof the.id);
-  InitAttributes attributes(the.minor_version);
-  EP_NVSHMEM(nvshmemx_set_attr_uniqueid_args, rank, ranks, &the.id, &attributes);
+  EP_CUDA(cuDevicePrimaryCtxRetain, &bindings.context, device);
+  // The context is never popped, because this thread serves only NVSHMEM.
+  EP_CUDA(cuCtxPushCurrent, bindings.context);
+  std::memcpy(static_cast<void*>(&bindings.id), id, sizeof bindings.id);
+  InitAttributes attributes(bindings.minor_version);
+  EP_NVSHMEM(nvshmemx_set_attr_uniqueid_args, rank, ranks, &bindings.id, &attributes);
   EP_NVSHMEM(nvshmemx_hostlib_init_attr, kInitWithUniqueId, &attributes);
   Handle loaded;
   EP_CUDA(cuModuleLoadData, &loaded, module);
   EP_NVSHMEM(nvshmemx_cumodule_init, loaded);
-  EP_CUDA(cuModuleGetFunction, &the.drain, loaded, "ep_drain");
-  EP_CUDA(cuModuleGetFunction, &the.inspect, loaded, "ep_inspect");
+  EP_CUDA(cuModuleGetFunction, &bindings.drain, loaded, "ep_drain");
+  EP_CUDA(cuModuleGetFunction, &bindings.inspect, loaded, "ep_inspect");
 }
 
-void inspect(int64_t report, int64_t stream) { launch(the.inspect, 1, &report, stream); }
+void inspect(int64_t report, int64_t stream) { launch(bindings.inspect, 1, &report, stream); }
 
-int64_t allocate(int64_t bytes) { return reinterpret_cast<int64_t>(the.nvshmem_malloc(bytes)); }
+int64_t allocate(int64_t bytes) { return reinterpret_cast<int64_t>(bindings.nvshmem_malloc(bytes)); }
 
-void release(int64_t address) { the.nvshmem_free(at<void>(address)); }
+void release(int64_t address) { bindings.nvshmem_free(as_pointer<void>(address)); }
 
 int64_t peerAddress(int64_t address, int peer) {
-  return reinterpret_cast<int64_t>(the.nvshmem_ptr(at<void>(address), peer));
+  return reinterpret_cast<int64_t>(bindings.nvshmem_ptr(as_pointer<void>(address), peer));
 }
 
 void drain(int64_t outbox, int entries, int64_t staging, int64_t fault, int64_t host_fault, int64_t timeout_nanos,
            bool complete, int64_t stream) {
   using Word = unsigned long long;
-  Drain arguments{at<char>(outbox), at<char>(staging), at<Word>(fault), at<Word>(host_fault),
-                  timeout_nanos,    entries,           complete};
-  launch(the.drain, kDrainThreads, &arguments, stream);
+  DrainArgs arguments{as_pointer<char>(outbox),
+                      as_pointer<char>(staging),
+                      as_pointer<Word>(fault),
+                      as_pointer<Word>(host_fault),
+                      timeout_nanos,
+                      entries,
+                      complete};
+  launch(bindings.drain, kDrainThreads, &arguments, stream);
 }
 
 }  // namespace ep::ibgda

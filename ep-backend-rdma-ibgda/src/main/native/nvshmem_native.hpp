@@ -1,4 +1,4 @@
-// What Java calls; NvshmemNative.java describes each function. Failures are std::runtime_error.
+// The functions that Java calls. NvshmemNative.java describes each one. They throw std::runtime_error on failure.
 #pragma once
 
 #include <cstdint>

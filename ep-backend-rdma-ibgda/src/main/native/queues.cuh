@@ -1,5 +1,5 @@
-// Bounded waits on IBGDA's send queues. NVSHMEM's own spin for ever on a full queue or a dead peer, so the drain reads
-// the completion entries itself, and calls NVSHMEM only when it will not have to wait.
+// Bounded waits on IBGDA's send queues. NVSHMEM's own waits spin for ever on a full queue or a dead peer. So the drain
+// kernel reads the completion entries itself, and calls NVSHMEM only when NVSHMEM will not have to wait.
 #pragma once
 
 #include <nvshmem.h>
@@ -8,8 +8,11 @@
 
 namespace ep::ibgda {
 
-// IbgdaNetwork.describe() words these.
-enum class Fault : unsigned long long { kNone, kStalled, kRejected };
+// The causes in a fault word. IbgdaNetwork.describeFault() turns them into messages.
+enum class Fault : unsigned long long { kNone, kStalled, kRequestFailed };
+
+// A completion entry has its opcode in the high four bits of op_own.
+constexpr int kOpcodeShift = 4;
 
 __device__ inline int64_t now_nanos() {
   int64_t nanos;
@@ -18,60 +21,65 @@ __device__ inline int64_t now_nanos() {
 }
 
 template <class T>
-__device__ T peek(const T* address) {
+__device__ T load_volatile(const T* address) {
   return *static_cast<const volatile T*>(address);
 }
 
-__device__ inline void record(const Drain& d, Fault fault, int peer) {
+__device__ inline void record_fault(const DrainArgs& args, Fault fault, int peer) {
   const unsigned long long word = static_cast<unsigned long long>(fault) << 32 | static_cast<unsigned>(peer);
-  // Relaxed: the word is the whole message.
-  if (atomicCAS(d.fault, 0, word) == 0) *static_cast<volatile unsigned long long*>(d.host_fault) = word;
+  // Only the first fault is kept. Relaxed ordering is enough, because the word publishes no other data.
+  if (atomicCAS(args.fault, 0, word) == 0) *static_cast<volatile unsigned long long*>(args.host_fault) = word;
 }
 
 __device__ inline int queues_per_peer() {
   return nvshmemi_ibgda_device_state_d.num_rc_per_pe * nvshmemi_ibgda_device_state_d.num_devices_initialized;
 }
 
-__device__ inline const nvshmemi_ibgda_device_qp_t& queue_to(int peer, int which) {
+// NVSHMEM 3.4 orders its queue pairs by peer, and 3.5 by index.
+__device__ inline const nvshmemi_ibgda_device_qp_t& queue_to(int peer, int index) {
 #if NVSHMEM_VENDOR_MINOR_VERSION < 5
-  return nvshmemi_ibgda_device_state_d.globalmem.rcs[peer * queues_per_peer() + which];
+  return nvshmemi_ibgda_device_state_d.globalmem.rcs[peer * queues_per_peer() + index];
 #else
-  return nvshmemi_ibgda_device_state_d.globalmem.rcs[which * nvshmem_n_pes() + peer];
+  return nvshmemi_ibgda_device_state_d.globalmem.rcs[index * nvshmem_n_pes() + peer];
 #endif
 }
 
-// Waits until the NIC has finished the first `count` requests of a queue, modulo 2^16.
-__device__ inline bool await_requests(const Drain& d, int peer, const nvshmemi_ibgda_device_qp_t& queue,
+// Waits until the NIC has finished the first `count` requests of a queue. The NIC counts modulo 2^16. Returns false if
+// the network has failed.
+__device__ inline bool await_requests(const DrainArgs& args, int peer, const nvshmemi_ibgda_device_qp_t& queue,
                                       uint64_t count) {
-  // The completion queue is collapsed into one entry, which starts as all ones and names the last finished request.
+  // The completion queue is collapsed into a single entry. The entry starts as all ones, and holds the big-endian index
+  // of the last finished request.
   const auto* entry = static_cast<const mlx5_cqe64*>(queue.tx_wq.cq->cqe);
-  const int64_t deadline = now_nanos() + d.timeout_nanos;
-  while (peek(d.fault) == 0) {
-    const unsigned big_endian = peek(&entry->wqe_counter);
+  const int64_t deadline = now_nanos() + args.timeout_nanos;
+  while (load_volatile(args.fault) == 0) {
+    const unsigned big_endian = load_volatile(&entry->wqe_counter);
     const unsigned finished = (big_endian >> 8 | big_endian << 8) + 1;
-    __threadfence();  // A failed request also counts, so its opcode is read after the counter.
-    if (peek(&entry->op_own) >> 4 == MLX5_CQE_REQ_ERR) {
-      record(d, Fault::kRejected, peer);
+    // A failed request also advances the counter, so the opcode must be read after the counter.
+    __threadfence();
+    if (load_volatile(&entry->op_own) >> kOpcodeShift == MLX5_CQE_REQ_ERR) {
+      record_fault(args, Fault::kRequestFailed, peer);
     } else if (static_cast<int16_t>(finished - count) >= 0) {
       return true;
     } else if (now_nanos() > deadline) {
-      record(d, Fault::kStalled, peer);
+      record_fault(args, Fault::kStalled, peer);
     }
   }
   return false;
 }
 
-enum class Until { kHalfEmpty, kEmpty };
+enum class QueueLevel { kHalfEmpty, kEmpty };
 
-// Waits for the queues to a peer. Half of a queue is room for what all of a rank's drains can post at once. False if
-// the network has failed, after which nothing may be posted.
-__device__ inline bool await_queues(const Drain& d, int peer, Until until) {
-  // A peer whose heap is mapped gets plain stores, and has no queue to wait for.
-  if (nvshmem_ptr(d.staging, peer) != nullptr) return peek(d.fault) == 0;
-  for (int which = 0; which < queues_per_peer(); ++which) {
-    const nvshmemi_ibgda_device_qp_t& queue = queue_to(peer, which);
-    const uint64_t posted = peek(&queue.mvars.tx_wq.ready_head);
-    if (!await_requests(d, peer, queue, until == Until::kEmpty ? posted : posted - queue.tx_wq.nwqes / 2)) return false;
+// Waits until every queue to a peer has drained to the given level. Half of a queue is enough room for all that a
+// rank's drain kernels can post at once. Returns false if the network has failed, after which nothing may be posted.
+__device__ inline bool await_queues(const DrainArgs& args, int peer, QueueLevel level) {
+  // NVSHMEM reaches a peer whose heap is mapped with plain stores, so there is no queue to wait for.
+  if (nvshmem_ptr(args.staging, peer) != nullptr) return load_volatile(args.fault) == 0;
+  for (int index = 0; index < queues_per_peer(); ++index) {
+    const nvshmemi_ibgda_device_qp_t& queue = queue_to(peer, index);
+    const uint64_t posted = load_volatile(&queue.mvars.tx_wq.ready_head);
+    if (!await_requests(args, peer, queue, level == QueueLevel::kEmpty ? posted : posted - queue.tx_wq.nwqes / 2))
+      return false;
   }
   return true;
 }

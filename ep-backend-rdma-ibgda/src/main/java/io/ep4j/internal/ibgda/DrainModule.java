@@ -27,62 +27,69 @@ import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Builds the drain's machine code for one NVSHMEM and GPU, once, and keeps it. */
+/**
+ * Compiles the drain kernel for one release of NVSHMEM and one GPU architecture, and caches the resulting CUDA module
+ * on disk. The kernel cannot be compiled with the rest of ep4j, because it inlines NVSHMEM's device code.
+ */
 final class DrainModule {
     private static final Logger LOG = LoggerFactory.getLogger(DrainModule.class);
     private static final List<String> SOURCES =
             List.of("drain.cu", "queues.cuh", "drain_arguments.h", "host_abi.h", "abi.h");
 
-    /** Without NDEBUG, NVSHMEM traps on a failed request, which would ruin the application's context. */
+    /** Without NDEBUG, NVSHMEM traps on a failed request, which would destroy the application's CUDA context. */
     private static final List<String> FLAGS =
             List.of("-std=c++17", "-O3", "-rdc=true", "-cubin", "-DNDEBUG", "-DNVSHMEM_ENABLE_ALL_DEVICE_INLINING");
 
-    private static final Duration BUILD_TIME = Duration.ofMinutes(4);
-    private static final int LOG_TAIL = 1500;
+    private static final Duration BUILD_TIMEOUT = Duration.ofMinutes(4);
+    private static final int LOG_TAIL_CHARS = 1500;
 
     private final SearchPaths searchPaths;
-    private final NvshmemInstallation nvshmem;
-    private final String namedCompiler;
+    private final NvshmemInstallation installation;
+    private final String configuredCompiler;
     private final Path cache;
-    private final String prefix;
+    private final String fileNamePrefix;
 
-    DrainModule(SearchPaths searchPaths, NvshmemInstallation nvshmem, Config config) {
+    DrainModule(SearchPaths searchPaths, NvshmemInstallation installation, Config config) {
         this.searchPaths = searchPaths;
-        this.nvshmem = nvshmem;
-        namedCompiler = config.getString("ibgda.nvcc");
-        String named = config.getString("ibgda.cache");
-        cache = named.isEmpty()
+        this.installation = installation;
+        configuredCompiler = config.getString("ibgda.nvcc");
+        String configuredCache = config.getString("ibgda.cache");
+        cache = configuredCache.isEmpty()
                 ? Stream.concat(
                                 searchPaths.folders("XDG_CACHE_HOME"),
                                 searchPaths.folders("HOME").map(home -> home.resolve(".cache")))
                         .findFirst()
                         .orElse(Path.of(System.getProperty("user.home"), ".cache"))
                         .resolve("ep4j")
-                : Path.of(named).toAbsolutePath();
-        prefix = "drain-" + digest() + "-nvshmem-" + nvshmem.version() + "-sm_";
+                : Path.of(configuredCache).toAbsolutePath();
+        fileNamePrefix = "drain-" + digest() + "-nvshmem-" + installation.version() + "-sm_";
     }
 
-    /** Throws a {@link UnavailableException} unless a module has been built, for whichever GPU, or could be. */
+    /** Throws an {@link UnavailableException} unless the cache has a module for some GPU, or a module can be built. */
     void requireObtainable() {
-        if (SearchPaths.entries(cache, Pattern.quote(prefix) + "\\d+\\.cubin").isEmpty()) {
-            compiler();
+        if (SearchPaths.entries(cache, Pattern.quote(fileNamePrefix) + "\\d+\\.cubin")
+                .isEmpty()) {
+            findCompiler();
         }
     }
 
     Path file(int computeCapability) {
-        return cache.resolve(prefix + computeCapability + ".cubin");
+        return cache.resolve(fileNamePrefix + computeCapability + ".cubin");
     }
 
-    /** Returns the module, building it if need be. The processes that share a cache take turns, so one builds. */
+    /**
+     * Returns the module, and builds it first if it is not cached. Processes that share a cache take a lock, so only
+     * one builds.
+     */
     byte[] obtain(int computeCapability) {
         Path module = file(computeCapability);
         try {
             if (!Files.exists(module)) {
-                Path nvcc = compiler();
+                Path nvcc = findCompiler();
                 Files.createDirectories(cache);
-                try (FileChannel turn = FileChannel.open(
+                try (FileChannel lockFile = FileChannel.open(
                         cache.resolve("drain.lock"), StandardOpenOption.CREATE, StandardOpenOption.WRITE)) {
-                    awaitTurn(turn);
+                    awaitLock(lockFile);
                     if (!Files.exists(module)) {
                         build(nvcc, computeCapability, module);
                     }
@@ -92,16 +99,19 @@ final class DrainModule {
         } catch (IOException e) {
             throw new SetupException(
                     "the drain module cannot be built in " + cache + " (" + Format.messageOf(e)
-                            + "); set ibgda.cache to a folder that can be written",
+                            + "); set ibgda.cache to a writable folder",
                     e);
         }
     }
 
-    /** The lock only saves work: the result is moved into place whole, so going on without it is safe. */
-    private static void awaitTurn(FileChannel turn) {
-        long deadline = System.nanoTime() + BUILD_TIME.toNanos();
+    /**
+     * The lock only avoids duplicate work. A module is moved into the cache atomically, so it is safe to go on without
+     * the lock.
+     */
+    private static void awaitLock(FileChannel lockFile) {
+        long deadline = System.nanoTime() + BUILD_TIMEOUT.toNanos();
         try {
-            while (turn.tryLock() == null && System.nanoTime() - deadline < 0) {
+            while (lockFile.tryLock() == null && System.nanoTime() - deadline < 0) {
                 LockSupport.parkNanos(Duration.ofMillis(100).toNanos());
             }
         } catch (IOException e) {
@@ -109,38 +119,38 @@ final class DrainModule {
         }
     }
 
-    private Path compiler() {
-        String ahead = ", or build the module on another machine and set ibgda.cache";
-        if (!nvshmem.hasHeaders()) {
+    private Path findCompiler() {
+        String alternative = ", or build the module on another machine and set ibgda.cache";
+        if (!installation.hasHeaders()) {
             throw new UnavailableException(
-                    "NVSHMEM's headers, which the drain module is built from, are not in " + nvshmem.include(),
-                    "install its development package" + ahead);
+                    "NVSHMEM's headers, which the drain module is built from, are not in " + installation.include(),
+                    "install its development package" + alternative);
         }
         if (Stream.concat(searchPaths.folders("CPATH"), searchPaths.system("usr/include", "usr/local/include"))
                 .noneMatch(folder -> Files.exists(folder.resolve("infiniband/mlx5dv.h")))) {
             throw new UnavailableException(
                     "infiniband/mlx5dv.h, which the drain module is built from, is missing",
-                    "install libibverbs-dev or rdma-core-devel" + ahead);
+                    "install libibverbs-dev or rdma-core-devel" + alternative);
         }
-        Stream<Path> candidates = namedCompiler.isEmpty()
+        Stream<Path> candidates = configuredCompiler.isEmpty()
                 ? Stream.of(
                                 searchPaths.folders("PATH"),
                                 searchPaths.folders("CUDA_HOME").map(home -> home.resolve("bin")),
                                 searchPaths.system("usr/local/cuda/bin"))
                         .flatMap(Function.identity())
                         .map(bin -> bin.resolve("nvcc"))
-                : Stream.of(Path.of(namedCompiler).toAbsolutePath());
+                : Stream.of(Path.of(configuredCompiler).toAbsolutePath());
         return candidates
                 .filter(Files::isExecutable)
                 .findFirst()
                 .orElseThrow(() -> new UnavailableException(
-                        "there is no " + (namedCompiler.isEmpty() ? "nvcc" : namedCompiler)
+                        "there is no " + (configuredCompiler.isEmpty() ? "nvcc" : configuredCompiler)
                                 + " to build the drain module with",
-                        "install the CUDA toolkit, or set ibgda.nvcc" + ahead));
+                        "install the CUDA toolkit, or set ibgda.nvcc" + alternative));
     }
 
     private void build(Path nvcc, int computeCapability, Path module) throws IOException {
-        LOG.info("Building {}, once", module);
+        LOG.info("Building {}; later runs will reuse it", module);
         Path work = Files.createTempDirectory(cache, "build");
         try {
             for (String name : SOURCES) {
@@ -149,11 +159,11 @@ final class DrainModule {
             String arch = "-arch=sm_" + computeCapability;
             List<String> compile = new ArrayList<>(List.of(nvcc.toString(), arch));
             compile.addAll(FLAGS);
-            compile.addAll(List.of("-I", nvshmem.include().toAbsolutePath().toString()));
-            compile.addAll(List.of("drain.cu", "-o", "part.cubin"));
+            compile.addAll(List.of("-I", installation.include().toAbsolutePath().toString()));
+            compile.addAll(List.of("drain.cu", "-o", "unlinked.cubin"));
             run(work, compile);
-            run(work, List.of(nvcc.toString(), arch, "-dlink", "-cubin", "part.cubin", "-o", "whole.cubin"));
-            Files.move(work.resolve("whole.cubin"), module, StandardCopyOption.ATOMIC_MOVE);
+            run(work, List.of(nvcc.toString(), arch, "-dlink", "-cubin", "unlinked.cubin", "-o", "linked.cubin"));
+            Files.move(work.resolve("linked.cubin"), module, StandardCopyOption.ATOMIC_MOVE);
         } finally {
             for (Path file : SearchPaths.entries(work, ".*")) {
                 Files.delete(file);
@@ -170,8 +180,8 @@ final class DrainModule {
                 .redirectOutput(log.toFile())
                 .start();
         try {
-            if (!process.waitFor(BUILD_TIME.toSeconds(), TimeUnit.SECONDS)) {
-                throw new SetupException(command.get(0) + " is still running after " + Format.duration(BUILD_TIME));
+            if (!process.waitFor(BUILD_TIMEOUT.toSeconds(), TimeUnit.SECONDS)) {
+                throw new SetupException(command.get(0) + " is still running after " + Format.duration(BUILD_TIMEOUT));
             }
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();
@@ -182,8 +192,8 @@ final class DrainModule {
         }
         if (process.exitValue() != 0) {
             String text = new String(Files.readAllBytes(log), StandardCharsets.UTF_8).strip();
-            throw new SetupException(
-                    String.join(" ", command) + " failed:\n" + text.substring(Math.max(0, text.length() - LOG_TAIL)));
+            throw new SetupException(String.join(" ", command) + " failed:\n"
+                    + text.substring(Math.max(0, text.length() - LOG_TAIL_CHARS)));
         }
     }
 

@@ -1,6 +1,7 @@
 package io.ep4j.internal.ibgda;
 
 import io.ep4j.SetupException;
+import io.ep4j.internal.concurrent.Threads;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
@@ -8,31 +9,34 @@ import io.ep4j.spi.Network;
 import io.ep4j.spi.NetworkBackend;
 import io.ep4j.spi.Outbox;
 import java.time.Duration;
-import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.Executors;
 import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.TimeUnit;
-import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** A rank's staging in the symmetric heap, its outboxes in GPU memory, and the launches of the drain between them. */
+/**
+ * One rank's network over NVSHMEM. The staging is in NVSHMEM's symmetric heap, and the outboxes are in GPU memory.
+ * {@link #drain} launches the kernel that hands an outbox's puts to NVSHMEM.
+ *
+ * <p>The drain kernel reports a failed link in a 64-bit <em>fault word</em>, which drain_arguments.h describes. One
+ * copy of the word is in GPU memory, where it stops later drains. The other is in host memory, where a thread polls it.
+ */
 final class IbgdaNetwork implements Network {
     private static final Logger LOG = LoggerFactory.getLogger(IbgdaNetwork.class);
-    private static final byte[] NOTHING = {};
 
-    /** Where drain.cu keeps an outbox's count of row bytes. */
-    private static final int ROW_BYTES_AT = 8;
+    /** The offset of {@code OutboxHeader::row_bytes} in drain.cu. */
+    private static final int ROW_BYTES_OFFSET = 8;
 
-    /** Fault::kStalled. */
-    private static final int STALLED = 1;
+    /** The value of {@code Fault::kStalled} in queues.cuh. */
+    private static final int FAULT_STALLED = 1;
 
-    /** The host memory has the fault's word, then room to copy through. */
-    private static final int COPIES_AT = 64;
+    /** The host memory holds the fault word, and at this offset a word into which a counter is read from the GPU. */
+    private static final int READBACK_OFFSET = 64;
 
-    private static final long WATCH_MILLIS = 50;
+    private static final long FAULT_POLL_MILLIS = 50;
 
     private final NetworkBackend.Request request;
     private final Nvshmem nvshmem;
@@ -40,20 +44,16 @@ final class IbgdaNetwork implements Network {
     private final int ranks;
     private final int outboxBytes;
     private final Duration timeout;
-    private final LinkCheck check;
-    private final ScheduledExecutorService watcher = Executors.newSingleThreadScheduledExecutor(task -> {
-        Thread thread = new Thread(task, "ep4j-ibgda-watch");
-        thread.setDaemon(true);
-        return thread;
-    });
+    private final ScheduledExecutorService faultPoller =
+            Executors.newSingleThreadScheduledExecutor(Threads.factory("ibgda-faults"));
 
-    /** The callers' outboxes, the link check's, and the fault's word. */
-    private @Nullable Memory outboxes;
+    /** The outboxes, followed by the fault word. */
+    private @Nullable Memory deviceMemory;
 
-    private @Nullable Memory host;
-    private boolean leased;
+    private @Nullable Memory hostMemory;
+    private boolean nvshmemAcquired;
     private long stream;
-    private long staging;
+    private long stagingAddress;
     private boolean abandoned;
     private boolean closed;
 
@@ -64,112 +64,74 @@ final class IbgdaNetwork implements Network {
         ranks = request.plan().ranks();
         outboxBytes = Outbox.bytesFor(ranks);
         timeout = request.config().getDuration("timeout");
-        int rank = request.rendezvous().rank();
-        List<Integer> peers = request.plan().islands().stream()
-                .filter(island -> !island.contains(rank))
-                .flatMap(List::stream)
-                .toList();
-        check = new LinkCheck(request.stagingBytes(), rank, peers);
     }
 
-    /** Every rank calls it, and all fail alike. */
+    /** Every rank must call this, and all fail alike. */
+    @SuppressWarnings("FutureReturnValueIgnored") // The polling ends when its executor is shut down.
     static IbgdaNetwork open(NetworkBackend.Request request, Nvshmem nvshmem) {
         IbgdaNetwork network = new IbgdaNetwork(request, nvshmem);
         try {
-            network.step("set up its outboxes", network::allocate);
-            network.step("clear its staging", network::clear);
-            network.step("use its links", network::settle);
-            network.step("hear from its peers", network::verify);
-            network.watch();
+            request.rendezvous().runOnAll("set up its outboxes", network::allocateOutboxes);
+            request.rendezvous().runOnAll("set up its staging", network::allocateStaging);
+            network.faultPoller.scheduleWithFixedDelay(
+                    network::reportFault, FAULT_POLL_MILLIS, FAULT_POLL_MILLIS, TimeUnit.MILLISECONDS);
             return network;
         } catch (RuntimeException | Error e) {
-            if (network.staging != 0) {
-                nvshmem.abandon("a link check that failed");
+            if (network.stagingAddress != 0) {
+                nvshmem.abandon("a group failed to set up its staging");
             }
             network.free();
             throw e;
         }
     }
 
-    private void step(String what, Runnable work) {
-        request.rendezvous().agree(what, () -> {
-            work.run();
-            return NOTHING;
-        });
-    }
-
-    private void allocate() {
+    private void allocateOutboxes() {
         nvshmem.acquire();
-        leased = true;
+        nvshmemAcquired = true;
         stream = device.createStream(false);
-        outboxes = device.allocate((request.outboxes() + 1L) * outboxBytes + Long.BYTES, Memory.Sharing.THREADS);
-        host = device.allocateHost((long) COPIES_AT + outboxBytes + LinkCheck.slotBytes(ranks), Memory.Sharing.THREADS);
+        deviceMemory = device.allocate((long) request.outboxes() * outboxBytes + Long.BYTES, Memory.Sharing.THREADS);
+        hostMemory = device.allocateHost(READBACK_OFFSET + Long.BYTES, Memory.Sharing.THREADS);
     }
 
-    private void clear() {
-        staging = nvshmem.block(
-                LinkCheck.heapBytes(request.stagingBytes(), ranks),
-                request.config().getDuration("ibgda.start-timeout"));
-        int slots = LinkCheck.slotBytes(ranks);
-        check.write(host().view(COPIES_AT + outboxBytes, slots), host().view(COPIES_AT, outboxBytes));
-        device.fill(staging, (byte) 0, request.stagingBytes(), stream);
-        copy(outboxAddress(request.outboxes()), host().address() + COPIES_AT, outboxBytes);
-        copy(staging + check.start(), host().address() + COPIES_AT + outboxBytes, slots);
-    }
-
-    /** Sends the link check's puts, if they are still there, and waits until the NIC has nothing left to do. */
-    private void settle() {
-        drain(request.outboxes(), true, stream);
-        device.synchronize(stream, timeout.multipliedBy(2));
-        if (fault() != 0) {
-            throw new SetupException(describe(fault(), timeout));
-        }
-    }
-
-    private void verify() {
-        copy(host().address() + COPIES_AT, staging + check.start(), LinkCheck.slotBytes(ranks));
-        check.verify(host().view(COPIES_AT, LinkCheck.slotBytes(ranks)));
-    }
-
-    private void copy(long to, long from, long bytes) {
-        device.copy(to, bytes, from, bytes, bytes, 1, stream);
+    /** The buffer may come from an earlier group, so it must be cleared. */
+    private void allocateStaging() {
+        stagingAddress =
+                nvshmem.heapBuffer(request.stagingBytes(), request.config().getDuration("ibgda.start-timeout"));
+        device.fill(stagingAddress, (byte) 0, request.stagingBytes(), stream);
         device.synchronize(stream, timeout);
     }
 
-    /** A kernel cannot call the host, so a thread looks at the fault's word now and then. It touches no transfer. */
-    @SuppressWarnings("FutureReturnValueIgnored") // It ends with the watcher.
-    private void watch() {
-        watcher.scheduleWithFixedDelay(this::report, WATCH_MILLIS, WATCH_MILLIS, TimeUnit.MILLISECONDS);
-    }
-
-    private synchronized void report() {
-        long fault = closed ? 0 : fault();
+    private synchronized void reportFault() {
+        long fault = closed ? 0 : readFaultWord();
         if (fault != 0) {
-            watcher.shutdown();
-            request.faults().linkLost((int) fault, describe(fault, timeout), null);
+            faultPoller.shutdown();
+            request.faults().linkLost((int) fault, describeFault(fault, timeout), null);
         }
     }
 
-    private long fault() {
-        return host().view(0, Long.BYTES).getLong(0);
+    private long readFaultWord() {
+        return hostMemory().view(0, Long.BYTES).getLong(0);
     }
 
-    /** Words a fault that queues.cuh has recorded. */
-    static String describe(long fault, Duration timeout) {
-        String puts = " puts to rank " + (int) fault;
-        return (fault >>> Integer.SIZE == STALLED
+    private long deviceFaultWordAddress() {
+        return outboxAddress(request.outboxes());
+    }
+
+    static String describeFault(long faultWord, Duration timeout) {
+        String puts = " puts to rank " + (int) faultWord;
+        return (faultWord >>> Integer.SIZE == FAULT_STALLED
                         ? "the NIC has not finished its" + puts + " after " + Format.duration(timeout)
                         : "the NIC has failed its" + puts)
-                + "; check that the rank lives, and the link with ep doctor";
+                + "; check that the rank is running, and test the link with ep doctor";
     }
 
-    private Memory host() {
-        return Objects.requireNonNull(host);
+    private Memory hostMemory() {
+        return Objects.requireNonNull(hostMemory);
     }
 
     @Override
     public Memory staging() {
-        return new SymmetricMemory(staging, request.stagingBytes());
+        return new SymmetricMemory(stagingAddress, request.stagingBytes());
     }
 
     @Override
@@ -179,7 +141,7 @@ final class IbgdaNetwork implements Network {
 
     @Override
     public long stagingOf(int peer) {
-        long address = NvshmemNative.peerAddress(staging, peer);
+        long address = NvshmemNative.peerAddress(stagingAddress, peer);
         if (address == 0) {
             throw new SetupException("NVSHMEM has not mapped the heap of rank " + peer
                     + "; unset NVSHMEM_DISABLE_P2P and NVSHMEM_DISABLE_MNNVL, or set network.backend = proxy");
@@ -189,10 +151,10 @@ final class IbgdaNetwork implements Network {
 
     @Override
     public long outboxAddress(int index) {
-        return Objects.requireNonNull(outboxes).address() + (long) index * outboxBytes;
+        return Objects.requireNonNull(deviceMemory).address() + (long) index * outboxBytes;
     }
 
-    /** A kernel posts at most one put to each rank, and a drain follows it, so these never fill. */
+    /** A kernel posts at most one put to each rank, and a drain follows each kernel, so an outbox never overflows. */
     @Override
     public int outboxEntries() {
         return ranks;
@@ -208,9 +170,9 @@ final class IbgdaNetwork implements Network {
         NvshmemNative.drain(
                 outboxAddress(outbox),
                 ranks,
-                staging,
-                outboxAddress(request.outboxes() + 1),
-                host().address(),
+                stagingAddress,
+                deviceFaultWordAddress(),
+                hostMemory().address(),
                 timeout.toNanos(),
                 complete,
                 onStream);
@@ -221,22 +183,23 @@ final class IbgdaNetwork implements Network {
         if (closed) {
             throw new IllegalStateException("the group is closed");
         }
-        return IntStream.range(0, request.outboxes())
-                .mapToLong(index -> {
-                    device.readNow(host().address() + COPIES_AT, outboxAddress(index) + ROW_BYTES_AT, Long.BYTES);
-                    return host().view(COPIES_AT, Long.BYTES).getLong(0);
-                })
-                .sum();
+        long total = 0;
+        for (int outbox = 0; outbox < request.outboxes(); outbox++) {
+            device.readNow(
+                    hostMemory().address() + READBACK_OFFSET, outboxAddress(outbox) + ROW_BYTES_OFFSET, Long.BYTES);
+            total += hostMemory().view(READBACK_OFFSET, Long.BYTES).getLong(0);
+        }
+        return total;
     }
 
-    /** Sets the fault's word, which ends the drains' waits and keeps them from posting. */
+    /** Sets the fault word on the GPU, which ends the waits of running drains and keeps later drains from posting. */
     @Override
     public synchronized void abandon() {
         if (!closed && !abandoned) {
             abandoned = true;
-            // A put that is still on its way could land in the next group's staging.
-            nvshmem.abandon("a group on it failed");
-            device.fill(outboxAddress(request.outboxes() + 1), (byte) -1, Long.BYTES, stream);
+            // A put that is still in flight could land in the next group's staging, so NVSHMEM must serve no other.
+            nvshmem.abandon("a group that used it failed");
+            device.fill(deviceFaultWordAddress(), (byte) -1, Long.BYTES, stream);
         }
     }
 
@@ -246,28 +209,38 @@ final class IbgdaNetwork implements Network {
             return;
         }
         try {
-            settle();
+            awaitIdleNic();
         } catch (RuntimeException e) {
-            // A put that is still on its way could land in the next group's staging.
+            // As in abandon(), a put may still be in flight.
             nvshmem.abandon("a link was lost");
-            LOG.debug("Rank {} abandons NVSHMEM", check.rank(), e);
+            LOG.debug("Rank {} abandons NVSHMEM", request.rendezvous().rank(), e);
         } finally {
             free();
         }
     }
 
+    /** A complete drain waits for the puts of all outboxes. This one drains the last outbox, which no kernel uses. */
+    private void awaitIdleNic() {
+        drain(request.outboxes() - 1, true, stream);
+        // The drain gives up after the timeout, and must have time to say so.
+        device.synchronize(stream, timeout.multipliedBy(2));
+        if (readFaultWord() != 0) {
+            throw new SetupException(describeFault(readFaultWord(), timeout));
+        }
+    }
+
     private synchronized void free() {
         closed = true;
-        watcher.shutdown();
-        if (leased) {
+        faultPoller.shutdown();
+        if (nvshmemAcquired) {
             nvshmem.release();
             device.destroyStream(stream);
         }
-        if (outboxes != null) {
-            outboxes.close();
+        if (deviceMemory != null) {
+            deviceMemory.close();
         }
-        if (host != null) {
-            host.close();
+        if (hostMemory != null) {
+            hostMemory.close();
         }
     }
 }

@@ -1,6 +1,7 @@
 package io.ep4j.internal.ibgda;
 
 import io.ep4j.SetupException;
+import io.ep4j.internal.concurrent.Threads;
 import io.ep4j.internal.natives.NativeLibraries;
 import io.ep4j.internal.text.Format;
 import java.time.Duration;
@@ -14,13 +15,13 @@ import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A process's one NVSHMEM. It starts once and is never finalized, which would wait for every peer; so it serves one
- * group at a time, and later only groups of the same processes. Thread-safe.
+ * The state of NVSHMEM in this process. Thread-safe.
+ *
+ * <p>NVSHMEM starts once and is never finalized, because finalizing would wait for every peer. So it serves one group
+ * at a time, and a later group only if that group consists of the same processes.
  */
 final class Nvshmem {
     static final Nvshmem INSTANCE = new Nvshmem();
-
-    private static final String PROXY = "use the proxy for this group";
 
     /**
      * What NVSHMEM was started with.
@@ -29,41 +30,40 @@ final class Nvshmem {
      */
     record StartParameters(List<String> rankIdentities, NvshmemVariables variables) {}
 
-    /** Its collective calls wait without bound, so they run here while the caller keeps the time. */
-    private final ExecutorService thread = Executors.newSingleThreadExecutor(task -> {
-        Thread made = new Thread(task, "ep4j-nvshmem");
-        made.setDaemon(true);
-        return made;
-    });
+    /** NVSHMEM's collective calls have no timeout. They run on this thread, while the caller waits with a timeout. */
+    private final ExecutorService executor = Executors.newSingleThreadExecutor(Threads.factory("nvshmem"));
 
     private @Nullable StartParameters startParameters;
-    private String abandoned = "";
-    private boolean inUse;
-    private long block;
-    private long blockBytes;
 
-    /** Loads the bindings and the host library, which must be of the version that its files claim. */
-    static void load(NvshmemInstallation nvshmemInstallation) {
+    /** What made NVSHMEM unusable, or empty if nothing has. */
+    private String abandonReason = "";
+
+    private boolean inUse;
+    private long bufferAddress;
+    private long bufferBytes;
+
+    /** Loads the bindings and NVSHMEM's host library, and checks that the library's version matches its headers. */
+    static void load(NvshmemInstallation installation) {
         String version;
         try {
             NativeLibraries.load(NvshmemNative.class);
-            version = NvshmemNative.load(
-                    nvshmemInstallation.library().toAbsolutePath().toString());
+            version = NvshmemNative.load(installation.library().toAbsolutePath().toString());
         } catch (LinkageError e) {
             throw new SetupException(
-                    "the bindings do not load (" + Format.messageOf(e) + "); build ep4j on this machine", e);
+                    "ep4j's bindings for NVSHMEM do not load (" + Format.messageOf(e) + "); build ep4j on this machine",
+                    e);
         }
-        if (!version.equals(nvshmemInstallation.version())) {
-            throw new SetupException(nvshmemInstallation.library() + " is NVSHMEM " + version
-                    + ", but its headers are of " + nvshmemInstallation.version() + "; install both from one release");
+        if (!version.equals(installation.version())) {
+            throw new SetupException(installation.library() + " is NVSHMEM " + version + ", but its headers are from "
+                    + installation.version() + "; install both from one release");
         }
     }
 
-    /** Throws a {@link UnavailableException} if it can serve no new group. */
+    /** Throws an {@link UnavailableException} if NVSHMEM cannot serve a new group. */
     synchronized void requireUsable() {
-        if (!abandoned.isEmpty()) {
+        if (!abandonReason.isEmpty()) {
             throw new UnavailableException(
-                    "NVSHMEM cannot start again in this process, after " + abandoned, "restart the job");
+                    "NVSHMEM cannot start again in this process, after " + abandonReason, "restart the job");
         }
         if (inUse) {
             throw new UnavailableException(
@@ -72,25 +72,33 @@ final class Nvshmem {
         }
     }
 
-    /** Returns what it runs with, or null if it has yet to start. Throws a {@link UnavailableException} if it runs for other ranks. */
-    synchronized @Nullable StartParameters startFor(List<String> seats) {
+    /**
+     * Returns what NVSHMEM was started with, or null if it has not started.
+     *
+     * @throws UnavailableException if NVSHMEM cannot serve a group of these ranks
+     */
+    synchronized @Nullable StartParameters startParametersFor(List<String> rankIdentities) {
         requireUsable();
-        if (startParameters != null && !startParameters.rankIdentities().equals(seats)) {
+        if (startParameters != null && !startParameters.rankIdentities().equals(rankIdentities)) {
             throw new UnavailableException(
-                    "NVSHMEM has started for another set of ranks, and cannot start again", PROXY);
+                    "NVSHMEM has started for another set of ranks, and cannot start again",
+                    "use the proxy for this group");
         }
         return startParameters;
     }
 
-    synchronized void started(StartParameters with) {
-        startParameters = with;
+    synchronized void markStarted(StartParameters parameters) {
+        startParameters = parameters;
     }
 
-    /** Leaves it as it is, for good. */
-    synchronized void abandon(String after) {
-        abandoned = abandoned.isEmpty() ? after : abandoned;
+    /** Marks NVSHMEM as unusable for the rest of the process's life. The reason completes the phrase "after ...". */
+    synchronized void abandon(String reason) {
+        if (abandonReason.isEmpty()) {
+            abandonReason = reason;
+        }
     }
 
+    /** Reserves NVSHMEM for one group, until {@link #release}. */
     synchronized void acquire() {
         requireUsable();
         inUse = true;
@@ -101,46 +109,53 @@ final class Nvshmem {
     }
 
     /**
-     * Returns a block of the heap to the holder of the lease; collective. Freeing is collective too and closing is not, so
-     * the block outlives its group, and goes to the next if it is large enough.
+     * Returns the address of this process's one buffer in the symmetric heap. Every rank must call this with the same
+     * size.
+     *
+     * <p>Freeing heap memory is a collective call, but closing a group is not. So the buffer outlives its group, and
+     * the next group reuses the buffer if it is large enough.
      */
-    long block(long bytes, Duration timeout) {
-        if (bytes > blockBytes) {
-            long old = block;
-            block = 0;
-            blockBytes = 0;
-            block = call("allocating", timeout, () -> {
-                if (old != 0) {
-                    NvshmemNative.release(old);
+    long heapBuffer(long bytes, Duration timeout) {
+        if (bytes > bufferBytes) {
+            long oldAddress = bufferAddress;
+            bufferAddress = 0;
+            bufferBytes = 0;
+            bufferAddress = call("allocating", timeout, () -> {
+                if (oldAddress != 0) {
+                    NvshmemNative.release(oldAddress);
                 }
                 return NvshmemNative.allocate(bytes);
             });
-            if (block == 0) {
+            if (bufferAddress == 0) {
                 throw new SetupException("NVSHMEM's heap has no room for " + Format.bytes(bytes)
                         + "; lower maxTokens or maxReceivedRows, or raise NVSHMEM_SYMMETRIC_SIZE");
             }
-            blockBytes = bytes;
+            bufferBytes = bytes;
         }
-        return block;
+        return bufferAddress;
     }
 
-    /** Makes calls on NVSHMEM's thread. */
-    <T> T call(String doing, Duration timeout, Supplier<T> calls) {
+    /**
+     * Runs NVSHMEM calls on NVSHMEM's thread. Any failure abandons NVSHMEM.
+     *
+     * @param activity what the calls do, for error messages, such as "starting"
+     */
+    <T> T call(String activity, Duration timeout, Supplier<T> calls) {
         try {
-            return thread.submit(calls::get).get(timeout.toNanos(), TimeUnit.NANOSECONDS);
+            return executor.submit(calls::get).get(timeout.toNanos(), TimeUnit.NANOSECONDS);
         } catch (ExecutionException e) {
-            abandon("a failure while " + doing);
+            abandon("a failure while " + activity);
             throw new SetupException(Format.messageOf(e.getCause() == null ? e : e.getCause()), e);
         } catch (TimeoutException e) {
-            abandon("a timeout while " + doing);
+            abandon("a timeout while " + activity);
             throw new SetupException(
-                    "NVSHMEM is still " + doing + " after " + Format.duration(timeout)
-                            + "; check that the ranks reach each other, or raise ibgda.start-timeout",
+                    "NVSHMEM is still " + activity + " after " + Format.duration(timeout)
+                            + "; check that the ranks can reach each other, or raise ibgda.start-timeout",
                     e);
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();
-            abandon("an interrupt while " + doing);
-            throw new SetupException("interrupted while NVSHMEM was " + doing, e);
+            abandon("an interrupt while " + activity);
+            throw new SetupException("interrupted while NVSHMEM was " + activity, e);
         }
     }
 }

@@ -14,10 +14,10 @@ import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /**
- * An NVSHMEM on this machine, known from its files alone.
+ * An installation of NVSHMEM on this machine. It is found by looking at files, without loading anything.
  *
- * @param include where its headers are, if it has them
- * @param version such as {@code 3.4.5}; empty if neither the headers nor the library's name tell
+ * @param include the folder of its headers, which may not exist
+ * @param version such as {@code 3.4.5}; empty if neither the headers nor the library's file name give it
  */
 record NvshmemInstallation(Path library, Path include, String version) {
     private static final String LIBRARY = "libnvshmem_host.so.3";
@@ -26,31 +26,39 @@ record NvshmemInstallation(Path library, Path include, String version) {
             Pattern.compile("#define NVSHMEM_VENDOR_(?:MAJOR|MINOR|PATCH)_VERSION\\s+(\\d+)");
     private static final Pattern FILE_VERSION = Pattern.compile("\\.so\\.(\\d+\\.\\d+\\.\\d+)$");
 
-    /** The drain reads NVSHMEM's queues, whose layout is not promised from one release to the next. */
-    private static final String KNOWN = "3\\.[45]\\.\\d+";
+    /** The drain kernel reads NVSHMEM's send queues, whose layout may change in any release. */
+    private static final String SUPPORTED_VERSIONS = "3\\.[45]\\.\\d+";
 
-    private static final String INSTALL = "install NVSHMEM 3.4 or 3.5 (pip: nvidia-nvshmem-cu12 or -cu13; conda-forge:"
-            + " libnvshmem-dev), and set NVSHMEM_HOME or ibgda.nvshmem-home if it is in an unusual place";
+    private static final String INSTALL_ADVICE =
+            "install NVSHMEM 3.4 or 3.5 (pip: nvidia-nvshmem-cu12 or -cu13; conda-forge:"
+                    + " libnvshmem-dev), and set NVSHMEM_HOME or ibgda.nvshmem-home if it is in an unusual location";
 
-    /** Returns the one that is named, or else the first usable one in the usual places. Throws a {@link UnavailableException}. */
+    /**
+     * Returns the installation that the config or {@code NVSHMEM_HOME} names. If neither names one, returns the first
+     * supported installation in the usual locations.
+     *
+     * @throws UnavailableException if there is no supported installation
+     */
     static NvshmemInstallation find(SearchPaths searchPaths, Config config) {
-        String key = config.getString("ibgda.nvshmem-home");
-        String named = key.isEmpty() ? searchPaths.variable("NVSHMEM_HOME") : key;
-        List<NvshmemInstallation> found = (named.isEmpty() ? usual(searchPaths) : under(Path.of(named)))
+        String configured = config.getString("ibgda.nvshmem-home");
+        String named = configured.isEmpty() ? searchPaths.variable("NVSHMEM_HOME") : configured;
+        List<NvshmemInstallation> found = (named.isEmpty()
+                        ? inUsualLocations(searchPaths)
+                        : underPrefix(Path.of(named)))
                 .distinct()
                 .toList();
         if (found.isEmpty()) {
             throw named.isEmpty()
-                    ? new UnavailableException("NVSHMEM (" + LIBRARY + ") is not installed", INSTALL)
+                    ? new UnavailableException("NVSHMEM (" + LIBRARY + ") is not installed", INSTALL_ADVICE)
                     : new UnavailableException(
-                            (key.isEmpty() ? "NVSHMEM_HOME" : "ibgda.nvshmem-home") + " is " + named
+                            (configured.isEmpty() ? "NVSHMEM_HOME" : "ibgda.nvshmem-home") + " is " + named
                                     + ", which has no lib/" + LIBRARY,
                             "name the folder that holds NVSHMEM's lib and include");
         }
         return found.stream()
-                .filter(one -> one.version.matches(KNOWN))
+                .filter(candidate -> candidate.version.matches(SUPPORTED_VERSIONS))
                 .findFirst()
-                .orElseThrow(() -> found.get(0).unusable());
+                .orElseThrow(() -> found.get(0).unsupportedError());
     }
 
     boolean hasHeaders() {
@@ -62,36 +70,36 @@ record NvshmemInstallation(Path library, Path include, String version) {
                 .isEmpty();
     }
 
-    private UnavailableException unusable() {
+    private UnavailableException unsupportedError() {
         return version.isEmpty()
                 ? new UnavailableException(
-                        library + " has no headers in " + include + ", so its version is unknown", INSTALL)
+                        library + " has no headers in " + include + ", so its version is unknown", INSTALL_ADVICE)
                 : new UnavailableException(
-                        library + " is NVSHMEM " + version + ", and ep4j knows 3.4 and 3.5", INSTALL);
+                        library + " is NVSHMEM " + version + ", but ep4j supports only 3.4 and 3.5", INSTALL_ADVICE);
     }
 
-    private static Stream<NvshmemInstallation> usual(SearchPaths searchPaths) {
+    private static Stream<NvshmemInstallation> inUsualLocations(SearchPaths searchPaths) {
         Stream<Path> prefixes = Stream.concat(
                 searchPaths.folders("CONDA_PREFIX"),
                 searchPaths.system("usr/local/nvshmem", "opt/nvshmem", "usr/local", "usr"));
         return Stream.of(
-                        prefixes.flatMap(NvshmemInstallation::under),
-                        packaged(searchPaths),
-                        wheels(searchPaths).flatMap(NvshmemInstallation::under))
+                        prefixes.flatMap(NvshmemInstallation::underPrefix),
+                        inSystemPackages(searchPaths),
+                        wheelFolders(searchPaths).flatMap(NvshmemInstallation::underPrefix))
                 .flatMap(Function.identity());
     }
 
-    /** NVIDIA's debs and rpms keep a folder for each CUDA. */
-    private static Stream<NvshmemInstallation> packaged(SearchPaths searchPaths) {
+    /** NVIDIA's debs and rpms install into one folder for each major version of CUDA. */
+    private static Stream<NvshmemInstallation> inSystemPackages(SearchPaths searchPaths) {
         return searchPaths
                 .system("usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64")
                 .flatMap(lib -> SearchPaths.entries(lib.resolve("nvshmem"), "\\d+").stream())
-                .flatMap(lib -> at(lib, searchPaths.root().resolve("usr/include/nvshmem_" + lib.getFileName())));
+                .flatMap(lib -> inFolder(lib, searchPaths.root().resolve("usr/include/nvshmem_" + lib.getFileName())));
     }
 
-    /** PyTorch depends on the wheel, so it is wherever a Python on the path keeps its packages. */
-    private static Stream<Path> wheels(SearchPaths searchPaths) {
-        Stream<Path> sites = Stream.of(
+    /** PyTorch depends on NVSHMEM's wheel, so this searches the package folders of every Python that it can find. */
+    private static Stream<Path> wheelFolders(SearchPaths searchPaths) {
+        Stream<Path> packageFolders = Stream.of(
                         searchPaths.folders("VIRTUAL_ENV"),
                         searchPaths.folders("PATH").map(Path::getParent).filter(Objects::nonNull),
                         searchPaths.folders("HOME").map(home -> home.resolve(".local")),
@@ -100,14 +108,15 @@ record NvshmemInstallation(Path library, Path include, String version) {
                 .distinct()
                 .flatMap(prefix -> SearchPaths.entries(prefix.resolve("lib"), "python3.*").stream())
                 .flatMap(python -> Stream.of(python.resolve("site-packages"), python.resolve("dist-packages")));
-        return Stream.concat(searchPaths.folders("PYTHONPATH"), sites).map(site -> site.resolve("nvidia/nvshmem"));
+        return Stream.concat(searchPaths.folders("PYTHONPATH"), packageFolders)
+                .map(folder -> folder.resolve("nvidia/nvshmem"));
     }
 
-    private static Stream<NvshmemInstallation> under(Path home) {
-        return Stream.of("lib", "lib64").flatMap(lib -> at(home.resolve(lib), home.resolve("include")));
+    private static Stream<NvshmemInstallation> underPrefix(Path home) {
+        return Stream.of("lib", "lib64").flatMap(lib -> inFolder(home.resolve(lib), home.resolve("include")));
     }
 
-    private static Stream<NvshmemInstallation> at(Path lib, Path include) {
+    private static Stream<NvshmemInstallation> inFolder(Path lib, Path include) {
         Path library = lib.resolve(LIBRARY);
         return Files.isRegularFile(library)
                 ? Stream.of(new NvshmemInstallation(library, include, versionOf(library, include.resolve(HEADER))))

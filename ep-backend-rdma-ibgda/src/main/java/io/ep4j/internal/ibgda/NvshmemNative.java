@@ -5,7 +5,10 @@ import org.bytedeco.javacpp.annotation.Namespace;
 import org.bytedeco.javacpp.annotation.Platform;
 import org.bytedeco.javacpp.annotation.StdString;
 
-/** The functions of nvshmem_native.hpp, once {@link Nvshmem#load} has run. They throw {@link RuntimeException}. */
+/**
+ * The bindings of the functions in nvshmem_native.hpp. They work once {@link Nvshmem#load} has run, and throw {@link
+ * RuntimeException} on failure.
+ */
 @Platform(include = "nvshmem_native.hpp")
 @Namespace("ep::ibgda")
 final class NvshmemNative {
@@ -23,25 +26,25 @@ final class NvshmemNative {
 
     static native void setVariable(@StdString String name, @StdString String value);
 
-    /** Opens the socket at which the ranks will meet, and writes the id that leads there. */
+    /** Opens NVSHMEM's bootstrap socket, and writes the id with which other ranks connect to that socket. */
     static native void uniqueId(byte[] out);
 
-    /** Collective. Makes the GPU's context this thread's, starts NVSHMEM, and loads the drain module. */
+    /** Makes the GPU's context current on this thread, starts NVSHMEM, and loads the drain module. Collective. */
     static native void start(int ordinal, int rank, int ranks, byte[] id, byte[] module);
 
-    /** Launches the kernel that writes, as an int, what NVSHMEM's device calls run on. */
+    /** Launches the kernel ep_inspect, which writes an int that tells which transport NVSHMEM's device calls use. */
     static native void inspect(long report, long stream);
 
-    /** Collective. Returns a block of the symmetric heap, or 0. */
+    /** Allocates memory in the symmetric heap. Returns its address, or 0 if there is no room. Collective. */
     static native long allocate(long bytes);
 
-    /** Collective. */
+    /** Frees memory of the symmetric heap. Collective. */
     static native void release(long address);
 
-    /** Returns where this process has a peer's copy of a heap address mapped, or 0. */
+    /** Returns the address at which this process maps a peer's copy of a heap address, or 0 if it is not mapped. */
     static native long peerAddress(long address, int peer);
 
-    /** Launches the drain; drain_arguments.h describes the arguments. */
+    /** Launches the drain kernel. drain_arguments.h describes the arguments. */
     static native void drain(
             long outbox,
             int entries,

@@ -1,7 +1,6 @@
 package io.ep4j.internal.ibgda;
 
 import com.typesafe.config.Config;
-import io.ep4j.SetupException;
 import io.ep4j.internal.net.RecordCodec;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
@@ -13,22 +12,24 @@ import java.net.InetAddress;
 import java.net.NetworkInterface;
 import java.time.Duration;
 import java.util.List;
-import java.util.Objects;
+import java.util.Optional;
 import java.util.UUID;
+import java.util.function.Supplier;
 import java.util.stream.IntStream;
-import org.jspecify.annotations.Nullable;
 
-/** Starts NVSHMEM for a group, in step with the other ranks, unless it runs already; and finds out what it runs on. */
+/**
+ * Starts NVSHMEM for a group, unless it is already running, and then finds out which transport NVSHMEM really uses.
+ * Every rank runs the same set-up steps.
+ */
 final class NvshmemStartup {
-    private static final String PROCESS = UUID.randomUUID().toString();
-    private static final byte[] NOTHING = {};
+    /** Distinguishes this process from every other, also across hosts and containers. */
+    private static final String PROCESS_ID = UUID.randomUUID().toString();
 
-    /** The bits of drain_arguments.h. */
+    // The bits that the kernel ep_inspect reports. They are defined in drain_arguments.h.
     private static final int IBGDA_RUNS = 1;
-
     private static final int CPU_RINGS_DOORBELL = 2;
 
-    /** A rank's process and GPU, and the NVSHMEM that it has. */
+    /** A rank's process, the ordinal of its GPU, and the version of its NVSHMEM. */
     record RankIdentity(String process, int ordinal, String version) {}
 
     private final SearchPaths searchPaths;
@@ -38,8 +39,6 @@ final class NvshmemStartup {
     private final Config config;
     private final Device device;
     private final Duration timeout;
-    private Nvshmem.@Nullable StartParameters startParameters;
-    private byte[] module = NOTHING;
 
     NvshmemStartup(SearchPaths searchPaths, Nvshmem nvshmem, NetworkBackend.Proposal proposal) {
         this.searchPaths = searchPaths;
@@ -51,95 +50,83 @@ final class NvshmemStartup {
         timeout = config.getDuration("ibgda.start-timeout");
     }
 
-    /** Returns what the plan should say. Every rank throws the same {@link UnavailableException} or {@link SetupException}, or none. */
+    /**
+     * Returns the findings for the plan. On failure, every rank throws the same {@link UnavailableException} or {@link
+     * SetupException}.
+     */
     List<Finding> run() {
-        List<RankIdentity> seats = rendezvous.agree("find NVSHMEM", this::seat).stream()
-                .map(bytes -> RecordCodec.decode(bytes, RankIdentity.class))
-                .toList();
-        requireCompatible(seats);
-        List<String> names = seats.stream().map(RankIdentity::toString).toList();
-        rendezvous.agree("use NVSHMEM", () -> {
-            startParameters = nvshmem.startFor(names);
-            if (startParameters == null) {
-                prepare();
-            }
-            return NOTHING;
-        });
-        // It runs for these very processes, so on all of them or on none.
-        if (startParameters == null) {
-            begin(names);
-        }
-        String version = seats.get(0).version();
-        return NvshmemStatus.check(
-                rendezvous.agree("examine NVSHMEM", () -> RecordCodec.encode(inspect(version))).stream()
-                        .map(bytes -> RecordCodec.decode(bytes, NvshmemStatus.class))
-                        .toList(),
-                config.getBoolean(IbgdaBackend.PEER_TRANSPORT));
+        List<RankIdentity> identities =
+                RecordCodec.agree(rendezvous, "find NVSHMEM", RankIdentity.class, this::identity);
+        requireCompatible(identities);
+        List<String> names = identities.stream().map(RankIdentity::toString).toList();
+        // NVSHMEM can only be running for exactly these processes, so it runs either on all of them or on none.
+        Nvshmem.StartParameters parameters = rendezvous
+                .callOnAll("use NVSHMEM", () -> Optional.ofNullable(nvshmem.startParametersFor(names)))
+                .orElseGet(() -> start(names));
+        String version = identities.get(0).version();
+        List<NvshmemStatus> statuses = RecordCodec.agree(
+                rendezvous, "examine NVSHMEM", NvshmemStatus.class, () -> inspect(version, parameters.variables()));
+        return NvshmemStatus.check(statuses, config.getBoolean(IbgdaBackend.PEER_TRANSPORT));
     }
 
-    static void requireCompatible(List<RankIdentity> seats) {
-        if (seats.stream().map(RankIdentity::process).distinct().count() < seats.size()) {
+    private RankIdentity identity() {
+        String version = NvshmemInstallation.find(searchPaths, config).version();
+        return new RankIdentity(PROCESS_ID, device.id().index(), version);
+    }
+
+    static void requireCompatible(List<RankIdentity> identities) {
+        if (identities.stream().map(RankIdentity::process).distinct().count() < identities.size()) {
             throw new UnavailableException(
                     "NVSHMEM serves one rank in a process, and these ranks are threads",
-                    "give each a process (ep: --spawn processes)");
+                    "give each rank its own process (ep: --spawn processes)");
         }
         List<String> versions =
-                seats.stream().map(RankIdentity::version).distinct().toList();
+                identities.stream().map(RankIdentity::version).distinct().toList();
         if (versions.size() > 1) {
             throw new UnavailableException(
-                    "the ranks have different releases of NVSHMEM, " + versions, "install one on all hosts");
+                    "the ranks have different releases of NVSHMEM, " + versions, "install the same one on all hosts");
         }
     }
 
-    private byte[] seat() {
-        return RecordCodec.encode(new RankIdentity(
-                PROCESS,
-                device.id().index(),
-                NvshmemInstallation.find(searchPaths, config).version()));
-    }
-
-    private void prepare() {
-        NvshmemInstallation nvshmemInstallation = NvshmemInstallation.find(searchPaths, config);
-        Nvshmem.load(nvshmemInstallation);
-        if (NvshmemNative.isStarted()) {
-            throw new UnavailableException(
-                    "another library has started NVSHMEM in this process", "use the proxy beside it");
-        }
-        module = new DrainModule(searchPaths, nvshmemInstallation, config)
-                .obtain(NvshmemNative.computeCapability(device.id().index()));
-    }
-
-    private void begin(List<String> seats) {
+    private Nvshmem.StartParameters start(List<String> rankIdentities) {
+        byte[] drainModule = rendezvous.callOnAll("load NVSHMEM", this::loadLibraryAndModule);
         int rank = rendezvous.rank();
-        NvshmemVariables nvshmemVariables = NvshmemVariables.of(
-                proposal.plan(),
-                rank,
-                config,
-                LinkCheck.heapBytes(proposal.stagingBytes(), seats.size()),
-                interfaceOf(proposal.plan().sites().get(rank).address()),
-                searchPaths.environment());
+        String networkInterface = interfaceOf(proposal.plan().sites().get(rank).address());
+        NvshmemVariables variables = NvshmemVariables.of(
+                proposal.plan(), rank, config, proposal.stagingBytes(), networkInterface, searchPaths.environment());
         try {
-            byte[] id = rendezvous
-                    .agree(
-                            "make NVSHMEM's id",
-                            () -> nvshmem.call("making its id", timeout, () -> meet(nvshmemVariables)))
-                    .get(0);
-            rendezvous.agree(
+            Supplier<byte[]> makeId = () -> nvshmem.call("making its id", timeout, () -> configureAndMakeId(variables));
+            byte[] id = rendezvous.agree("make NVSHMEM's id", makeId).get(0);
+            rendezvous.runOnAll(
                     "start NVSHMEM",
                     () -> nvshmem.call("starting", timeout, () -> {
-                        NvshmemNative.start(device.id().index(), rank, seats.size(), id, module);
-                        return NOTHING;
+                        NvshmemNative.start(device.id().index(), rank, rendezvous.ranks(), id, drainModule);
+                        return true;
                     }));
         } catch (RuntimeException e) {
             nvshmem.abandon("a start that failed");
             throw e;
         }
-        startParameters = new Nvshmem.StartParameters(seats, nvshmemVariables);
-        nvshmem.started(startParameters);
+        Nvshmem.StartParameters parameters = new Nvshmem.StartParameters(rankIdentities, variables);
+        nvshmem.markStarted(parameters);
+        return parameters;
     }
 
-    private byte[] meet(NvshmemVariables nvshmemVariables) {
-        nvshmemVariables.chosen().forEach(NvshmemNative::setVariable);
+    /** Loads NVSHMEM's host library, and returns the machine code of the drain module. */
+    private byte[] loadLibraryAndModule() {
+        NvshmemInstallation installation = NvshmemInstallation.find(searchPaths, config);
+        Nvshmem.load(installation);
+        if (NvshmemNative.isStarted()) {
+            throw new UnavailableException(
+                    "another library has started NVSHMEM in this process", "use the proxy alongside that library");
+        }
+        return new DrainModule(searchPaths, installation, config)
+                .obtain(NvshmemNative.computeCapability(device.id().index()));
+    }
+
+    /** Sets NVSHMEM's environment variables. On rank 0, also makes the id with which all ranks start NVSHMEM. */
+    private byte[] configureAndMakeId(NvshmemVariables variables) {
+        variables.chosen().forEach(NvshmemNative::setVariable);
         byte[] id = new byte[NvshmemNative.ID_BYTES];
         if (rendezvous.rank() == 0) {
             NvshmemNative.uniqueId(id);
@@ -147,30 +134,28 @@ final class NvshmemStartup {
         return id;
     }
 
-    private NvshmemStatus inspect(String version) {
-        // Not yet the staging, which would stay allocated if the group fell back.
-        long block = nvshmem.block(Long.BYTES, timeout);
+    private NvshmemStatus inspect(String version, NvshmemVariables variables) {
+        // One word is enough here. The whole staging would stay allocated if the group fell back to the proxy.
+        long heapAddress = nvshmem.heapBuffer(Long.BYTES, timeout);
         long stream = device.createStream(false);
         try (Memory report = device.allocateHost(Integer.BYTES, Memory.Sharing.THREADS)) {
             NvshmemNative.inspect(report.address(), stream);
             device.synchronize(stream, timeout);
             int bits = report.view(0, Integer.BYTES).getInt(0);
-            NvshmemVariables nvshmemVariables =
-                    Objects.requireNonNull(startParameters).variables();
             return new NvshmemStatus(
                     version,
                     (bits & IBGDA_RUNS) != 0,
                     (bits & CPU_RINGS_DOORBELL) != 0,
                     IntStream.range(0, rendezvous.ranks())
-                            .allMatch(peer -> NvshmemNative.peerAddress(block, peer) != 0),
-                    NvshmemVariables.text(nvshmemVariables.chosen()),
-                    NvshmemVariables.text(nvshmemVariables.userSet()));
+                            .allMatch(peer -> NvshmemNative.peerAddress(heapAddress, peer) != 0),
+                    NvshmemVariables.format(variables.chosen()),
+                    NvshmemVariables.format(variables.userSet()));
         } finally {
             device.destroyStream(stream);
         }
     }
 
-    /** Returns the interface that has an address, or nothing, which leaves the choice to NVSHMEM. */
+    /** Returns the name of the interface that has an address. An empty result leaves the choice to NVSHMEM. */
     private static String interfaceOf(String address) {
         try {
             NetworkInterface found = NetworkInterface.getByInetAddress(InetAddress.getByName(address));

@@ -10,57 +10,65 @@ import java.util.function.Predicate;
 import java.util.stream.IntStream;
 
 /**
- * How one rank's NVSHMEM has come up.
+ * Which transport one rank's NVSHMEM uses, now that it has started.
  *
- * @param ibgda whether its device calls drive a NIC
- * @param cpuDoorbell whether a thread of NVSHMEM's tells the NIC of each request
- * @param mapsAll whether it has every rank's heap mapped, and so needs no NIC
- * @param chosen the variables that ep4j set
- * @param userSet those that the user did
+ * @param ibgda whether NVSHMEM's device calls drive a NIC
+ * @param cpuDoorbell whether a CPU thread, rather than the GPU, notifies the NIC of each request
+ * @param mapsAllHeaps whether this rank has every rank's heap mapped, and so needs no NIC
+ * @param chosen the environment variables that ep4j has set
+ * @param userSet the environment variables that the user has set
  */
 record NvshmemStatus(
-        String version, boolean ibgda, boolean cpuDoorbell, boolean mapsAll, String chosen, String userSet) {
-    /** Returns what the plan should say, or throws a {@link UnavailableException} if the transport is not one that may be used. */
+        String version, boolean ibgda, boolean cpuDoorbell, boolean mapsAllHeaps, String chosen, String userSet) {
+    /**
+     * Returns the findings for the plan.
+     *
+     * @param all every rank's status, in rank order
+     * @param peerTransport whether the config allows NVSHMEM's peer transport in place of IBGDA
+     * @throws UnavailableException if any rank uses a transport that is not allowed
+     */
     static List<Finding> check(List<NvshmemStatus> all, boolean peerTransport) {
-        List<Integer> without = where(all, one -> !one.ibgda && !(peerTransport && one.mapsAll));
-        if (!without.isEmpty()) {
+        List<Integer> unsupported = ranksWhere(all, status -> !status.ibgda && !(peerTransport && status.mapsAllHeaps));
+        if (!unsupported.isEmpty()) {
             throw peerTransport
                     ? new UnavailableException(
-                            "NVSHMEM's peer transport does not reach every rank from " + Format.ranks(without),
+                            "NVSHMEM's peer transport does not reach every rank from " + Format.ranks(unsupported),
                             "set " + IbgdaBackend.PEER_TRANSPORT + " = false")
                     : new UnavailableException(
-                            "NVSHMEM fell back from IBGDA to another transport on " + Format.ranks(without),
+                            "NVSHMEM fell back from IBGDA to another transport on " + Format.ranks(unsupported),
                             "NVSHMEM_DEBUG=INFO shows why; IBGDA needs nvidia-peermem or dma-buf, and"
                                     + " NVSHMEM_IBGDA_NUM_RC_PER_PE above 0");
         }
         List<Finding> findings = new ArrayList<>();
         NvshmemStatus first = all.get(0);
-        boolean real = all.stream().allMatch(NvshmemStatus::ibgda);
+        boolean allIbgda = all.stream().allMatch(NvshmemStatus::ibgda);
         findings.add(Finding.info(
-                "NVSHMEM " + first.version + (real ? " runs on IBGDA" : " runs") + ", on rank 0 with " + first.chosen,
+                "NVSHMEM " + first.version + (allIbgda ? " runs on IBGDA" : " runs") + ", on rank 0 with "
+                        + first.chosen,
                 ""));
-        if (!real) {
+        if (!allIbgda) {
             findings.add(Finding.warning(
                     "NVSHMEM runs on its peer transport, not on IBGDA, as " + IbgdaBackend.PEER_TRANSPORT + " asks",
-                    "that is for tests"));
+                    "use the peer transport only for tests"));
         }
-        List<Integer> assisted = where(all, NvshmemStatus::cpuDoorbell);
+        List<Integer> assisted = ranksWhere(all, NvshmemStatus::cpuDoorbell);
         if (!assisted.isEmpty()) {
             findings.add(Finding.warning(
-                    "on " + Format.ranks(assisted) + ", a CPU thread of NVSHMEM's rings the NIC's doorbell",
+                    "on " + Format.ranks(assisted) + ", a CPU thread of NVSHMEM rings the NIC's doorbell",
                     "load the GPU driver with NVreg_RegistryDwords=\"PeerMappingOverride=1;\""));
         }
-        Map<String, List<Integer>> byUsers = new LinkedHashMap<>();
-        for (int rank : where(all, one -> !one.userSet.isEmpty())) {
-            byUsers.computeIfAbsent(all.get(rank).userSet, same -> new ArrayList<>())
+        Map<String, List<Integer>> ranksByUserSet = new LinkedHashMap<>();
+        for (int rank : ranksWhere(all, status -> !status.userSet.isEmpty())) {
+            ranksByUserSet
+                    .computeIfAbsent(all.get(rank).userSet, same -> new ArrayList<>())
                     .add(rank);
         }
-        byUsers.forEach((text, ranks) ->
-                findings.add(Finding.info("on " + Format.ranks(ranks) + ", the environment's " + text + " wins", "")));
+        ranksByUserSet.forEach((text, ranks) -> findings.add(
+                Finding.info("on " + Format.ranks(ranks) + ", the environment's " + text + " takes precedence", "")));
         return findings;
     }
 
-    private static List<Integer> where(List<NvshmemStatus> all, Predicate<NvshmemStatus> test) {
+    private static List<Integer> ranksWhere(List<NvshmemStatus> all, Predicate<NvshmemStatus> test) {
         return IntStream.range(0, all.size())
                 .filter(rank -> test.test(all.get(rank)))
                 .boxed()

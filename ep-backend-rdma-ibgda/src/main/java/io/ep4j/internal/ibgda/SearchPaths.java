@@ -5,12 +5,14 @@ import java.io.UncheckedIOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.Stream;
 
 /**
- * The files and variables that the probe looks at, so that tests can stand in for a machine.
+ * The file system root and the environment in which the backend searches for NVSHMEM and nvcc. Tests substitute their
+ * own.
  *
  * @param root the folder that holds {@code usr} and {@code opt}
  */
@@ -23,7 +25,7 @@ record SearchPaths(Path root, Map<String, String> environment) {
         return environment.getOrDefault(name, "");
     }
 
-    /** Returns the folders that a variable lists, as PATH does. */
+    /** Returns the folders that an environment variable lists, separated by colons as in {@code PATH}. */
     Stream<Path> folders(String name) {
         return Arrays.stream(variable(name).split(":"))
                 .filter(folder -> !folder.isEmpty())
@@ -34,11 +36,14 @@ record SearchPaths(Path root, Map<String, String> environment) {
         return Arrays.stream(folders).map(root::resolve);
     }
 
-    /** Returns the entries of a folder whose names match, last name first; none if it cannot be read. */
+    /**
+     * Returns the entries of a folder whose names match a regular expression, in descending order of name. A folder
+     * that cannot be read has none.
+     */
     static List<Path> entries(Path folder, String pattern) {
         try (Stream<Path> all = Files.list(folder)) {
             return all.filter(entry -> entry.getFileName().toString().matches(pattern))
-                    .sorted((one, other) -> other.compareTo(one))
+                    .sorted(Comparator.reverseOrder())
                     .toList();
         } catch (IOException | UncheckedIOException e) {
             return List.of();

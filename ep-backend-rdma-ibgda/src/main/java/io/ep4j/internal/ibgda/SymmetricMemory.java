@@ -3,7 +3,9 @@ package io.ep4j.internal.ibgda;
 import io.ep4j.spi.Memory;
 import java.nio.ByteBuffer;
 
-/** A block of NVSHMEM's symmetric heap, which {@link Nvshmem} owns. */
+/**
+ * A view of the buffer in NVSHMEM's symmetric heap. {@link Nvshmem} owns the buffer, so closing the view does nothing.
+ */
 record SymmetricMemory(long address, long bytes) implements Memory {
     @Override
     public long hostAddress() {

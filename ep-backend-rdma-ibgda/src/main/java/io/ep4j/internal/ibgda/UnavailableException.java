@@ -3,7 +3,9 @@ package io.ep4j.internal.ibgda;
 import io.ep4j.SetupException;
 import io.ep4j.spi.Availability;
 
-/** Something that IBGDA needs and this process does not have, and how to get it. */
+/**
+ * Says why IBGDA cannot run in this process, and how to fix that. The backend turns it into an {@link Availability}.
+ */
 final class UnavailableException extends RuntimeException {
     private static final long serialVersionUID = 1;
 
@@ -16,10 +18,10 @@ final class UnavailableException extends RuntimeException {
         this.fix = fix;
     }
 
-    /** Makes one of a step that all ranks have failed alike. */
+    /** Converts the failure of a set-up step, which is the same on all ranks. */
     static UnavailableException of(SetupException failure) {
         return new UnavailableException(
-                String.valueOf(failure.getMessage()), "NVSHMEM_DEBUG=INFO shows NVSHMEM's side");
+                String.valueOf(failure.getMessage()), "set NVSHMEM_DEBUG=INFO to see NVSHMEM's own log");
     }
 
     Availability availability() {

@@ -1,6 +1,13 @@
 /**
- * The network backend {@code ibgda}: a kernel that drains a rank's outboxes into NVSHMEM's device API. Start at {@link
- * io.ep4j.internal.ibgda.IbgdaBackend}. It knows the GPU through the SPI, and NVSHMEM through its own bindings.
+ * The network backend {@code ibgda}, in which the GPU drives the NIC itself through NVSHMEM.
+ *
+ * <p>Start at {@link io.ep4j.internal.ibgda.IbgdaBackend}. {@link io.ep4j.internal.ibgda.NvshmemStartup} starts
+ * NVSHMEM, and {@link io.ep4j.internal.ibgda.IbgdaNetwork} launches the <em>drain kernel</em>, which hands the puts of
+ * an outbox to NVSHMEM's device API. {@link io.ep4j.internal.ibgda.DrainModule} compiles that kernel on the user's
+ * machine.
+ *
+ * <p>This package reaches the GPU only through the SPI, and NVSHMEM only through its own bindings. It may use ep-api,
+ * and ep-core's {@code net}, {@code natives} and {@code concurrent}.
  */
 @NullMarked
 package io.ep4j.internal.ibgda;

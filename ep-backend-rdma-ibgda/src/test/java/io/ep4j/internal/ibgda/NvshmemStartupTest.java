@@ -8,7 +8,7 @@ import java.time.Duration;
 import java.util.List;
 import org.junit.jupiter.api.Test;
 
-/** What the ranks make of each other's NVSHMEM. */
+/** How the ranks check each other's NVSHMEM after it has started. */
 class NvshmemStartupTest {
     private static final NvshmemStatus IBGDA = new NvshmemStatus("3.5.19", true, false, false, "A=1", "");
     private static final NvshmemStatus PEERS = new NvshmemStatus("3.5.19", false, false, true, "A=1", "");
@@ -21,12 +21,12 @@ class NvshmemStartupTest {
                 .map(Finding::message)
                 .containsExactly(
                         "NVSHMEM 3.5.19 runs on IBGDA, on rank 0 with A=1",
-                        "on rank 1, a CPU thread of NVSHMEM's rings the NIC's doorbell",
-                        "on rank 1, the environment's NVSHMEM_IB_SL=3 wins");
+                        "on rank 1, a CPU thread of NVSHMEM rings the NIC's doorbell",
+                        "on rank 1, the environment's NVSHMEM_IB_SL=3 takes precedence");
     }
 
     @Test
-    void anotherTransportIsRefused() {
+    void anotherTransportIsRejected() {
         assertThatThrownBy(() -> NvshmemStatus.check(List.of(IBGDA, OTHER), false))
                 .hasMessageContainingAll("fell back", "rank 1");
         assertThatThrownBy(() -> NvshmemStatus.check(List.of(PEERS, PEERS), false))
@@ -57,7 +57,8 @@ class NvshmemStartupTest {
 
     @Test
     void aFaultNamesItsPeerAndCause() {
-        assertThat(IbgdaNetwork.describe(1L << 32 | 9, Duration.ofSeconds(3))).contains("not finished", "rank 9");
-        assertThat(IbgdaNetwork.describe(2L << 32, Duration.ofSeconds(3))).contains("has failed", "rank 0");
+        assertThat(IbgdaNetwork.describeFault(1L << 32 | 9, Duration.ofSeconds(3)))
+                .contains("not finished", "rank 9");
+        assertThat(IbgdaNetwork.describeFault(2L << 32, Duration.ofSeconds(3))).contains("has failed", "rank 0");
     }
 }

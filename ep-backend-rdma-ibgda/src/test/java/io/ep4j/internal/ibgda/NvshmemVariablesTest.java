@@ -57,7 +57,7 @@ class NvshmemVariablesTest {
                         "A",
                         "b"));
         assertThat(nvshmemVariables.chosen()).doesNotContainKeys("NVSHMEM_IB_GID_INDEX", "NVSHMEM_HCA_LIST");
-        assertThat(NvshmemVariables.text(nvshmemVariables.userSet()))
+        assertThat(NvshmemVariables.format(nvshmemVariables.userSet()))
                 .isEqualTo("NVSHMEM_HCA_PE_MAPPING=mlx5_0:1:8 NVSHMEM_IB_GID_INDEX=7");
     }
 

@@ -22,7 +22,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** The probe and the module's cache, on machines made of files. */
+/** The probe and the module's cache, on a fake file system. */
 class ProbeTest {
     private static final String NVCC = "usr/local/cuda/bin/nvcc";
 
@@ -43,7 +43,7 @@ class ProbeTest {
 
     @Test
     void withoutNvshmemItSaysHowToGetIt() {
-        assertLacks("libnvshmem_host.so.3) is not installed", "nvidia-nvshmem-cu12");
+        assertUnavailable("libnvshmem_host.so.3) is not installed", "nvidia-nvshmem-cu12");
     }
 
     @ParameterizedTest
@@ -54,7 +54,7 @@ class ProbeTest {
         "venv/lib/python3.12/site-packages/nvidia/nvshmem/lib, venv/lib/python3.12/site-packages/nvidia/nvshmem/include",
         "usr/local/lib/python3.10/dist-packages/nvidia/nvshmem/lib, usr/local/lib/python3.10/dist-packages/nvidia/nvshmem/include"
     })
-    void itIsFoundInTheUsualPlaces(String lib, String include) throws IOException {
+    void itIsFoundInTheUsualLocations(String lib, String include) throws IOException {
         install(lib, include, 4);
         assertThat(probe()).isEqualTo(Availability.yes());
         assertThat(find())
@@ -77,13 +77,13 @@ class ProbeTest {
     void aNamedFolderWithoutItIsNotPassedOver() throws IOException {
         install("usr/lib", "usr/include", 5);
         environment.put("NVSHMEM_HOME", root.resolve("typo").toString());
-        assertLacks("NVSHMEM_HOME is " + root.resolve("typo"), "lib and include");
+        assertUnavailable("NVSHMEM_HOME is " + root.resolve("typo"), "lib and include");
     }
 
     @Test
     void anUnknownReleaseIsNamedUnlessThereIsAKnownOne() throws IOException {
         install("usr/local/lib", "usr/local/include", 3);
-        assertLacks("is NVSHMEM 3.3.5", "3.4 or 3.5");
+        assertUnavailable("is NVSHMEM 3.3.5", "3.4 or 3.5");
         install("usr/lib", "usr/include", 4);
         assertThat(find().version()).isEqualTo("3.4.5");
     }
@@ -98,7 +98,7 @@ class ProbeTest {
     void eachMissingPartIsNamed(String file, String reason, String fix) throws IOException {
         install("usr/lib", "usr/include", 5);
         Files.delete(root.resolve(file));
-        assertLacks(reason, fix);
+        assertUnavailable(reason, fix);
     }
 
     @Test
@@ -111,11 +111,11 @@ class ProbeTest {
         assertThat(module().obtain(90)).asString().contains("sm_90");
         assertThat(Files.readAllLines(root.resolve("runs"))).hasSize(4);
         install("usr/lib", "usr/include", 5);
-        assertLacks("no nvcc", "ibgda.cache");
+        assertUnavailable("no nvcc", "ibgda.cache");
     }
 
     @Test
-    void aFailedBuildShowsTheCompilersWordsAndLeavesNoModule() throws IOException {
+    void aFailedBuildShowsTheCompilersOutputAndLeavesNoModule() throws IOException {
         install("usr/lib", "usr/include", 4);
         compiler("echo unsupported gpu; exit 1");
         assertThatThrownBy(() -> module().obtain(90))
@@ -130,13 +130,14 @@ class ProbeTest {
         install("usr/lib", "usr/include", 4);
         Nvshmem.StartParameters startParameters =
                 new Nvshmem.StartParameters(List.of("a", "b"), new NvshmemVariables(Map.of(), Map.of()));
-        nvshmem.started(startParameters);
+        nvshmem.markStarted(startParameters);
         nvshmem.acquire();
-        assertLacks("another is open", "close that one");
+        assertUnavailable("another is open", "close that one");
         nvshmem.release();
         assertThat(probe().available()).isTrue();
-        assertThat(nvshmem.startFor(List.of("a", "b"))).isEqualTo(startParameters);
-        assertThatThrownBy(() -> nvshmem.startFor(List.of("b", "a"))).hasMessageContaining("another set of ranks");
+        assertThat(nvshmem.startParametersFor(List.of("a", "b"))).isEqualTo(startParameters);
+        assertThatThrownBy(() -> nvshmem.startParametersFor(List.of("b", "a")))
+                .hasMessageContaining("another set of ranks");
     }
 
     @Test
@@ -151,10 +152,10 @@ class ProbeTest {
         } finally {
             hang.release();
         }
-        assertLacks("after a timeout while starting", "restart");
+        assertUnavailable("after a timeout while starting", "restart");
     }
 
-    private void assertLacks(String reason, String fix) {
+    private void assertUnavailable(String reason, String fix) {
         Availability probe = probe();
         assertThat(probe.available()).isFalse();
         assertThat(probe.reason()).contains(reason);

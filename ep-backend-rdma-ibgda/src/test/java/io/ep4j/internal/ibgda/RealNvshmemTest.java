@@ -29,7 +29,7 @@ class RealNvshmemTest {
                 .hasMessageContainingAll(found.version(), "3.4.0");
     }
 
-    /** The build also holds the bindings' own declarations to NVSHMEM's headers. */
+    /** The build also checks the declarations in host_abi.h against NVSHMEM's headers. */
     @Test
     void theModuleCompilesAndLinks() {
         Config config = config();
