@@ -14,7 +14,11 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.concurrent.locks.LockSupport;
 
-/** A thread copies each put, in order, into the staging of a peer on this machine. It naps where a fast one would poll. */
+/**
+ * A network for the ranks of one machine. A thread copies each put, in order, into the peer's staging, which it has
+ * mapped. The thread sleeps between passes, where a fast backend would poll. There is no code for a link check, because
+ * ep4j checks the links of every backend.
+ */
 final class CopyNetwork implements Network {
     private static final VarHandle LONGS = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
     private static final int ENTRIES = 256;
@@ -32,7 +36,7 @@ final class CopyNetwork implements Network {
         this.request = request;
     }
 
-    /** Each step is an agreement, so that all ranks fail alike. */
+    /** Each set-up step runs through the rendezvous, so that a failure on one rank is thrown on all ranks. */
     void open() {
         Device device = request.device();
         List<byte[]> handles = request.rendezvous().agree("allocate its staging", () -> {
@@ -42,10 +46,10 @@ final class CopyNetwork implements Network {
             return own(device.allocateHost(request.stagingBytes(), Memory.Sharing.PROCESSES))
                     .export();
         });
-        request.rendezvous().agree("map its peers' staging", () -> {
-            handles.forEach(handle -> stagings.add(own(device.attach(handle))));
-            return new byte[0];
-        });
+        request.rendezvous()
+                .runOnAll(
+                        "map its peers' staging",
+                        () -> handles.forEach(handle -> stagings.add(own(device.attach(handle)))));
         draining = CompletableFuture.runAsync(this::drain, task -> {
             Thread thread = new Thread(task, "copy-network");
             thread.setDaemon(true);
@@ -58,9 +62,9 @@ final class CopyNetwork implements Network {
                 .map(ring -> new Outbox(ring.view(0, Outbox.bytesFor(ENTRIES)), ENTRIES))
                 .toList();
         long[] taken = new long[outboxes.size()];
-        for (boolean last = false; !last; LockSupport.parkNanos(50_000)) {
-            // Read first: the turn that follows then sees all that was posted before the close.
-            last = closing;
+        for (boolean lastPass = false; !lastPass; LockSupport.parkNanos(50_000)) {
+            // Read the flag first, so that the last pass sees every put that was posted before close().
+            lastPass = closing;
             for (int i = 0; i < taken.length; i++) {
                 for (Outbox outbox = outboxes.get(i); outbox.isReady(taken[i]); outbox.retire(++taken[i])) {
                     deliver(outbox, taken[i]);
@@ -70,16 +74,17 @@ final class CopyNetwork implements Network {
     }
 
     private void deliver(Outbox outbox, long put) {
-        Memory theirs = stagings.get(outbox.peer(put));
+        Memory peerStaging = stagings.get(outbox.peer(put));
         for (long done = 0; done < outbox.bytes(put); done += PIECE_BYTES) {
             int length = (int) Math.min(PIECE_BYTES, outbox.bytes(put) - done);
-            theirs.view(outbox.destinationOffset(put) + done, length)
+            peerStaging
+                    .view(outbox.destinationOffset(put) + done, length)
                     .put(staging().view(outbox.sourceOffset(put) + done, length));
         }
         rowBytes.addAndGet(outbox.rowBytes(put));
         if (outbox.signalOffset(put) != Outbox.NO_SIGNAL) {
             // Release: the bytes land first. Pairs with the acquire in the peer's kernel.
-            LONGS.setRelease(theirs.view(outbox.signalOffset(put), Long.BYTES), 0, outbox.signalValue(put));
+            LONGS.setRelease(peerStaging.view(outbox.signalOffset(put), Long.BYTES), 0, outbox.signalValue(put));
         }
     }
 
@@ -108,7 +113,7 @@ final class CopyNetwork implements Network {
         return rowBytes.get();
     }
 
-    /** The thread waits for no peer, so it ends after one more turn. */
+    /** The thread never waits for a peer, so it ends after one more pass. */
     @Override
     public void close() {
         closing = true;

@@ -16,7 +16,8 @@ import java.util.Map;
 import java.util.Queue;
 
 /**
- * Copies into the staging of peers on this machine a slice at a time, so that puts finish late, as on a slow network.
+ * A transport for the ranks of one machine. It copies into a peer's staging one slice at a time, so that puts finish
+ * late, as they do on a slow network.
  */
 final class SlicedTransport implements Transport {
     private static final VarHandle LONGS = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
@@ -24,8 +25,8 @@ final class SlicedTransport implements Transport {
     private final Request request;
     private final long sliceBytes;
     private final Map<Integer, Link> links = new HashMap<>();
-    private final List<Link> inTurn = new ArrayList<>();
-    private final Queue<Put> spare = new ArrayDeque<>();
+    private final List<Link> linkList = new ArrayList<>();
+    private final Queue<Put> freePuts = new ArrayDeque<>();
 
     SlicedTransport(Request request) {
         this.request = request;
@@ -43,15 +44,15 @@ final class SlicedTransport implements Transport {
             try {
                 links.put(peer, new Link(request.device().attach(addresses.get(peer))));
             } catch (SetupException e) {
-                request.faults().linkLost(peer, "sliced joins ranks of one machine only", e);
+                request.faults().linkLost(peer, "the transport sliced connects only ranks of one machine", e);
             }
         }
-        inTurn.addAll(links.values());
+        linkList.addAll(links.values());
     }
 
     @Override
     public void put(int peer, long source, long destination, long bytes, long signalOffset, long signalValue) {
-        Put put = spare.isEmpty() ? new Put() : spare.remove();
+        Put put = freePuts.isEmpty() ? new Put() : freePuts.remove();
         put.source = source;
         put.destination = destination;
         put.bytes = bytes;
@@ -68,18 +69,18 @@ final class SlicedTransport implements Transport {
     @Override
     public boolean progress() {
         boolean worked = false;
-        for (int i = 0; i < inTurn.size(); i++) {
-            worked |= inTurn.get(i).copySlice();
+        for (int i = 0; i < linkList.size(); i++) {
+            worked |= linkList.get(i).copySlice();
         }
         return worked;
     }
 
     @Override
     public void close() {
-        links.values().forEach(link -> link.theirs.close());
+        links.values().forEach(link -> link.peerStaging.close());
     }
 
-    /** A put. They are used again, since the proxy's thread should make no garbage. */
+    /** A put. The objects are reused, because the proxy thread should make no garbage. */
     private static final class Put {
         long source;
         long destination;
@@ -88,13 +89,13 @@ final class SlicedTransport implements Transport {
         long signalValue;
     }
 
-    /** Lasting views of a memory, which may be longer than one buffer can be. */
-    private static final class Pages {
+    /** Long-lived views of a memory range, which may be longer than one buffer can be. */
+    private static final class Views {
         private static final int BYTES = 1 << 30;
 
         private final List<ByteBuffer> views = new ArrayList<>();
 
-        Pages(Memory memory) {
+        Views(Memory memory) {
             for (long start = 0; start < memory.bytes(); start += BYTES) {
                 views.add(memory.view(start, (int) Math.min(BYTES, memory.bytes() - start)));
             }
@@ -104,21 +105,21 @@ final class SlicedTransport implements Transport {
             return views.get((int) (offset / BYTES));
         }
 
-        static int within(long offset) {
+        static int offsetInView(long offset) {
             return (int) (offset % BYTES);
         }
     }
 
     private final class Link {
-        private final Memory theirs;
-        private final Pages to;
-        private final Pages from = new Pages(request.staging());
+        private final Memory peerStaging;
+        private final Views to;
+        private final Views from = new Views(request.staging());
         private final Queue<Put> puts = new ArrayDeque<>();
         private long copied;
 
-        Link(Memory theirs) {
-            this.theirs = theirs;
-            to = new Pages(theirs);
+        Link(Memory peerStaging) {
+            this.peerStaging = peerStaging;
+            to = new Views(peerStaging);
         }
 
         boolean copySlice() {
@@ -129,17 +130,17 @@ final class SlicedTransport implements Transport {
             if (copied < put.bytes) {
                 long source = put.source + copied;
                 long target = put.destination + copied;
-                int room = Pages.BYTES - Math.max(Pages.within(source), Pages.within(target));
+                int room = Views.BYTES - Math.max(Views.offsetInView(source), Views.offsetInView(target));
                 int length = (int) Math.min(Math.min(sliceBytes, room), put.bytes - copied);
-                to.at(target).put(Pages.within(target), from.at(source), Pages.within(source), length);
+                to.at(target).put(Views.offsetInView(target), from.at(source), Views.offsetInView(source), length);
                 copied += length;
             }
             if (copied == put.bytes) {
                 if (put.signalOffset != Outbox.NO_SIGNAL) {
                     // Release: the bytes land first. Pairs with the acquire in the peer's kernel.
-                    LONGS.setRelease(to.at(put.signalOffset), Pages.within(put.signalOffset), put.signalValue);
+                    LONGS.setRelease(to.at(put.signalOffset), Views.offsetInView(put.signalOffset), put.signalValue);
                 }
-                spare.add(puts.remove());
+                freePuts.add(puts.remove());
                 copied = 0;
             }
             return true;

@@ -98,6 +98,8 @@ public final class LinkChecker implements LinkCheck, FaultListener {
             }
             attempted = true;
         }
+        // This is also a barrier, so that no put arrives before its receiver has finished setting up its staging.
+        rendezvous.runOnAll("use its links", this::throwIfFailed);
         Map<Integer, String> badPuts = rendezvous.callOnAll("send test data over its links", () -> {
             try (TestPuts puts = new TestPuts(rendezvous.rank(), plan, device, network, groupStagingBytes, timeout)) {
                 return puts.exchange(groupOutboxes, this::hasFailures);

@@ -54,7 +54,7 @@ class OutsideTransportTest {
     }
 
     @Test
-    void aBackendRunsWhereItIsNamedAndAMisspeltOneIsRefused() throws Exception {
+    void aBackendRunsWhereItIsNamedAndAMisspeltOneIsRejected() throws Exception {
         Programs.require(folder, "the project's sources", "ls examples/transport");
         String classPath = Programs.CLASS_PATH + File.pathSeparator + buildJar();
 

@@ -10,7 +10,10 @@ import java.util.List;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Runs {@link SoftRoceGuest} in an emulated VM whose kernel has RDMA devices. Booting is dear, so there is one test. */
+/**
+ * Runs {@link SoftRoceGuest} in an emulated VM whose kernel has RDMA devices. Booting is slow, so there is only one
+ * test.
+ */
 class SoftRoceTest {
     @Test
     void ucxCarriesALayerOverVerbsOnTheRoutableGid(@TempDir Path folder) throws Exception {

@@ -18,15 +18,15 @@ import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The proxy, for CPU ranks, with IBGDA's demands on a protocol: an outbox has one entry for each rank, and puts leave it
- * only when a drain is called. So a drain that a schedule lacks shows without a GPU. It takes the proxy's place where it is
- * registered ahead of it on the class path.
+ * A wrapper of the proxy that makes IBGDA's demands on CPU ranks: an outbox has one entry for each rank, and puts leave
+ * it only when a drain is called. A missing drain then shows up without a GPU. The wrapper replaces the proxy if it is
+ * registered ahead of the proxy on the class path.
  */
 public final class StreamDrainedProxy implements NetworkBackend {
-    /** What shows in the output that it has taken that place. */
+    /** Printed once, so that a test can see that the wrapper is in use. */
     static final String NOTICE = "puts wait for a drain";
 
-    private static final AtomicBoolean TOLD = new AtomicBoolean();
+    private static final AtomicBoolean NOTICE_PRINTED = new AtomicBoolean();
 
     @Override
     public String name() {
@@ -40,17 +40,17 @@ public final class StreamDrainedProxy implements NetworkBackend {
 
     @Override
     public Network connect(Request request) {
-        if (!TOLD.getAndSet(true)) {
+        if (!NOTICE_PRINTED.getAndSet(true)) {
             System.out.println(NOTICE);
         }
-        return new Drained(request, new ProxyBackend().connect(request));
+        return new DrainedNetwork(request, new ProxyBackend().connect(request));
     }
 
-    private static final class Drained implements Network {
+    private static final class DrainedNetwork implements Network {
         private final Network real;
         private final List<Ring> rings;
 
-        Drained(Request request, Network real) {
+        DrainedNetwork(Request request, Network real) {
             this.real = real;
             rings = IntStream.range(0, request.outboxes())
                     .mapToObj(index -> new Ring(request, real.outboxAddress(index), real.outboxEntries()))
@@ -144,7 +144,7 @@ public final class StreamDrainedProxy implements NetworkBackend {
             return ring + PutField.RING_OFFSET + taken % size * PutField.PUT_BYTES;
         }
 
-        /** It gives up after the timeout, as the proxy itself reports a link that is lost. */
+        /** Gives up silently after the timeout, because the proxy itself reports a lost link. */
         private void awaitRetired(long count, long stream) {
             long deadline = System.nanoTime() + timeout.toNanos();
             while (count > 0 && System.nanoTime() - deadline < 0) {

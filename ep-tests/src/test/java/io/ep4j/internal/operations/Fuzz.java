@@ -15,21 +15,24 @@ import java.time.Duration;
 import java.util.List;
 import java.util.SplittableRandom;
 
-/** Gives a parser damaged copies of sound inputs. It must read each or refuse it in words, within caps. */
+/**
+ * Gives a parser damaged copies of valid inputs. The parser must accept each one or reject it with a clear error, within
+ * limits on memory and time.
+ */
 public final class Fuzz {
     private static final int RUNS = Integer.getInteger("fuzz.runs", 1000);
     private static final long SEED = Long.getLong("fuzz.seed", 1);
 
     /** All that a parser may allocate for one small input, garbage included, and its processor time. */
-    private static final long MOST_BYTES = 16 << 20;
+    private static final long MAX_BYTES = 16 << 20;
 
-    private static final Duration MOST_TIME = Duration.ofSeconds(2);
+    private static final Duration MAX_TIME = Duration.ofSeconds(2);
 
     private static final ThreadMXBean THREADS = (ThreadMXBean) ManagementFactory.getThreadMXBean();
     private static final int[] EDGES = {
         -1, 0, 1, 255, 1 << 16, (1 << 24) - 1, 1 << 30, Integer.MAX_VALUE, Integer.MIN_VALUE
     };
-    private static final List<String> WORDS = List.of(
+    private static final List<String> SNIPPETS = List.of(
             "\n", " ", "\t", "-1", "99999999999999999999", "1e400", "null", "[", "{", "\"", ":", "\u001b[", "é");
 
     private Fuzz() {}
@@ -39,45 +42,45 @@ public final class Fuzz {
         void parse(byte[] input) throws IOException;
     }
 
-    public static void run(List<byte[]> sound, Parser parser) throws IOException {
-        for (byte[] input : sound) {
+    public static void run(List<byte[]> valid, Parser parser) throws IOException {
+        for (byte[] input : valid) {
             parser.parse(input);
         }
-        int refused = 0;
+        int rejected = 0;
         for (int run = 0; run < RUNS; run++) {
             SplittableRandom random = new SplittableRandom(SEED << 32 | run);
-            byte[] input = sound.get(run % sound.size());
+            byte[] input = valid.get(run % valid.size());
             for (int left = 1 + random.nextInt(4); left > 0; left--) {
                 input = damage(input, random);
             }
-            refused += survives("run " + run + " of seed " + SEED, input, parser, MOST_BYTES, MOST_TIME)
+            rejected += errorFor("run " + run + " of seed " + SEED, input, parser, MAX_BYTES, MAX_TIME)
                             .isEmpty()
                     ? 0
                     : 1;
         }
-        assertThat(refused).as("the inputs refused").isBetween(RUNS / 10, RUNS - 1);
+        assertThat(rejected).as("the inputs rejected").isBetween(RUNS / 10, RUNS - 1);
     }
 
-    /** Returns the words with which an input is refused, or none if it is read. */
-    public static String survives(String name, byte[] input, Parser parser, long mostBytes, Duration mostTime) {
+    /** Returns the error with which an input is rejected, or an empty string if it is accepted. */
+    public static String errorFor(String name, byte[] input, Parser parser, long maxBytes, Duration maxTime) {
         long bytes = THREADS.getCurrentThreadAllocatedBytes();
         long nanos = THREADS.getCurrentThreadCpuTime();
         Throwable error = catchThrowable(() -> parser.parse(input));
         assertThat(THREADS.getCurrentThreadAllocatedBytes() - bytes)
                 .as("the bytes allocated for %s", name)
-                .isLessThan(mostBytes);
+                .isLessThan(maxBytes);
         assertThat(Duration.ofNanos(THREADS.getCurrentThreadCpuTime() - nanos))
                 .as("the time for %s", name)
-                .isLessThan(mostTime);
+                .isLessThan(maxTime);
         if (error == null) {
             return "";
         }
         if (!(error instanceof EpException || error instanceof IOException)) {
-            throw new AssertionError(name + " was not refused in words", error);
+            throw new AssertionError(name + " was not rejected with a clear error", error);
         }
-        String words = error instanceof EOFException ? "it is cut short" : error.getMessage();
-        assertThat(words).as("the error for %s", name).isNotNull().doesNotContain("Exception");
-        return error instanceof EpException && words.isEmpty() ? "the peer's own words" : words;
+        String message = error instanceof EOFException ? "it is cut short" : error.getMessage();
+        assertThat(message).as("the error for %s", name).isNotNull().doesNotContain("Exception");
+        return error instanceof EpException && message.isEmpty() ? "an error that the peer sent" : message;
     }
 
     private static byte[] damage(byte[] input, SplittableRandom random) {
@@ -104,7 +107,7 @@ public final class Fuzz {
                         input,
                         at,
                         Math.min(rest, random.nextInt(3)),
-                        WORDS.get(random.nextInt(WORDS.size())).getBytes(StandardCharsets.UTF_8));
+                        SNIPPETS.get(random.nextInt(SNIPPETS.size())).getBytes(StandardCharsets.UTF_8));
             default ->
                 splice(input, at, Math.min(rest, 1), new byte[] {(byte) random.nextInt(random.nextBoolean() ? 128 : 256)
                 });

@@ -20,7 +20,7 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** The parsers of files and of what peers say of themselves, on damaged inputs and on ones made to be costly. */
+/** Runs the parsers of files and of peers' messages on damaged inputs, and on inputs made to be expensive. */
 class FuzzTest {
     private static final String PASTE = Pastes.topo(4, (a, b) -> a / 2 == b / 2) + Pastes.PORTS;
     private static final String DEVINFO = """
@@ -39,7 +39,7 @@ class FuzzTest {
             "b":{"dtype":"I64","shape":[0,7],"data_offsets":[24,24]},"c":{"dtype":"U8","shape":[],"data_offsets":[24,25]}}
             """);
 
-    /** The caps for an input that fills its limit. They count garbage, so what is held at once is much less. */
+    /** The limits for an input of the maximum size. They count garbage too, so much less is held at any one time. */
     private static final long LARGE_BYTES = 768L << 20;
 
     private static final Duration LARGE_TIME = Duration.ofSeconds(20);
@@ -60,25 +60,25 @@ class FuzzTest {
     }
 
     @Test
-    void whatAPeerSaysOfItsHostAndItsMemory() throws IOException {
+    void aPeersHostRecordAndMemoryHandle() throws IOException {
         Fuzz.run(List.of(RecordCodec.encode(readPaste(utf8(PASTE)))), bytes -> RecordCodec.decode(bytes, Host.class));
         Fuzz.run(List.of(utf8("gpu 4096 " + "a".repeat(32) + " 0001f " + "b".repeat(128))), MemoryHandle::parse);
     }
 
     @Test
-    void pastesMadeToBeSlowAreRefused() {
+    void pastesMadeToBeSlowAreRejected() {
         List<String> units = List.of("\u001b]", "\u001b[1;", "[1;", "1", "a ", "a: ", "> ", "GPU0 ", "a 1 1 ", "CA '");
         for (String unit : units) {
             String line = unit.repeat(16_000 / unit.length()) + "\n";
-            assertThat(Fuzz.survives(unit, utf8(line.repeat(40)), SampleFiles::readPaste, LARGE_BYTES, LARGE_TIME))
+            assertThat(Fuzz.errorFor(unit, utf8(line.repeat(40)), SampleFiles::readPaste, LARGE_BYTES, LARGE_TIME))
                     .contains("paste");
         }
-        assertThat(Fuzz.survives("lines", utf8("a\n".repeat(8 << 20)), SampleFiles::readPaste, LARGE_BYTES, LARGE_TIME))
+        assertThat(Fuzz.errorFor("lines", utf8("a\n".repeat(8 << 20)), SampleFiles::readPaste, LARGE_BYTES, LARGE_TIME))
                 .contains("100000 lines");
     }
 
     @Test
-    void headersMadeToBeLargeAreRefused() {
+    void headersMadeToBeLargeAreRejected() {
         String names =
                 IntStream.range(0, 1_100_000).mapToObj(i -> "\"" + i + "\":{}").collect(Collectors.joining(","));
         Map.of(
@@ -88,7 +88,7 @@ class FuzzTest {
                         "{" + names + "}",
                         "digits",
                         "9".repeat(16_000_000))
-                .forEach((name, header) -> assertThat(Fuzz.survives(
+                .forEach((name, header) -> assertThat(Fuzz.errorFor(
                                 name,
                                 safetensors(utf8(header), 0),
                                 bytes -> readTensors(folder.resolve("file"), bytes),

@@ -7,6 +7,7 @@ import io.ep4j.ExpertGroup;
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.internal.device.jni.HostNative;
+import io.ep4j.internal.net.Listener;
 import io.ep4j.internal.programs.Programs;
 import java.net.ConnectException;
 import java.net.InetAddress;
@@ -51,12 +52,12 @@ class UnauthenticatedConnectionsTest {
                 .with("rendezvous.timeout", "15s");
         CompletableFuture<Integer> first =
                 CompletableFuture.supplyAsync(() -> openAndBarrier(options, 0), task -> new Thread(task).start());
-        List<Socket> strangers = new ArrayList<>();
+        List<Socket> flood = new ArrayList<>();
         try {
             Random random = new Random(1);
-            while (strangers.size() < 800 && !first.isDone()) {
+            while (flood.size() < 2 * Listener.MAX_UNAUTHENTICATED && !first.isDone()) {
                 try {
-                    strangers.add(new Socket(LOOPBACK, port));
+                    flood.add(new Socket(LOOPBACK, port));
                 } catch (ConnectException notYet) {
                     Thread.sleep(10);
                     continue;
@@ -64,29 +65,29 @@ class UnauthenticatedConnectionsTest {
                 // Most stay silent, or stop in mid-handshake: more of them than the listener keeps open.
                 byte[] junk = new byte[random.nextInt(4) == 0 ? random.nextInt(300) : 0];
                 random.nextBytes(junk);
-                strangers.get(strangers.size() - 1).getOutputStream().write(junk);
+                flood.get(flood.size() - 1).getOutputStream().write(junk);
             }
             assertThatThrownBy(() -> openAndBarrier(options.with("secret", "a guess"), 1))
                     .hasMessageContaining("rejected");
             assertThat(openAndBarrier(options, 1) + first.join()).isEqualTo(4);
-            for (Socket stranger : strangers) {
-                stranger.setSoTimeout(30_000);
+            for (Socket socket : flood) {
+                socket.setSoTimeout(30_000);
                 try {
-                    assertThat(stranger.getInputStream().readAllBytes().length).isLessThanOrEqualTo(HANDSHAKE_BYTES);
+                    assertThat(socket.getInputStream().readAllBytes().length).isLessThanOrEqualTo(HANDSHAKE_BYTES);
                 } catch (SocketException e) {
                     assertThat(e).hasMessageContaining("reset");
                 }
             }
         } finally {
-            for (Socket stranger : strangers) {
-                stranger.close();
+            for (Socket socket : flood) {
+                socket.close();
             }
         }
     }
 
     @Test
     void memoryIsHandedOnlyToItsUserWithItsTokenPastAFlood(@TempDir Path folder) throws Exception {
-        Path program = folder.resolve("stranger");
+        Path program = folder.resolve("client");
         Programs.require(
                 folder,
                 "the sources, g++ and root",
@@ -94,19 +95,19 @@ class UnauthenticatedConnectionsTest {
         String token = "0123456789abcdef0123456789abcdef";
         int memory = HostNative.createMemfd(4096);
         String socket = HostNative.exportDescriptor(token, memory);
-        Process stranger = new ProcessBuilder(program.toString(), socket, token)
+        Process client = new ProcessBuilder(program.toString(), socket, token)
                 .redirectErrorStream(true)
                 .start();
         try {
-            assertThat(stranger.inputReader().readLine()).isEqualTo("junk: 0, another user: 0, the right token: 1");
+            assertThat(client.inputReader().readLine()).isEqualTo("junk: 0, another user: 0, the right token: 1");
             int fetched = HostNative.fetchDescriptor(socket, token);
             assertThatThrownBy(() -> HostNative.map(fetched, 8192)).hasMessageContaining("4096 of its 8192 bytes");
             HostNative.closeDescriptor(fetched);
-            assertThat(stranger.isAlive()).isTrue();
+            assertThat(client.isAlive()).isTrue();
         } finally {
             HostNative.revokeDescriptor(token);
             HostNative.closeDescriptor(memory);
-            stranger.destroyForcibly();
+            client.destroyForcibly();
         }
     }
 

@@ -30,7 +30,7 @@ class RepliesTest {
     @Test
     void aLengthThatIsOnlyClaimedTakesNoMemory() {
         for (int length : new int[] {Replies.MAX_REPLY_BYTES, Replies.MAX_REPLY_BYTES + 1}) {
-            String error = Fuzz.survives(
+            String error = Fuzz.errorFor(
                     "a claim",
                     ByteBuffer.allocate(8).putInt(length).array(),
                     bytes -> Frames.read(new ByteArrayInputStream(bytes), Replies.MAX_REPLY_BYTES),
