@@ -36,6 +36,12 @@ cached() {
 
 digest() { sha256sum | cut -c-32; }
 
+# Prints abi.h, the structs that Java and the kernels share.
+abi_header() {
+  "$java" -XX:TieredStopAtLevel=1 -Dfile.encoding=UTF-8 -cp "$classpath" io.ep4j.internal.abi.HeaderWriter \
+    "$(dirname "${BASH_SOURCE[0]}")/../ep-api/src/main/java"
+}
+
 # compile SOURCE OBJECT FLAGS...
 compile() {
   local source=$1 object=$2 key

@@ -11,7 +11,7 @@ driver=$here/../../../../ep-native/src/main/native/cuda
 sources=$classes/io/ep4j/internal/ibgda/module
 mkdir -p "$sources"
 cp "$here"/{drain.cu,queues.cuh,drain_arguments.h,host_abi.h} "$sources"
-"$java" -XX:TieredStopAtLevel=1 -cp "$classpath" io.ep4j.internal.abi.HeaderWriter >"$sources/abi.h"
+abi_header >"$sources/abi.h"
 
 compile "$driver/driver.cpp" "$work/driver.o" "${strict[@]}"
 compile "$here/nvshmem_native.cpp" "$work/nvshmem.o" "${strict[@]}" -I"$driver"

@@ -9,7 +9,7 @@ classes=$1/classes work=$1/native classpath=$2
 # shellcheck source=tools/native-lib.sh
 source "$here/../../../../tools/native-lib.sh"
 
-"$java" -XX:TieredStopAtLevel=1 -cp "$classpath" io.ep4j.internal.abi.HeaderWriter >"$work/abi.h"
+abi_header >"$work/abi.h"
 flags=("${strict[@]}" -I"$work")
 link=()
 if [[ ${EP4J_BUILD_SANITIZE-} ]]; then

@@ -11,13 +11,14 @@ package io.ep4j;
  *
  * <p>A bad argument on any rank, or ranks that differ in collective, type or counts, give every rank the same {@link
  * BadCallException}, from the call or from {@link ExpertGroup#check()}. An output that is apart from the input is then
- * filled with ones, which is NaN or -1.
+ * filled with one bits, which read as NaN or -1.
  */
 @LibraryMade
 public interface Collectives {
     /**
-     * Gives every rank the same bits: the sum of all ranks' inputs. The output may be the input. In one island, an input
-     * inside {@link ExpertGroup#window()} is read where it is; all ranks then pass the same place, a multiple of 16 bytes.
+     * Gives every rank the sum of all ranks' inputs, with the same bits on each. The output may be the input. In a
+     * group of one island, an input inside {@link ExpertGroup#window()} is read without a copy. All ranks must then
+     * pass the same offset in the window, a multiple of 16 bytes.
      */
     void allReduce(Tensor input, Tensor output);
 
@@ -27,13 +28,13 @@ public interface Collectives {
     /** Does {@link #allGather(Tensor, Tensor)} where rank {@code r} brings {@code counts[r]} elements. */
     void allGather(Tensor input, Tensor output, long[] counts);
 
-    /** Cuts the sum of all ranks' inputs into equal parts, and gives rank {@code r} part {@code r}. */
+    /** Splits the sum of all ranks' inputs into equal parts, and gives rank {@code r} part {@code r}. */
     void reduceScatter(Tensor input, Tensor output);
 
     /** Does {@link #reduceScatter(Tensor, Tensor)} where part {@code r} has {@code counts[r]} elements. */
     void reduceScatter(Tensor input, Tensor output, long[] counts);
 
-    /** Cuts each input into equal parts, and gives rank {@code r} every rank's part {@code r}, in rank order. */
+    /** Splits each input into equal parts, and gives rank {@code r} every rank's part {@code r}, in rank order. */
     void allToAll(Tensor input, Tensor output);
 
     /**
@@ -42,6 +43,6 @@ public interface Collectives {
      */
     void allToAll(Tensor input, Tensor output, long[][] counts);
 
-    /** Holds the stream until every rank's has got here. */
+    /** Holds up this rank's stream until every rank's stream has reached its barrier. */
     void barrier();
 }

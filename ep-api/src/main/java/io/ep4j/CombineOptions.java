@@ -4,9 +4,7 @@ import java.util.Arrays;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/**
- * How a combine sums. Build one once and reuse it. Its tensors are borrowed.
- */
+/** The options of a combine. Build one once and reuse it. It refers to its tensors, and does not own them. */
 public final class CombineOptions {
     private static final CombineOptions DEFAULTS = new CombineOptions(true, null, null, null);
 
@@ -53,24 +51,26 @@ public final class CombineOptions {
     }
 
     /**
-     * Returns the experts' outputs, where they are not in {@link Dispatched#outputs()}; this costs one copy. It has
-     * that tensor's shape, but in layouts {@code TOKEN} and {@code EXPERT} may stop after the last row.
+     * Returns the experts' outputs if they are not in {@link Dispatched#outputs()}, which costs one copy. The tensor
+     * has the shape of {@code outputs()}, but in layouts {@code TOKEN} and {@code EXPERT} it may end after the last
+     * row.
      */
     public @Nullable Tensor outputs() {
         return outputs;
     }
 
     /**
-     * Returns what is added last to each token's sum, such as a shared expert's output; shaped and typed like the result, which
-     * it may be.
+     * Returns a tensor that is added last to each token's sum, such as a shared expert's output. It has the shape and
+     * type of the result, and may be the result itself.
      */
     public @Nullable Tensor bias() {
         return bias;
     }
 
     /**
-     * Returns FP32 {@code [tokens, topK]}, to fill from the owners' {@link Dispatched#weightGradients()}; a skipped
-     * slot gets 0, and repeats of an id the same value. All ranks pass one, or none does.
+     * Returns the FP32 {@code [tokens, topK]} tensor that combine fills from the experts' ranks' {@link
+     * Dispatched#weightGradients()}. A skipped choice gets 0, and the repeats of an id all get the same value. Either
+     * all ranks pass this tensor or none does.
      */
     public @Nullable Tensor weightGradients() {
         return weightGradients;

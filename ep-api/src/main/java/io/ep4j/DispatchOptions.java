@@ -5,7 +5,8 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * What a dispatch delivers. Build one once and reuse it; all ranks pass the same to a call.
+ * The options of a dispatch, which say how its rows are delivered. Build one once and reuse it. All ranks pass the same
+ * options to a call.
  */
 public final class DispatchOptions {
     private static final DispatchOptions DEFAULTS =
@@ -73,7 +74,7 @@ public final class DispatchOptions {
         return protocol;
     }
 
-    /** Returns what each expert's first row is a multiple of, in layout {@code EXPERT}. */
+    /** Returns the alignment of each expert's first row in layout {@code EXPERT}, in rows. */
     public int expertAlignment() {
         return expertAlignment;
     }

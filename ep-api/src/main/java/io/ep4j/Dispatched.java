@@ -1,12 +1,12 @@
 package io.ep4j;
 
 /**
- * The rows that one dispatch brought to this rank. It leases its lane's window until it is closed.
+ * A batch: the rows that one dispatch brought to this rank. The batch occupies its lane's window until it is closed.
  *
- * <p>Every tensor is borrowed from the lane, lives on its device, and has the same address in each batch of the same
- * options. Its contents are ready in stream order and last until the lane's next dispatch. {@code N} below is the
- * capacity; in layout {@code MASKED} it stands for the two dimensions {@code [localExperts, ranks × maxDecodeTokens]}.
- * A tensor that the layout or type lacks throws {@link IllegalStateException}.
+ * <p>Every tensor is a view of the lane's memory on the rank's device, and has the same address in each batch of the
+ * same options. Its contents are ready in stream order, and last until the lane's next dispatch. {@code N} below is the
+ * capacity in rows. In layout {@code MASKED}, {@code N} stands for the two dimensions {@code [localExperts, ranks ×
+ * maxDecodeTokens]}. Asking for a tensor that the layout or row type lacks throws {@link IllegalStateException}.
  */
 @LibraryMade
 public interface Dispatched extends AutoCloseable {
@@ -24,7 +24,7 @@ public interface Dispatched extends AutoCloseable {
     /** Returns each row's source rank, INT32 {@code [N]}; -1 on padding. */
     Tensor sourceRanks();
 
-    /** Returns each row's token at its source, INT32 {@code [N]}; -1 on padding. */
+    /** Returns each row's token index on its source rank, INT32 {@code [N]}; -1 on padding. */
     Tensor sourceTokens();
 
     /**
@@ -55,11 +55,11 @@ public interface Dispatched extends AutoCloseable {
      * Returns the rows in use, padding included; in layout {@code MASKED}, the sum of the experts' counts. It waits for
      * the counts alone, not for the rows, and cannot be captured in a graph.
      *
-     * @throws BadCallException if any rank's part of this dispatch was refused
+     * @throws BadCallException if any rank's part of this dispatch was rejected
      */
     int rowCount();
 
-    /** Gives the window back to the lane, combined or not. Safe to call twice. */
+    /** Frees the lane for its next dispatch, whether or not the batch was combined. Safe to call twice. */
     @Override
     void close();
 }

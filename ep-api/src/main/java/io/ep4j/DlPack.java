@@ -38,9 +38,9 @@ public final class DlPack implements AutoCloseable {
     }
 
     /**
-     * Returns the address of a new struct for a tensor, whose consumer must call its deleter. A wrapped buffer or pointer
-     * stays reachable until the first export after that. A group's memory still ends with the group, and the scales of FP8
-     * rows are a tensor of their own.
+     * Returns the address of a new struct that describes a tensor. The consumer must call the struct's deleter. A
+     * wrapped buffer or pointer stays reachable until the first export after that call. Memory that a group owns is
+     * still freed when the group closes. The scales of FP8 rows must be exported separately.
      */
     public static long export(Tensor tensor, Struct struct) {
         return layout(struct).export(tensor);

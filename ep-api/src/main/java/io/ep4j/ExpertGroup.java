@@ -7,7 +7,7 @@ import java.time.Duration;
 import java.util.List;
 
 /**
- * One rank's end of a group of ranks that share a layer's experts. Its {@link Lane} methods are lane 0's.
+ * One rank's view of a group of ranks that share a layer's experts. Its {@link Lane} methods are lane 0's.
  *
  * <pre>{@code
  * try (ExpertGroup group = ExpertGroup.open(spec);
@@ -57,10 +57,13 @@ public interface ExpertGroup extends Lane, AutoCloseable {
     /** Returns the memory that this rank took at open. {@link Sizing} gives the same without opening. */
     Footprint footprint();
 
-    /** Returns the id of this rank's first expert in the contiguous placement that a group starts with. A shrink keeps it. */
+    /**
+     * Returns the id of this rank's first expert in the contiguous placement that a group starts with. A shrink does
+     * not change this id.
+     */
     int firstExpert();
 
-    /** Returns how many slots for experts this rank has, which may be none. */
+    /** Returns how many expert slots this rank has, which may be none. */
     int localExperts();
 
     /** Returns which experts are in each rank's slots. */
@@ -75,13 +78,19 @@ public interface ExpertGroup extends Lane, AutoCloseable {
      */
     void setPlacement(ExpertPlacement placement);
 
-    /** Reads the running totals as they stand, from any thread, without waiting for the lanes' streams. */
+    /**
+     * Returns the running totals of tokens and wait times. Any thread may call this, and it does not wait for the
+     * lanes' streams.
+     */
     Load load();
 
     /** Returns this rank's counters and gauges, to register once with a metrics library. */
     List<Metric> metrics();
 
-    /** Allocates an empty handle. As with {@link #allocate}, do it while no call is in flight where ranks share a GPU. */
+    /**
+     * Allocates an empty routing handle. Where ranks share a GPU, call this while no call is in flight, as for {@link
+     * #allocate}.
+     */
     RoutingHandle newHandle();
 
     Collectives collectives();
@@ -89,7 +98,10 @@ public interface ExpertGroup extends Lane, AutoCloseable {
     /** Returns one of the spec's lanes. */
     Lane lane(int index);
 
-    /** Returns this rank's device, borrowed, for callers with no tensor library to give them events and graphs. */
+    /**
+     * Returns this rank's device, which the group owns. It offers events and graphs to callers that have no tensor
+     * library.
+     */
     Device device();
 
     /**
@@ -98,7 +110,10 @@ public interface ExpertGroup extends Lane, AutoCloseable {
      */
     Tensor allocate(DataType type, long... shape);
 
-    /** Returns the memory that channels read and write, UINT8 {@code [channelBytes]}, borrowed. */
+    /**
+     * Returns the channel window, UINT8 {@code [channelBytes]}: the memory that channels read and write. The group owns
+     * it.
+     */
     Tensor window();
 
     /** Returns the channel to a rank, which may be this one. The spec must set {@code channelBytes}. */
@@ -108,8 +123,8 @@ public interface ExpertGroup extends Lane, AutoCloseable {
     long networkRowBytes();
 
     /**
-     * Waits for the calls made so far on all lanes, and throws the first error that no call has thrown yet. It cannot
-     * see graph launches: wait for those first.
+     * Waits for the calls made so far on all lanes, and throws the first error that no call has thrown yet. This does
+     * not see graph launches, so wait for their streams first.
      */
     void check();
 
@@ -120,8 +135,8 @@ public interface ExpertGroup extends Lane, AutoCloseable {
     void setTimeout(Duration timeout);
 
     /**
-     * Ends the group, from any thread: this rank's waits end at once, in kernels too, and its calls throw {@link
-     * GroupFailedException}. Ranks that wait for it are told the reason. Nothing is freed.
+     * Ends the group. Any thread may call this. This rank's waits end at once, also inside kernels, and its calls throw
+     * {@link GroupFailedException}. Ranks that wait for this rank are told the reason. Nothing is freed.
      */
     void abort(String reason);
 
@@ -129,13 +144,15 @@ public interface ExpertGroup extends Lane, AutoCloseable {
     int generation();
 
     /**
-     * Goes on with the ranks that are left, all of which call it, each on its own thread. It ends this group on every
-     * rank if no fault has, and closes it, with its batches, handles, window and graphs. Tensors from {@link #allocate}
-     * pass to the new group. Survivors keep their experts, in the same slots; routing to a lost one is a bad call until
-     * {@link #setPlacement} has placed it.
+     * Opens a new group of the ranks that are left. Every survivor calls this, each on its own thread. If no fault has
+     * ended this group, the call ends it on every rank. It then closes this group, with its batches, handles, channel
+     * window and graphs. Tensors from {@link #allocate} pass to the new group.
      *
-     * @throws SetupException if this rank is not among a strict majority, or their group cannot open. This group's
-     *     tensors then live until it is closed
+     * <p>Survivors keep their experts, in the same slots. A dispatch that routes to a lost expert is rejected until
+     * {@link #setPlacement} has placed that expert again.
+     *
+     * @throws SetupException if this rank is not among a strict majority of the ranks, or the survivors' group cannot
+     *     open. This group's tensors then live until this group is closed
      */
     Shrunk shrink();
 

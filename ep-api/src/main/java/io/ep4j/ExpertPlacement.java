@@ -6,11 +6,13 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * Which experts each rank holds. A rank has a fixed number of slots: the spec's experts and spare slots, dealt out in
- * blocks. A batch's local expert {@code i} is the one in the rank's slot {@code i}; slots past its list stay empty.
+ * Which experts each rank holds. A rank has a fixed number of expert slots: the spec's experts and spare slots are
+ * divided evenly among the ranks. A batch's local expert {@code i} is the expert in the rank's slot {@code i}. Slots
+ * past the end of a rank's list stay empty.
  *
- * <p>An expert on several ranks is replicated. Rank {@code r} sends its token {@code t} to replica {@code (r + t) mod n}
- * of the {@code n} in its own island, or if there is none there, of all, counted in rank order.
+ * <p>An expert that is on several ranks is replicated. Rank {@code r} sends its token {@code t} to replica {@code (r +
+ * t) mod n}, counted in rank order. The {@code n} replicas are those in the rank's own island, or all of them if that
+ * island has none.
  *
  * @param expertsByRank for each rank, the ids of the experts in its slots
  */
@@ -19,7 +21,10 @@ public record ExpertPlacement(List<List<Integer>> expertsByRank) {
         expertsByRank = expertsByRank.stream().map(List::copyOf).toList();
     }
 
-    /** Returns what a group starts with: contiguous blocks, of which the first {@code experts % ranks} have one more. */
+    /**
+     * Returns the placement that a group starts with: a contiguous range of experts on each rank. The first {@code
+     * experts % ranks} ranks have one more expert.
+     */
     public static ExpertPlacement contiguous(int experts, int ranks) {
         EvenRanges ranges = new EvenRanges(experts, ranks);
         return new ExpertPlacement(IntStream.range(0, ranks)
@@ -30,8 +35,9 @@ public record ExpertPlacement(List<List<Integer>> expertsByRank) {
     }
 
     /**
-     * Returns a placement that evens out the ranks' rows, replicating the hottest experts into the spare slots. The same
-     * arguments give the same placement. It takes an expert's tokens as spread over all its replicas, as in one island.
+     * Returns a placement that evens out the ranks' rows, and replicates the busiest experts into the spare slots. The
+     * same arguments give the same placement. The balancer assumes that an expert's tokens spread over all its
+     * replicas, as they do in a group of one island.
      *
      * @param tokensPerExpert as from {@link Load#tokensPerExpert()}
      */
@@ -40,8 +46,9 @@ public record ExpertPlacement(List<List<Integer>> expertsByRank) {
     }
 
     /**
-     * Returns this placement with the experts that it lacks, as after a shrink, put into the empty slots of the idlest
-     * ranks. No expert moves, so only the lost ones' weights must be loaded. The same arguments give the same placement.
+     * Returns this placement with its missing experts, such as those lost in a shrink, added to the empty slots of the
+     * least loaded ranks. No other expert moves, so only the missing experts' weights must be loaded. The same
+     * arguments give the same placement.
      *
      * @param tokensPerExpert as from {@link Load#tokensPerExpert()}; with all zeros the slots fill evenly
      */

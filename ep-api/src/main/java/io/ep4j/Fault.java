@@ -2,7 +2,10 @@ package io.ep4j;
 
 import java.util.List;
 
-/** Why a group ended, and who is to blame. The first rank to know tells the others, so they as a rule get the same. */
+/**
+ * Why a group ended, and which ranks caused it. The first rank that finds the cause tells the others, so all ranks
+ * normally report the same fault.
+ */
 @LibraryMade
 public interface Fault {
     /** What happened. Later releases may add kinds. */
@@ -21,44 +24,53 @@ public interface Fault {
         LINK,
         /** Ranks made different calls, or the same in different orders. */
         DIFFERENT_CALLS,
-        /** A rank sent counts or places that are out of range. */
+        /** A rank sent counts or positions that are out of range. */
         CORRUPT,
-        /** A rank called {@link ExpertGroup#shrink()} on a group that was sound. There is no culprit. */
+        /** A rank called {@link ExpertGroup#shrink()} on a group that had no fault. There is no culprit. */
         SHRINK
     }
 
     Kind kind();
 
     /**
-     * Returns the kind of call that failed, such as {@code throughput dispatch}. It is this rank's, or if this rank was
-     * in none, that of the rank that found the fault; empty if neither was in a call.
+     * Returns the kind of call that failed, such as {@code throughput dispatch}. This is the call that this rank was in
+     * or, if it was in none, the call of the rank that found the fault. It is empty if neither rank was in a call.
      */
     String call();
 
-    /** Returns where that call was made: {@code lane 0}, {@code the collectives} or {@code the channels}; or empty. */
+    /**
+     * Returns the call queue of the failed call: {@code lane 0}, {@code the collectives} or {@code the channels}. It is
+     * empty if there is no such call.
+     */
     String place();
 
-    /** Returns the call's number in its place, from 1, with graph replays; 0 for a channel's, or if there is no call. */
+    /**
+     * Returns the failed call's number on its call queue. Numbers start at 1 and count graph replays. The number is 0
+     * for a channel's call, and if there is no failed call.
+     */
     long callNumber();
 
-    /** Returns the ranks to blame, ascending. This rank may be one. */
+    /** Returns the ranks that caused the fault, ascending. This rank may be one of them. */
     List<Peer> culprits();
 
-    /** Returns the ranks that the call was waiting for, ascending. They may only have been waiting for a culprit. */
+    /**
+     * Returns the ranks that the call was waiting for, ascending. Those ranks may themselves have been waiting for a
+     * culprit.
+     */
     List<Peer> unheard();
 
-    /** A rank, as this one knew it at the end. */
+    /** What this rank knew of another rank when the group ended. */
     @LibraryMade
     interface Peer {
         int rank();
 
-        /** Returns its host's name. */
+        /** Returns the name of the peer's host. */
         String host();
 
-        /** Returns what joins it to this rank, such as {@code peer memory} or {@code tcp to 10.0.0.2}. */
+        /** Returns what connects the peer to this rank, such as {@code peer memory} or {@code tcp to 10.0.0.2}. */
         String link();
 
-        /** Returns what it was last seen doing, for people to read. */
+        /** Returns what the peer was last seen doing, for people to read. */
         String lastSeen();
     }
 }

@@ -6,13 +6,13 @@ package io.ep4j;
  * @param windowBytes the lanes' signals, counts, inboxes and routing, on the device
  * @param rowBytes {@link Dispatched#rows()} and {@link Dispatched#scales()}, on the device
  * @param outputBytes {@link Dispatched#outputs()}, on the device
- * @param exchangeBytes what collectives and channels take on the device
- * @param stagingBytes what the network reads and writes, in host memory or on the device as the backend chooses; 0 in
- *     one island
+ * @param exchangeBytes what the collectives and channels take on the device
+ * @param stagingBytes the buffers that the network reads and writes. The backend chooses whether they are in host
+ *     memory or on the device. A group of one island has none
  */
 @LibraryMade
 public record Footprint(long windowBytes, long rowBytes, long outputBytes, long exchangeBytes, long stagingBytes) {
-    /** Returns all but the staging. */
+    /** Returns everything except the staging. */
     public long deviceBytes() {
         return windowBytes + rowBytes + outputBytes + exchangeBytes;
     }

@@ -3,7 +3,10 @@ package io.ep4j;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
-/** The group has ended: a timeout, a lost peer or link, or ranks making different calls. Shrink it, or close it. */
+/**
+ * The group has ended, because of a timeout, a lost peer or link, or ranks that made different calls. Shrink the group,
+ * or close it.
+ */
 public final class GroupFailedException extends EpException {
     private final transient @Nullable Fault fault;
 
@@ -20,7 +23,10 @@ public final class GroupFailedException extends EpException {
         this.fault = fault;
     }
 
-    /** Returns who is to blame; nothing if the reason is this rank's own, such as a close from another thread. */
+    /**
+     * Returns the fault, which names the ranks that caused it. There is no fault if the cause is local to this rank,
+     * such as a close from another thread.
+     */
     public Optional<Fault> fault() {
         return Optional.ofNullable(fault);
     }

@@ -74,7 +74,10 @@ public final class GroupOptions {
                 .with("coordinator", coordinator);
     }
 
-    /** Opens this generation of the group. Ranks meet only those that give the same, so none of an older one gets in. */
+    /**
+     * Opens this generation of the group. A rank joins only ranks that give the same generation, so no rank of an older
+     * one can join.
+     */
     public GroupOptions withGeneration(int value) {
         return with("rendezvous.generation", Integer.toString(value));
     }
@@ -83,12 +86,18 @@ public final class GroupOptions {
         return new GroupOptions(profile, configFile, settings, value, members, rendezvous);
     }
 
-    /** Makes a group of some of the job's ranks. Only they open it, and the first named is its rank 0. */
+    /**
+     * Makes a group of some of the job's ranks. Only those ranks open the group, and the first one listed is its rank
+     * 0.
+     */
     public GroupOptions withMembers(List<Integer> value) {
         return new GroupOptions(profile, configFile, settings, name, value, rendezvous);
     }
 
-    /** Sets the group up over the caller's all-gather, whose ranks are the group's. The group closes it. */
+    /**
+     * Sets the group up over the caller's own all-gather, whose ranks become the group's ranks. The group closes the
+     * rendezvous.
+     */
     public GroupOptions withRendezvous(Rendezvous value) {
         return new GroupOptions(profile, configFile, settings, name, members, value);
     }
@@ -113,7 +122,7 @@ public final class GroupOptions {
         return settings;
     }
 
-    /** Returns what tells this group from others that open at the same time over the same ranks. */
+    /** Returns the name, which distinguishes this group from others that open at the same time over the same ranks. */
     public String name() {
         return name;
     }

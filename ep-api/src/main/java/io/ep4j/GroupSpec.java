@@ -39,12 +39,12 @@ public final class GroupSpec {
             int maxExpertAlignment,
             int lanes,
             long channelBytes) {
-        int least = experts == 0 && topK == 0 && hidden == 0 && maxTokens == 0 ? 0 : 1;
-        requireRange("experts", experts, least, 1 << 16);
-        requireRange("spareSlots", spareSlots, 0, least == 0 ? 0 : (1 << 16) - experts);
-        requireRange("topK", topK, least, 128);
-        requireRange("hidden", hidden, least, 1 << 24);
-        requireRange("maxTokens", maxTokens, least, 1 << 22);
+        int min = experts == 0 && topK == 0 && hidden == 0 && maxTokens == 0 ? 0 : 1;
+        requireRange("experts", experts, min, 1 << 16);
+        requireRange("spareSlots", spareSlots, 0, min == 0 ? 0 : (1 << 16) - experts);
+        requireRange("topK", topK, min, 128);
+        requireRange("hidden", hidden, min, 1 << 24);
+        requireRange("maxTokens", maxTokens, min, 1 << 22);
         requireRange("maxDecodeTokens", maxDecodeTokens, 0, maxTokens);
         requireRange("maxReceivedRows", maxReceivedRows, 0, Long.MAX_VALUE);
         requireRange("maxExpertAlignment", maxExpertAlignment, 1, 1 << 12);
@@ -107,7 +107,9 @@ public final class GroupSpec {
         return experts;
     }
 
-    /** Returns the room for more experts, over all ranks, for an {@link ExpertPlacement} to use. */
+    /**
+     * Returns the extra expert slots of all ranks together, which an {@link ExpertPlacement} can fill with replicas.
+     */
     public int spareSlots() {
         return spareSlots;
     }
@@ -126,16 +128,16 @@ public final class GroupSpec {
     }
 
     /**
-     * Returns the same for the low-latency protocol; 0 means {@code maxTokens} on path {@code low-latency}, and no such
-     * protocol on other paths.
+     * Returns the most tokens that a rank brings to one low-latency dispatch. 0 means {@code maxTokens} on path {@code
+     * low-latency}. On other paths, 0 means that the group has no low-latency protocol.
      */
     public int maxDecodeTokens() {
         return maxDecodeTokens;
     }
 
     /**
-     * Returns the most rows that a rank receives, padding aside; 0 means the worst case, or where that is over 256 MiB,
-     * at most {@code 2 × maxTokens × topK}.
+     * Returns the most rows that a rank may receive, without padding. 0 means the worst case, unless that would take
+     * over 256 MiB. The default is then at most {@code 2 × maxTokens × topK}.
      */
     public long maxReceivedRows() {
         return maxReceivedRows;
@@ -165,7 +167,7 @@ public final class GroupSpec {
         return lanes;
     }
 
-    /** Returns the size of the window that channels use; 0 for no channels. */
+    /** Returns the size of the channel window; 0 for a group without channels. */
     public long channelBytes() {
         return channelBytes;
     }
@@ -206,10 +208,10 @@ public final class GroupSpec {
                 channelBytes);
     }
 
-    private static void requireRange(String name, long value, long least, long most) {
-        if (value < least || value > most) {
+    private static void requireRange(String name, long value, long min, long max) {
+        if (value < min || value > max) {
             throw new BadConfigException(
-                    "the spec's " + name + " is " + value + "; set it to a value from " + least + " to " + most);
+                    "the spec's " + name + " is " + value + "; set it to a value from " + min + " to " + max);
         }
     }
 

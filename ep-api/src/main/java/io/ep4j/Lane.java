@@ -1,14 +1,15 @@
 package io.ep4j;
 
 /**
- * One micro-batch's way through a group, with its own windows and stream. All ranks make the same calls in the same
- * order on a lane. One thread at a time may use it.
+ * The stream and buffers that carry one micro-batch through a group. All ranks make the same calls in the same order on
+ * a lane. One thread at a time may use a lane.
  *
- * <p>On a GPU, calls are ordered on {@link #stream()} and do not block the host; their arguments must stay valid until
- * the stream has passed them. On the CPU a call returns when it is done, so each rank needs its own thread.
+ * <p>On a GPU, calls are ordered on {@link #stream()} and do not block the host. Their arguments must stay valid until
+ * the stream has run them. On the CPU a call returns when it is done, so each rank needs its own thread.
  *
- * <p>A rank with a bad argument still takes part, and every rank gets the same {@link BadCallException}: from the call
- * if its host knows by then, else from {@link Dispatched#rowCount()} or {@link ExpertGroup#check()}.
+ * <p>A rank with a bad argument still takes part in the call, and every rank gets the same {@link BadCallException}.
+ * The call itself throws it if the host knows of the error by then. Otherwise {@link Dispatched#rowCount()} or {@link
+ * ExpertGroup#check()} throws it.
  */
 @LibraryMade
 public interface Lane {
@@ -25,9 +26,9 @@ public interface Lane {
     Dispatched dispatch(Tensor tokens, Routing routing, DispatchOptions options);
 
     /**
-     * Dispatches with the routing that a handle kept, as a backward pass does with gradients: the same rows arrive in the
-     * same order, with the same ids and weights. The tokens are as many as then, in the same layout and protocol; their
-     * type and cast may differ.
+     * Dispatches with the routing that a handle has saved, as a backward pass does with gradients. The same rows arrive
+     * in the same order, with the same ids and weights. The number of tokens, the layout and the protocol must be those
+     * of the dispatch that filled the handle. The tokens' type and cast may differ.
      */
     Dispatched dispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options);
 
@@ -35,8 +36,8 @@ public interface Lane {
     Pending<Dispatched> sendDispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options);
 
     /**
-     * Starts a dispatch. In the low-latency protocol this half waits for no peer; in the throughput protocol it does
-     * all but wait for the last rows.
+     * Starts a dispatch. In the low-latency protocol this send half waits for no peer. In the throughput protocol it
+     * does everything except wait for the last rows.
      */
     Pending<Dispatched> sendDispatch(Tensor tokens, Routing routing, DispatchOptions options);
 
@@ -46,8 +47,8 @@ public interface Lane {
     }
 
     /**
-     * Brings the experts' outputs back and sums them for each token, once for a batch. A token routed nowhere gives
-     * zeros; a refused batch or combine gives NaN.
+     * Brings the experts' outputs back and sums them for each token. A batch can be combined once. A token that was
+     * routed nowhere gives zeros. A rejected batch or combine gives NaN.
      *
      * @param result {@code [tokens, hidden]} in the spec's output type
      */
@@ -59,7 +60,10 @@ public interface Lane {
     /** Returns the {@code CUstream} that calls are ordered on: the lane's own until {@link #useStream}. 0 on the CPU. */
     long stream();
 
-    /** Orders later calls on the caller's {@code CUstream}. The caller orders it after the lane's earlier calls. */
+    /**
+     * Orders later calls on the caller's {@code CUstream}. The caller must order that stream after the lane's earlier
+     * calls.
+     */
     void useStream(long stream);
 
     /** Waits until the lane's stream is idle. */

@@ -7,7 +7,7 @@ import java.util.stream.IntStream;
  * A rank's running totals since its group opened, over all lanes.
  *
  * @param tokensPerExpert the tokens that all ranks have sent to each expert, replicas included; the same on every rank
- *     that has finished the same dispatches. Refused batches do not count
+ *     that has finished the same dispatches. Rejected batches do not count
  * @param waitNanosPerRank how long this rank's calls have waited for each rank
  */
 @LibraryMade

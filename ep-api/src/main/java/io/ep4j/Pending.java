@@ -1,9 +1,10 @@
 package io.ep4j;
 
 /**
- * A call whose send half is on the stream. No SM is busy until {@link #receive()}, and the lane takes no other call.
+ * A call whose send half is on the stream. No SM is busy with the call until {@link #receive()}, and the lane accepts
+ * no other call before then.
  *
- * @param <T> what the whole call gives
+ * @param <T> the result of the whole call
  */
 @LibraryMade
 public interface Pending<T> {

@@ -5,7 +5,8 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The router's choice for each token. Both tensors are borrowed.
+ * The experts that the router chose for each token, and their weights. It refers to the two tensors, and does not own
+ * them.
  */
 public final class Routing {
     private final Tensor ids;
@@ -22,12 +23,12 @@ public final class Routing {
         this(ids, weights, null);
     }
 
-    /** Returns this routing, to be kept in a handle. */
+    /** Returns this routing with a handle, in which the dispatch will save it. */
     public Routing keptIn(RoutingHandle value) {
         return new Routing(ids, weights, value);
     }
 
-    /** Returns {@code [tokens, topK]}, INT32 or INT64; {@code -1} skips the slot. */
+    /** Returns {@code [tokens, topK]}, INT32 or INT64; {@code -1} skips the choice. */
     public Tensor ids() {
         return ids;
     }
@@ -37,7 +38,10 @@ public final class Routing {
         return weights;
     }
 
-    /** Returns where dispatch keeps the routing for a backward pass, replacing what was there; or null. */
+    /**
+     * Returns the handle in which the dispatch saves this routing for a backward pass, or null. The handle's earlier
+     * contents are replaced.
+     */
     public @Nullable RoutingHandle handle() {
         return handle;
     }

@@ -1,9 +1,10 @@
 package io.ep4j;
 
 /**
- * One batch's routing, in device memory of its own, so that one can be kept for each layer and micro-batch. {@link
- * ExpertGroup#newHandle} makes one, a dispatch with {@link Routing#keptIn} fills it, and {@link Lane#dispatch(Tensor,
- * RoutingHandle, DispatchOptions)} uses it, on any lane. It holds ids, weights and the placement of that time.
+ * One batch's routing, saved in device memory of its own, so that a program can keep one for each layer and
+ * micro-batch. {@link ExpertGroup#newHandle} makes a handle, a dispatch with {@link Routing#keptIn} fills it, and
+ * {@link Lane#dispatch(Tensor, RoutingHandle, DispatchOptions)} uses it on any lane. A handle holds the ids, the
+ * weights, and the placement at the time when it was filled.
  */
 @LibraryMade
 public interface RoutingHandle extends AutoCloseable {

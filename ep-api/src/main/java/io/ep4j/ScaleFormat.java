@@ -1,6 +1,6 @@
 package io.ep4j;
 
-/** How the scales of FP8 rows are computed and stored. There is one scale for each 128 channels. */
+/** How the scales of FP8 rows are computed and stored. There is one scale for each 128 elements of a row. */
 public enum ScaleFormat {
     /** {@code amax / 448}, as FP32. */
     FP32,

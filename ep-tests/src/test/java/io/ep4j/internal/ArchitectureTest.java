@@ -15,7 +15,15 @@ import com.tngtech.archunit.core.domain.JavaClasses;
 import com.tngtech.archunit.core.domain.JavaMember;
 import com.tngtech.archunit.core.domain.JavaModifier;
 import com.tngtech.archunit.core.importer.ClassFileImporter;
+import com.tngtech.archunit.library.dependencies.SliceRule;
+import io.ep4j.DlPack;
+import io.ep4j.ExpertGroup;
+import io.ep4j.ExpertPlacement;
+import io.ep4j.GroupOptions;
+import io.ep4j.Sizing;
+import io.ep4j.Tensor;
 import io.ep4j.internal.programs.JobSupport;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.regex.Matcher;
@@ -33,24 +41,58 @@ class ArchitectureTest {
     /** What each module may use besides itself, the JDK and JSpecify: other modules, and libraries' packages. */
     private static final Map<String, List<String>> ALLOWED = Map.of(
             "ep-api",
-            // JavaCPP is optional there, for Tensor.ofPointer; Guice brings the Jakarta annotations.
+            // JavaCPP is optional there, for Tensor.ofPointer.
+            List.of("com.typesafe.config", "org.apache.commons.io", "org.bytedeco.javacpp"),
+            "ep-core",
             List.of(
+                    "ep-api",
                     "com.google.inject",
+                    "com.google.common",
                     "jakarta.inject",
                     "com.typesafe.config",
                     "org.slf4j",
                     "org.apache.commons.io",
                     "org.bytedeco.javacpp"),
             "ep-native",
-            List.of("ep-api", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
+            List.of("ep-api", "ep-core", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
             "ep-backend-nvlink",
-            List.of("ep-api", "com.typesafe.config", "org.slf4j"),
+            List.of("ep-api", "com.typesafe.config"),
             "ep-backend-proxy",
-            List.of("ep-api", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
+            List.of("ep-api", "ep-core", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
             "ep-backend-rdma-ibgda",
-            List.of("ep-api", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
+            List.of("ep-api", "ep-core", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
             "ep-cli",
-            List.of("ep-api", "com.typesafe.config", "org.slf4j", "picocli", "com.fasterxml.jackson"));
+            List.of("ep-api", "ep-core", "com.typesafe.config", "org.slf4j", "picocli", "com.fasterxml.jackson"));
+
+    /**
+     * The only dependencies that may close a cycle of packages. Every package uses the values and exceptions of {@code
+     * io.ep4j}, and each of these classes of {@code io.ep4j} has a released method that needs one of those packages.
+     */
+    private static final List<ForcedCycle> FORCED_CYCLES = List.of(
+            new ForcedCycle(ExpertGroup.class, "device", "io.ep4j.spi"),
+            new ForcedCycle(ExpertGroup.class, "plan", "io.ep4j.topology"),
+            new ForcedCycle(ExpertGroup.class, "open", "io.ep4j.internal.engine"),
+            new ForcedCycle(GroupOptions.class, "withRendezvous", "io.ep4j.spi"),
+            new ForcedCycle(Sizing.class, "of", "io.ep4j.topology"),
+            new ForcedCycle(Sizing.class, "withOptions", "io.ep4j.internal.config"),
+            new ForcedCycle(Sizing.class, "footprint", "io.ep4j.internal.layout"),
+            new ForcedCycle(ExpertPlacement.class, "balanced", "io.ep4j.internal.placement"),
+            new ForcedCycle(Tensor.class, "ofBuffer", "io.ep4j.internal.interop"),
+            new ForcedCycle(DlPack.class, "export", "io.ep4j.internal.interop"),
+            new ForcedCycle(DlPack.class, "close", "io.ep4j.internal.lifetime"));
+
+    /** The packages of ep-core, from the top down. A package may use only those of its own layer and lower ones. */
+    private static final List<List<String>> CORE_LAYERS = List.of(
+            List.of("group"),
+            List.of("preflight"),
+            List.of("dispatch", "collectives", "channels"),
+            List.of("runtime"),
+            List.of("fault"),
+            List.of("planner", "discovery", "cluster", "monitor"),
+            List.of("rendezvous"),
+            List.of("launch", "net", "natives", "concurrent"));
+
+    private record ForcedCycle(Class<?> origin, String releasedMethod, String targetPackage) {}
 
     private static final JavaClasses ALL = new ClassFileImporter().importPackages("io.ep4j");
     private static final JavaClasses PRODUCT = ALL.that(DescribedPredicate.describe(
@@ -109,8 +151,61 @@ class ArchitectureTest {
     }
 
     @Test
-    void internalPackagesFormNoCycle() {
-        slices().matching("io.ep4j.internal.(*)..").should().beFreeOfCycles().check(PRODUCT);
+    void theApiOpensNoSocket() {
+        noClasses()
+                .that(inModule("ep-api"))
+                .should()
+                .accessClassesThat(resideInAnyPackage("java.net..", "javax.net..", "java.nio.channels.."))
+                .check(PRODUCT);
+    }
+
+    @Test
+    void packagesFormNoCycleButThoseThatReleasedMethodsForce() {
+        freeOfCyclesWithout(FORCED_CYCLES).check(PRODUCT);
+    }
+
+    @Test
+    void everyAllowedCycleExistsAndHasItsReleasedMethod() {
+        for (ForcedCycle cycle : FORCED_CYCLES) {
+            List<ForcedCycle> others =
+                    FORCED_CYCLES.stream().filter(other -> !other.equals(cycle)).toList();
+            assertThat(freeOfCyclesWithout(others).evaluate(PRODUCT).hasViolation())
+                    .as("%s is still needed", cycle)
+                    .isTrue();
+            assertThat(cycle.origin().getMethods()).extracting("name").contains(cycle.releasedMethod());
+        }
+    }
+
+    /** Each package of every module is a slice of its own. */
+    private static SliceRule freeOfCyclesWithout(List<ForcedCycle> ignored) {
+        SliceRule rule = slices().matching("io.(**)").should().beFreeOfCycles();
+        for (ForcedCycle cycle : ignored) {
+            rule = rule.ignoreDependency(
+                    JavaClass.Predicates.belongToAnyOf(cycle.origin()), resideInAPackage(cycle.targetPackage()));
+        }
+        return rule;
+    }
+
+    @Test
+    void theEnginesPackagesUseOnlyThoseBelowThem() {
+        List<String> above = new ArrayList<>();
+        for (List<String> layer : CORE_LAYERS) {
+            String[] packages =
+                    layer.stream().map(name -> "io.ep4j.internal." + name).toArray(String[]::new);
+            noClasses()
+                    .that()
+                    .resideInAnyPackage(packages)
+                    .should()
+                    .dependOnClassesThat()
+                    .resideInAnyPackage(above.toArray(String[]::new))
+                    .check(PRODUCT);
+            above.addAll(List.of(packages));
+        }
+        classes()
+                .that(inModule("ep-core"))
+                .should()
+                .resideInAnyPackage(above.toArray(String[]::new))
+                .check(PRODUCT);
     }
 
     @Test

@@ -1,26 +1,29 @@
 package io.ep4j.internal.abi;
 
-/** What a {@link ErrorField report} is about, and the meaning of its values. */
+/**
+ * What an {@link ErrorField error report} is about, and what its three values mean. {@link #TIMEOUT} and the codes
+ * after it end the group. The codes before it reject one call.
+ */
 public enum ErrorCode {
     NONE,
-    /** The host refused an argument, and the text says why. */
+    /** The host rejected an argument. The report's text says why. */
     BAD_ARGUMENT,
-    /** Token, slot, id. */
+    /** An expert id is out of range or has no rank. The values are the token, the top-k position and the id. */
     BAD_EXPERT_ID,
-    /** The dispatch that filled the handle was refused. */
+    /** The dispatch that filled the routing handle was rejected. */
     INVALID_HANDLE,
-    /** Rows, capacity. */
+    /** A rank would receive too many rows. The values are the rows and the capacity. */
     OVER_CAPACITY,
-    /** The rank's signature, rank 0's, the {@link CallKind}. */
+    /** A rank's options differ from rank 0's. The values are the two signatures and the {@link CallKind}. */
     OPTIONS_DIFFER,
-    /** Rows given, rows in the batch. */
+    /** The caller's outputs do not cover the batch. The values are the rows given and the rows in the batch. */
     TOO_FEW_OUTPUTS,
-    /** Ends the group, as do those below. */
+    /** A kernel's own deadline passed while it waited for the rank. */
     TIMEOUT,
-    /** The rank's {@link CallKind}, the reporter's. */
+    /** The rank made another kind of call. The values are its {@link CallKind} and this rank's. */
     CALLS_DIFFER,
-    /** A count or place from this rank was out of range. */
+    /** A count or position from the rank was out of range. */
     CORRUPT,
-    /** The host asked waits to end. */
+    /** The host asked all waits to end. */
     ABORTED
 }

@@ -1,11 +1,14 @@
 package io.ep4j.internal.abi;
 
-/** Why a call was refused or a group ended. {@link #TEXT_BYTES} of UTF-8 follow, ended by a zero. */
+/**
+ * An error report: why a call was rejected, or why the group ended. The members are followed by {@link #TEXT_BYTES} of
+ * ASCII text, which a zero byte ends.
+ */
 public enum ErrorField implements Field {
-    /** A {@link ErrorCode}, which says what the values mean. */
+    /** An {@link ErrorCode}, which says what the three values mean. */
     CODE,
     RANK,
-    /** The call's number on its lane. */
+    /** The call's number on its call queue. */
     CALL_NUMBER,
     FIRST,
     SECOND,

@@ -1,6 +1,9 @@
 package io.ep4j.internal.abi;
 
-/** A member of a shared struct. An enum lists a struct's members in order, and each takes eight bytes. */
+/**
+ * A member of a struct that Java and the kernels share. An enum lists the struct's members in order, and every member
+ * takes eight bytes.
+ */
 public interface Field {
     String name();
 

@@ -1,10 +1,10 @@
 package io.ep4j.internal.abi;
 
-/** The kernels that protocols are made of. */
+/** The kernels that a device can launch. */
 public enum Kernel {
-    /** Some steps of a dispatch, or all of them. */
+    /** Runs some or all phases of a dispatch. */
     DISPATCH,
-    /** Some steps of a combine, or all of them. */
+    /** Runs some or all phases of a combine. */
     COMBINE,
     /** One round of a collective. */
     COLLECTIVE_ROUND,

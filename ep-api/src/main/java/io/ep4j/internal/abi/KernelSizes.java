@@ -1,24 +1,43 @@
 package io.ep4j.internal.abi;
 
-/** Sizes of what only kernels look inside, for Java to make room. The kernels assert them. */
+/** Sizes and limits that Java needs in order to lay out memory for the kernels. The kernels assert them. */
 public final class KernelSizes {
+    /** The size of the kernel arguments: their four parts, and then the host's error report for the call. */
+    public static final int ARGS_BYTES = Struct.sizeOf(LaneField.class)
+            + Struct.sizeOf(ProtocolField.class)
+            + Struct.sizeOf(BatchField.class)
+            + Struct.sizeOf(CallField.class)
+            + ErrorField.REPORT_BYTES;
+
+    /** The size of the arguments of a collective's round. */
+    public static final int ROUND_ARGS_BYTES =
+            ARGS_BYTES + Struct.sizeOf(RoundField.class) + RoundField.MAX_MOVES * Struct.sizeOf(MoveField.class);
+
+    /** The room for what a call queue keeps on the device between kernels. */
     public static final int STATE_BYTES = 128;
+
+    /** The size of one of a token's top-k choices, once it has been routed. */
     public static final int CHOICE_BYTES = 16;
+
     public static final int ROW_LIST_ENTRY_BYTES = 8;
 
-    /** A record starts with its token's number; its slots follow at this offset, then its scales. */
+    /** A record starts with its token's index. The token's choices follow at this offset, and then its scales. */
     public static final int RECORD_CHOICES_AT = 16;
 
-    /** The most tokens, and the most slots, that one block routes at a time. */
+    /** The most tokens of a tile, which is what one block routes at a time. */
     public static final int MAX_TILE_TOKENS = 128;
 
+    /** The most top-k choices of a tile. */
     public static final int MAX_TILE_CHOICES = 1024;
+
     public static final int MAX_TOP_K = 128;
 
-    /** The signals before the chunks' own: the announcement, and the end of an island's rows. */
+    /**
+     * The signals that every call has, besides one for each chunk: the announcement, and the end of an island's rows.
+     */
     public static final int FIXED_SIGNALS = 2;
 
-    /** The channels that share one scale. */
+    /** The elements of a row that share one FP8 scale. */
     public static final int SCALE_BLOCK = 128;
 
     private KernelSizes() {}

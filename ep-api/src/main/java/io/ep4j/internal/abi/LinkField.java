@@ -1,8 +1,13 @@
 package io.ep4j.internal.abi;
 
-/** A pair of areas between which records travel: in staging across islands, in the receiver's window inside one. */
+/**
+ * One link that records travel over: a buffer on this rank, and its counterpart on a peer. Between islands both buffers
+ * are in the staging. Inside an island the only buffer is the inbox in the receiver's window.
+ */
 public enum LinkField implements Field {
     PEER,
+    /** The offset of this rank's buffer. */
     LOCAL_AT,
+    /** The offset of the peer's buffer. */
     REMOTE_AT
 }

@@ -1,10 +1,12 @@
 package io.ep4j.internal.abi;
 
-/** One copy or sum of a collective's round. */
+/** One copy or sum in a round of a collective. */
 public enum MoveField implements Field {
+    /** An address or an offset, as {@link #SOURCE} says. */
     FROM("int64_t"),
+    /** An address, which {@link #TARGET} may shift to the other buffer. */
     TO("char*"),
-    /** Where an {@link MoveSource#ISLAND_SUM} reads this rank's term in place of its buffer, or null. */
+    /** If not null, an island's sum reads this rank's operand here rather than in this rank's buffer. */
     OWN_OPERAND("const char*"),
     SOURCE("MoveSource"),
     TARGET("MoveTarget"),
@@ -19,33 +21,5 @@ public enum MoveField implements Field {
     @Override
     public String nativeType() {
         return nativeType;
-    }
-
-    /** What {@link #FROM} means. The copies come first, and then the sums. */
-    public enum MoveSource {
-        /** An address of the caller's. */
-        CALLER,
-        /** An address in someone's first buffer; the move reads this round's. */
-        BUFFER,
-        /** The same for the last round's, in this rank's own buffer. */
-        PREVIOUS_BUFFER,
-        /** An offset in the island's windows, whose buffers are summed. */
-        ISLAND_SUM,
-        /** An offset in the island's channel windows, which are summed. */
-        CHANNEL_WINDOW_SUM,
-        /** An offset in the staging, from which one slot for each island is summed. */
-        GATEWAY_SUM
-    }
-
-    /** What {@link #TO} means. */
-    public enum MoveTarget {
-        /** An address of the caller's, which a refused call fills with ones. */
-        OUTPUT,
-        /** The same, where it is also the input and so is left alone. */
-        IN_PLACE,
-        /** An address in a first buffer; the move writes this round's. A peer's is for its only reader to write. */
-        THIS_BUFFER,
-        /** This rank's buffer of the next round, which every peer has finished with once it has announced this one. */
-        NEXT_BUFFER
     }
 }

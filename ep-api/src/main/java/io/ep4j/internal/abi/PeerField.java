@@ -1,20 +1,14 @@
 package io.ep4j.internal.abi;
 
-/** How a protocol reaches one rank. */
+/** How a call queue reaches one rank. */
 public enum PeerField implements Field {
-    /** Its window as mapped here; null in another island. */
-    WINDOW("char*"),
-    /** The out link that carries its tokens as records; -1 where rows are stored directly. */
-    OUT_LINK("int32_t");
-
-    private final String nativeType;
-
-    PeerField(String nativeType) {
-        this.nativeType = nativeType;
-    }
+    /** The rank's window as mapped here; null for a rank of another island. */
+    WINDOW,
+    /** The out link that carries records for the rank's experts; -1 if rows are stored straight into its window. */
+    OUT_LINK;
 
     @Override
     public String nativeType() {
-        return nativeType;
+        return this == WINDOW ? "char*" : "int32_t";
     }
 }

@@ -1,8 +1,8 @@
 package io.ep4j.internal.abi;
 
-/** One entry of an {@link io.ep4j.spi.Outbox}, which describes the fields. */
+/** One entry of an {@link io.ep4j.spi.Outbox}, whose methods describe the members. */
 public enum PutField implements Field {
-    /** The put's number plus one, written last. */
+    /** The put's number plus one. It is written last, and so marks the entry as ready. */
     STAMP,
     PEER,
     SOURCE,
@@ -13,7 +13,7 @@ public enum PutField implements Field {
     FENCED,
     ROW_BYTES;
 
-    /** Where the entries start. Before them, on lines of its own, is the count of retired puts. */
+    /** The offset of the first entry. The count of retired puts comes before it, in cache lines of its own. */
     public static final int RING_OFFSET = 128;
 
     /** The distance between entries. */

@@ -1,45 +1,50 @@
 package io.ep4j.internal.abi;
 
 /**
- * The argument block of a collective's kernel: a {@link StepField step}, these, and then {@link #MAX_MOVES} {@link
- * MoveField moves}. A round with more moves takes several launches.
+ * The arguments of one round of a collective. In memory they follow the ordinary kernel arguments, and {@link
+ * #MAX_MOVES} {@link MoveField moves} follow them. A round with more moves takes several launches.
  */
 public enum RoundField implements Field {
-    /** From the first buffer to the second. A buffer has a slot for each rank. */
+    /** The bytes from the first buffer to the second. Consecutive rounds alternate between the two. */
     BUFFER_STRIDE("int64_t"),
+    /** A buffer has one segment of this size for each rank. */
     SEGMENT_BYTES("int64_t"),
     ISLANDS("int32_t"),
-    /** The island's channel windows, where an all-reduce may find its input. */
+    /** An entry for each rank of the group. */
     ROUND_PEERS("const RoundPeer*"),
     ELEMENT_TYPE("DataType"),
-    /** The warps of a block: no more than have work, since idle ones take their turns at the same SM. */
+    /** The warps of a block. No more are launched than have work, because idle warps compete for the same SM. */
     WARPS("int32_t"),
-    /** What one warp takes of a move at a time; a power of two. */
+    /** How much of a move one warp takes at a time; a power of two. */
     PIECE_BYTES("int32_t"),
+    /** Whether the output is too large to be worth keeping in cache. */
     STREAMS_OUTPUT("bool"),
-    /** Whether this is the call's first round, and whether it is the launch that notes its verdict. */
+    /** Whether this is the call's first round. */
     FIRST_ROUND("bool"),
+    /** Whether this launch records, and tells the host, that the call was rejected. */
     REPORTS_REJECTION("bool"),
-    /** Whether an earlier launch announced this round, whether this one does, and whether it waits for the others'. */
+    /** Whether an earlier launch has announced this round. */
     ANNOUNCED("bool"),
+    /** Whether this launch announces the round. */
     ANNOUNCES("bool"),
+    /** Whether this launch waits for the other ranks' announcements. */
     AWAITS("bool"),
-    /** Whether each block reads only what the same block of its peers wrote. */
+    /** Whether each block reads only what the same block of its peers wrote, so that blocks need no grid barrier. */
     PAIRED("bool"),
-    /** A rank of another island gets data if its {@link PeerField#OUT_LINK} has one of these bits. */
+    /** A rank of another island is sent data if its {@link RoundPeerField#ROLES} has one of these bits. */
     PUT_ROLES("int32_t"),
-    /** Rank p's data starts at this offset plus p strides. */
+    /** The data for rank p starts at this offset of the staging, plus p times {@link #PUT_STRIDE}. */
     PUT_FROM("int64_t"),
     PUT_STRIDE("int64_t"),
     PUT_TO("int64_t"),
     PUT_BYTES("int64_t"),
-    /** How many of the moves come before the announcement. */
     MOVES_BEFORE_ANNOUNCEMENT("int32_t"),
     MOVE_COUNT("int32_t");
 
+    /** The most moves of one launch. */
     public static final int MAX_MOVES = 16;
 
-    /** The most terms of a sum: ranks in an island, or islands. */
+    /** The most operands of a sum: the ranks of an island, or the islands. */
     public static final int MAX_OPERANDS = 1024;
 
     private final String nativeType;

@@ -3,7 +3,8 @@ package io.ep4j.internal.abi;
 import java.nio.ByteBuffer;
 
 /**
- * Reads and writes a shared struct in a little-endian buffer, where a narrower member is the low end of its slot.
+ * Reads and writes a shared struct in a little-endian buffer. A member that is narrower than eight bytes occupies the
+ * low end of its eight.
  *
  * @param <F> the struct's members
  */

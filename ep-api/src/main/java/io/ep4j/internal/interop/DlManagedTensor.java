@@ -8,18 +8,18 @@ import java.nio.ByteOrder;
 import java.util.Queue;
 import java.util.concurrent.ConcurrentLinkedQueue;
 
-/** DLPack's two structs that add an owner's deleter to a {@link DlTensor}. */
+/** DLPack's two managed structs. Each wraps a {@link DlTensor} and adds the deleter that its consumer must call. */
 public enum DlManagedTensor {
     /** {@code DLManagedTensorVersioned}: version, context, deleter, flags, tensor. */
     VERSIONED(32, 16),
     /** {@code DLManagedTensor}: tensor, context, deleter. */
     LEGACY(0, DlTensor.BYTES + 8);
 
-    /** The size of the larger. */
+    /** The size of the larger struct. */
     private static final int BYTES = 80;
 
     private static final int MAJOR_VERSION = 1;
-    /** The first with FP8. */
+    /** DLPack 1.1 is the first version that has FP8. */
     private static final int MINOR_VERSION = 1;
 
     private static final int FLAGS = 24;
@@ -28,8 +28,8 @@ public enum DlManagedTensor {
     private static final VarHandle LONGS = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
 
     /**
-     * Keeps what consumers hold reachable. The deleter only sets a flag: consumers call it from any thread, and while the
-     * process exits, when a call into the JVM would hang.
+     * Keeps exported tensors reachable while their consumers hold them. The deleter only sets a flag, because consumers
+     * call it from any thread and also while the process exits, when a call into the JVM would hang.
      */
     private static final Queue<Export> EXPORTS = new ConcurrentLinkedQueue<>();
 
@@ -48,7 +48,9 @@ public enum DlManagedTensor {
         this.deleterAt = deleterAt;
     }
 
-    /** Returns the address of a new struct. Those that have been deleted since the last export are let go. */
+    /**
+     * Returns the address of a new struct. It also releases the structs whose deleters have run since the last export.
+     */
     public long export(Tensor tensor) {
         EXPORTS.removeIf(Export::isDeleted);
         HostAccess host = HostAccess.get();

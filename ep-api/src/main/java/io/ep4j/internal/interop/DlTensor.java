@@ -26,7 +26,7 @@ final class DlTensor {
     private static final int CUDA_HOST = 3;
     private static final int CUDA_MANAGED = 13;
 
-    private static final int MOST_DIMENSIONS = 64;
+    private static final int MAX_DIMENSIONS = 64;
 
     private DlTensor() {}
 
@@ -56,7 +56,7 @@ final class DlTensor {
 
     static Tensor read(ByteBuffer struct) {
         int dimensions = struct.getInt(DIMENSIONS);
-        if (dimensions < 0 || dimensions > MOST_DIMENSIONS || (dimensions > 0 && struct.getLong(SHAPE) == 0)) {
+        if (dimensions < 0 || dimensions > MAX_DIMENSIONS || (dimensions > 0 && struct.getLong(SHAPE) == 0)) {
             throw new IllegalArgumentException("the DLPack tensor has " + dimensions
                     + " dimensions, or no shape; check that it is the kind of struct that you named");
         }

@@ -5,7 +5,7 @@ import java.nio.ByteBuffer;
 import java.util.Optional;
 import java.util.ServiceLoader;
 
-/** Raw addresses in this process. They take native code, so ep-native provides this service. */
+/** Access to raw addresses in this process. That needs native code, so ep-native provides this service. */
 public interface HostAccess {
     static HostAccess get() {
         return Holder.ACCESS.orElseThrow(
@@ -21,7 +21,10 @@ public interface HostAccess {
     /** Calls a C function that takes one pointer and returns nothing. */
     void call(long function, long argument);
 
-    /** Returns such a function, which stores 1 in the 64 bits before its argument, with release order. */
+    /**
+     * Returns the address of a C function that takes one pointer. The function stores 1, with release order, in the 64
+     * bits before the address that it is given.
+     */
     long flagSetter();
 
     /** Looks the service up on first use. */

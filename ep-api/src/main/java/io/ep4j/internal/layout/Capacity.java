@@ -7,16 +7,22 @@ import io.ep4j.internal.abi.KernelSizes;
 import io.ep4j.internal.placement.EvenRanges;
 
 /**
- * How many experts and rows a rank has room for, and how large a row is. The same on every rank.
+ * How many experts and rows a rank has room for, and how large a row is. The values are the same on every rank.
  *
- * @param decodeTokens the low-latency protocol's tokens a rank; 0 if the group lacks it
+ * @param decodeTokens the most tokens that a rank brings to a low-latency dispatch; 0 if the group lacks that protocol
  */
 public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
+
+    /** The default capacity is the worst case, unless the worst case's rows would take more than this. */
     private static final long WORST_CASE_LIMIT_BYTES = 256L << 20;
+
+    /** Rows start on multiples of a GPU thread's widest load. */
     private static final int ROW_ALIGNMENT = 16;
+
+    /** Records, and the rows inside them, start on a GPU's cache lines. */
     private static final int RECORD_ALIGNMENT = 128;
 
-    /** Returns the slots for experts. */
+    /** Returns how the expert slots, spare ones included, are divided among the ranks. */
     public EvenRanges expertSlots() {
         return EvenRanges.ofSlots(spec, ranks);
     }
@@ -51,7 +57,7 @@ public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
         return (rows + (long) localExperts(0) * (alignment - 1)) / alignment * alignment;
     }
 
-    /** Returns no less than {@link #paddedRows} gives for any alignment that the spec allows. */
+    /** Returns an upper bound of {@link #paddedRows} over all alignments that the spec allows. */
     long maxRows(Layout layout) {
         long rows = rows(layout);
         boolean padded = layout == Layout.EXPERT && rows > 0;
@@ -62,16 +68,18 @@ public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
         return Math.max(maxRows(Layout.TOKEN), Math.max(maxRows(Layout.EXPERT), maxRows(Layout.MASKED)));
     }
 
-    /** Returns how many tokens can have two or more rows on one rank. */
+    /** Returns how many tokens can have two or more rows on one rank. Each such token needs a row list. */
     public long maxRowLists() {
         long rows = Math.max(rows(Layout.EXPERT), rows(Layout.MASKED));
         return Math.min(rows / 2, (long) ranks * spec.maxTokens());
     }
 
+    /** Returns the rows that layout masked has for each expert. */
     public long maskedSlabRows() {
         return (long) ranks * decodeTokens;
     }
 
+    /** Returns the bytes from one row of this type to the next. */
     public long pitch(DataType type) {
         return OffsetAllocator.roundUp((long) spec.hidden() * type.bytes(), ROW_ALIGNMENT);
     }
@@ -84,13 +92,13 @@ public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
         return pitch(spec.outputType());
     }
 
-    /** Returns the size of an output row as it returns over the network. */
+    /** Returns the size of a token's partial sum as it returns over the network. */
     public long partialSumBytes(boolean withGradients) {
         return outputPitch()
                 + (withGradients ? OffsetAllocator.roundUp((long) spec.topK() * Float.BYTES, ROW_ALIGNMENT) : 0);
     }
 
-    /** Returns the scales to a row of this type. */
+    /** Returns the number of scales for each row of this type. */
     public int scalesPerRow(DataType type) {
         return type == DataType.FP8_E4M3 ? (int) OffsetAllocator.divideUp(spec.hidden(), KernelSizes.SCALE_BLOCK) : 0;
     }

@@ -3,10 +3,11 @@ package io.ep4j.internal.layout;
 import io.ep4j.internal.abi.KernelSizes;
 
 /**
- * How one protocol cuts a rank's batch: into tiles, which are routed, and chunks of whole tiles, which are sent.
+ * How one protocol divides a rank's batch. A tile is the tokens that one block routes at a time. A chunk is the whole
+ * tiles that travel in one put.
  *
  * @param tileTokens a power of two
- * @param chunkBytes the room for one chunk's records, and later for the rows that answer them
+ * @param chunkBytes the room for one chunk's records, and later for the partial sums that return for them
  */
 public record Chunking(int maxTokens, int tileTokens, int chunkTokens, int chunks, long chunkBytes) {
     static Chunking of(int maxTokens, int wantedChunkTokens, int topK, long bytesPerToken) {
@@ -22,7 +23,7 @@ public record Chunking(int maxTokens, int tileTokens, int chunkTokens, int chunk
         return (int) OffsetAllocator.divideUp(tokens, tileTokens);
     }
 
-    /** Returns the room for all that one rank sends over one link. */
+    /** Returns the room for all the chunks that one rank sends over one link. */
     public long areaBytes() {
         return chunks * chunkBytes;
     }

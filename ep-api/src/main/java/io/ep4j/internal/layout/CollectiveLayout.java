@@ -6,11 +6,12 @@ import io.ep4j.internal.abi.PeerField;
 import io.ep4j.internal.abi.Struct;
 
 /**
- * The collectives' memory. Window and staging start with signals and mail. The window then has two buffers, used in
- * turn; the staging has two for what goes out, and two for what comes in. A buffer has a slot for each rank.
+ * The collectives' memory. The collectives window and their part of the staging both start with signals and
+ * announcements. The window then has two buffers, which consecutive rounds use alternately. The staging has two buffers
+ * for outgoing data and two for incoming data. Each buffer has one segment for each rank.
  */
 public final class CollectiveLayout {
-    /** Slots, and the parts of an all-reduce, start on multiples of a warp's widest load. */
+    /** Segments, and the parts of an all-reduce, start on multiples of a warp's widest load. */
     public static final int ALIGNMENT = 512;
 
     /** The most blocks that a round has. */
@@ -21,8 +22,13 @@ public final class CollectiveLayout {
     public final long bufferBytes;
     public final long announcementsAt;
     public final long buffersAt;
+
+    /** The offset of the staging's incoming buffers, which is also where the window ends. */
     public final long incomingAt;
+
+    /** This offset and the next two are into the scratch memory. */
     public final long rankOrderAt;
+
     public final long peersAt;
     public final long roundPeersAt;
     private final long scratchBytes;

@@ -10,17 +10,21 @@ import io.ep4j.topology.DataPath;
 import java.util.List;
 import java.util.function.Predicate;
 
-/** Where everything lies in a rank's memory: a pure function of spec, path and islands, the same on every rank. */
+/**
+ * Where everything lies in a rank's memory. The layout is a pure function of the spec, the path and the islands, so it
+ * is the same on every rank.
+ */
 public final class GroupLayout {
-    /** Small enough to stay in a core's cache between packing and sending. */
+    /** A CPU's chunk is small enough to stay in a core's cache between being packed and being sent. */
     private static final long CPU_CHUNK_BYTES = 896L << 10;
 
-    /** Large enough that a chunk outlasts the launch of the next one's kernels. */
+    /** A GPU's chunk is large enough that sending it takes longer than launching the next chunk's kernels. */
     private static final long GPU_CHUNK_BYTES = 7L << 20;
 
+    /** A chunk costs launches and a signal, so a large batch gets larger chunks rather than more than this many. */
     private static final int MAX_CHUNKS = 64;
 
-    /** A collective's round, for the same two reasons. */
+    /** The size of a collective's round is chosen for the same two reasons as the size of a chunk. */
     private static final long CPU_ROUND_BYTES = 256L << 10;
 
     private static final long GPU_ROUND_BYTES = 8L << 20;
@@ -61,9 +65,9 @@ public final class GroupLayout {
         routing = new RoutingLayout(capacity, throughput, lowLatency);
         scratch = new ScratchLayout(capacity, islands, throughput, lowLatency, routing);
         long roundBytes = config.getBytes("collectives.round-size");
-        long usual = deviceKind.equals(DeviceId.CPU.kind()) ? CPU_ROUND_BYTES : GPU_ROUND_BYTES;
-        collectives =
-                new CollectiveLayout(islands.ranks(), roundBytes > 0 ? Math.min(roundBytes, MAX_ROUND_BYTES) : usual);
+        long defaultBytes = deviceKind.equals(DeviceId.CPU.kind()) ? CPU_ROUND_BYTES : GPU_ROUND_BYTES;
+        collectives = new CollectiveLayout(
+                islands.ranks(), roundBytes > 0 ? Math.min(roundBytes, MAX_ROUND_BYTES) : defaultBytes);
     }
 
     /**
@@ -96,7 +100,7 @@ public final class GroupLayout {
         return largestMaxTokens(spec, path, islands, deviceKind, config, sized -> sized.totalBytes() <= budgetBytes);
     }
 
-    /** Returns the largest {@code maxTokens} whose footprint passes a test, or 0 if none does. */
+    /** Returns the largest {@code maxTokens} whose footprint a predicate accepts, or 0 if it accepts none. */
     public static int largestMaxTokens(
             GroupSpec spec,
             DataPath path,
@@ -137,7 +141,7 @@ public final class GroupLayout {
         return routing.bytes;
     }
 
-    /** Returns the number that the collectives have among the endpoints, after the lanes'; the channels' is the next. */
+    /** Returns the collectives' number among the call queues. The lanes come before them, and the channels after. */
     public int collectivesIndex() {
         return capacity.spec().lanes();
     }
@@ -146,7 +150,7 @@ public final class GroupLayout {
         return collectivesIndex() + 1;
     }
 
-    /** Returns where an endpoint's part of the staging starts. */
+    /** Returns where a call queue's part of the staging starts. */
     public long stagingOffset(int index) {
         return index < channelsIndex()
                 ? index * staging.bytes
@@ -185,7 +189,7 @@ public final class GroupLayout {
             return configured;
         }
         long bytes = deviceKind.equals(DeviceId.CPU.kind()) ? CPU_CHUNK_BYTES : GPU_CHUNK_BYTES;
-        long fewest = OffsetAllocator.divideUp(capacity.spec().maxTokens(), MAX_CHUNKS);
-        return (int) Math.max(fewest, bytes / Math.max(1, capacity.widestPitch()));
+        long minTokens = OffsetAllocator.divideUp(capacity.spec().maxTokens(), MAX_CHUNKS);
+        return (int) Math.max(minTokens, bytes / Math.max(1, capacity.widestPitch()));
     }
 }

@@ -1,8 +1,9 @@
 package io.ep4j.internal.layout;
 
 import java.util.List;
+import java.util.stream.IntStream;
 
-/** A plan's islands, indexed by rank. */
+/** A plan's islands, indexed by rank. An island is a set of ranks in which every pair has peer memory. */
 public final class Islands {
     /** The most ranks that a job may have. */
     public static final int MAX_RANKS = 1 << 16;
@@ -54,12 +55,20 @@ public final class Islands {
         return members.stream().mapToInt(List::size).max().orElseThrow();
     }
 
+    /** Returns the ranks inside a rank's island, or those outside it, in circular order from the next rank on. */
+    public int[] ranksAfter(int rank, boolean inside) {
+        return IntStream.rangeClosed(1, ranks())
+                .map(distance -> (rank + distance) % ranks())
+                .filter(peer -> sameIsland(rank, peer) == inside)
+                .toArray();
+    }
+
     /** Returns the most ranks that any rank has outside its island. */
     int maxRemoteRanks() {
         return ranks() - members.stream().mapToInt(List::size).min().orElseThrow();
     }
 
-    /** Returns a rank's number among those outside the viewer's island. */
+    /** Returns a rank's index among the ranks outside the island of {@code viewer}. */
     public int remoteIndex(int viewer, int rank) {
         return rank
                 - (int) islandMembers(viewer).stream()
@@ -67,7 +76,10 @@ public final class Islands {
                         .count();
     }
 
-    /** Returns the rank that takes a source's tokens into an island: the same position, modulo the island's size. */
+    /**
+     * Returns the gateway through which a source rank's tokens enter an island. The gateway has the same position in
+     * its island as the source has in its own, modulo the island's size.
+     */
     public int gateway(int source, int island) {
         List<Integer> candidates = members.get(island);
         return candidates.get(positionOf[source] % candidates.size());
@@ -88,7 +100,7 @@ public final class Islands {
         return !sameIsland(gateway, source) && gateway(source, islandOf[gateway]) == gateway;
     }
 
-    /** Returns the most sources that any gateway has. An island's first rank has no fewer than its others. */
+    /** Returns the most source ranks that any gateway serves. No rank serves more than the first rank of its island. */
     int maxSourcesPerGateway() {
         return members.stream()
                 .mapToInt(island -> sourcesBelow(island.get(0), ranks()))

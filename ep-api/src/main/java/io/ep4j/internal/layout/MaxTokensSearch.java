@@ -9,9 +9,9 @@ import java.util.function.IntPredicate;
 import java.util.function.Predicate;
 import java.util.stream.IntStream;
 
-/** Finds the largest {@code maxTokens} that fits a number of bytes. */
+/** Finds the largest {@code maxTokens} whose footprint fits a budget. */
 final class MaxTokensSearch {
-    private static final int MOST_TOKENS = 1 << 22;
+    private static final int MAX_TOKENS = 1 << 22;
 
     private final GroupSpec spec;
     private final Predicate<Footprint> budget;
@@ -24,11 +24,11 @@ final class MaxTokensSearch {
     }
 
     /**
-     * Memory grows with the tokens, except that it drops where a layout's default capacity stops being the worst case.
-     * So each stretch between those points is searched on its own.
+     * The footprint grows with the tokens, except that it drops where a layout's default capacity stops being the worst
+     * case. Each range between those points is therefore searched separately.
      */
     int largest() {
-        int[] starts = IntStream.of(0, lastWorstCase(Layout.TOKEN), lastWorstCase(Layout.EXPERT), MOST_TOKENS)
+        int[] starts = IntStream.of(0, lastWorstCase(Layout.TOKEN), lastWorstCase(Layout.EXPERT), MAX_TOKENS)
                 .sorted()
                 .toArray();
         for (int i = starts.length - 1; i > 0; i--) {
@@ -41,29 +41,33 @@ final class MaxTokensSearch {
     }
 
     private int lastWorstCase(Layout layout) {
-        Capacity one = layoutOf.apply(sized(1)).capacity;
+        Capacity one = layoutOf.apply(withMaxTokens(1)).capacity;
         return lastTrue(
                 0,
-                MOST_TOKENS,
-                tokens -> new Capacity(sized(tokens), one.ranks(), 0).rows(layout) == one.rows(layout) * tokens);
+                MAX_TOKENS,
+                tokens ->
+                        new Capacity(withMaxTokens(tokens), one.ranks(), 0).rows(layout) == one.rows(layout) * tokens);
     }
 
     private boolean fits(int tokens) {
         try {
-            return budget.test(layoutOf.apply(sized(tokens)).footprint());
+            return budget.test(layoutOf.apply(withMaxTokens(tokens)).footprint());
         } catch (BadConfigException tooLarge) {
             return false;
         }
     }
 
-    private GroupSpec sized(int tokens) {
+    private GroupSpec withMaxTokens(int tokens) {
         return spec.toBuilder()
                 .maxTokens(tokens)
                 .maxDecodeTokens(Math.min(tokens, spec.maxDecodeTokens()))
                 .build();
     }
 
-    /** Returns the last value above {@code floor}, up to {@code ceiling}, that passes; or {@code floor}. */
+    /**
+     * Returns the last value above {@code floor}, up to {@code ceiling}, that passes the test; or {@code floor} if none
+     * does.
+     */
     private static int lastTrue(int floor, int ceiling, IntPredicate test) {
         int passing = floor;
         int failing = ceiling + 1;

@@ -4,8 +4,13 @@ import io.ep4j.spi.Device;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Hands out consecutive, aligned offsets. Sizes that overflow throw {@link ArithmeticException}. */
+/**
+ * Lays out the parts of one piece of memory at consecutive, aligned offsets. A size that overflows throws {@link
+ * ArithmeticException}.
+ */
 public final class OffsetAllocator {
+
+    /** Every part starts on a multiple of this, as memory from {@code cudaMalloc} does. */
     private static final int ALIGNMENT = 256;
 
     /** The start and end of each red zone. */
@@ -28,9 +33,9 @@ public final class OffsetAllocator {
         return offset;
     }
 
-    /** Forbids what lies between the parts, for memory at this address. */
+    /** Tells AddressSanitizer to guard the red zones between the parts, for memory that starts at this address. */
     public void guardRedZones(Device device, long address) {
-        redZones.forEach(gap -> RedZones.guard(device, address + gap[0], address + gap[1]));
+        redZones.forEach(zone -> RedZones.guard(device, address + zone[0], address + zone[1]));
     }
 
     long size() {

@@ -6,8 +6,9 @@ import java.util.ServiceLoader;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Gaps after the parts of a window and after tensors, which AddressSanitizer is told to guard: by itself it sees a mapping
- * as one piece. They exist only under {@code tools/sanitize}, which sets the system property.
+ * Red zones are gaps after tensors and after the parts of a window, in which AddressSanitizer reports any access.
+ * Without them it would see a whole mapping as one valid range. They exist only under {@code tools/sanitize}, which
+ * sets the system property.
  */
 public final class RedZones {
     private static final @Nullable Guard GUARD = Boolean.getBoolean("io.ep4j.red-zones")
@@ -16,12 +17,12 @@ public final class RedZones {
                     .orElseThrow()
             : null;
 
-    /** The least length of a gap. */
+    /** The minimum length of a red zone. */
     public static final int BYTES = GUARD == null ? 0 : 512;
 
     private RedZones() {}
 
-    /** Forbids a range until its memory is freed. */
+    /** Makes a range a red zone until its memory is freed. */
     public static void guard(Device device, long start, long end) {
         if (GUARD != null && device.id().equals(DeviceId.CPU)) {
             GUARD.forbid(start, end - start);

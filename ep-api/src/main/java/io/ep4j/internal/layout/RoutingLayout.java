@@ -1,11 +1,14 @@
 package io.ep4j.internal.layout;
 
 import io.ep4j.GroupSpec;
+import io.ep4j.internal.abi.BatchField;
 import io.ep4j.internal.abi.KernelSizes;
-import io.ep4j.internal.abi.StepField;
 import io.ep4j.internal.abi.Struct;
 
-/** All that ROUTE makes of a batch: a part of a lane's scratch memory, or the whole of a handle's. */
+/**
+ * The tables that the {@code ROUTE} phase writes for a batch. They are a part of a lane's scratch memory, or the whole
+ * of a routing handle's memory.
+ */
 public final class RoutingLayout {
     public final OffsetAllocator allocator = new OffsetAllocator();
     final long bytes;
@@ -14,9 +17,9 @@ public final class RoutingLayout {
     private final long tileOffsetsAt;
     private final long validAt;
 
-    RoutingLayout(Capacity capacity, Chunking throughput, Chunking decode) {
+    RoutingLayout(Capacity capacity, Chunking throughput, Chunking lowLatency) {
         GroupSpec spec = capacity.spec();
-        int tiles = Math.max(throughput.tiles(throughput.maxTokens()), decode.tiles(decode.maxTokens()));
+        int tiles = Math.max(throughput.tiles(throughput.maxTokens()), lowLatency.tiles(lowLatency.maxTokens()));
         choicesAt = allocator.reserve(spec.maxTokens(), spec.topK(), KernelSizes.CHOICE_BYTES);
         recordIndexesAt = allocator.reserve(spec.maxTokens(), spec.topK(), Integer.BYTES);
         tileOffsetsAt =
@@ -25,11 +28,11 @@ public final class RoutingLayout {
         bytes = allocator.size();
     }
 
-    /** Points a step at the routing at this address. */
-    public void writeTo(Struct<StepField> step, long address) {
-        step.set(StepField.CHOICES, address + choicesAt);
-        step.set(StepField.RECORD_INDEXES, address + recordIndexesAt);
-        step.set(StepField.TILE_OFFSETS, address + tileOffsetsAt);
-        step.set(StepField.ROUTING_VALID, address + validAt);
+    /** Points the kernel arguments at the routing that starts at this address. */
+    public void writeTo(Struct<BatchField> args, long address) {
+        args.set(BatchField.CHOICES, address + choicesAt);
+        args.set(BatchField.RECORD_INDEXES, address + recordIndexesAt);
+        args.set(BatchField.TILE_OFFSETS, address + tileOffsetsAt);
+        args.set(BatchField.ROUTING_VALID, address + validAt);
     }
 }

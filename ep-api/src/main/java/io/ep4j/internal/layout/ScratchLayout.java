@@ -6,19 +6,25 @@ import io.ep4j.internal.abi.LinkField;
 import io.ep4j.internal.abi.PeerField;
 import io.ep4j.internal.abi.Struct;
 
-/** A lane's private device memory. It starts with the kernels' state; {@link io.ep4j.internal.abi.StepField} describes the rest. */
+/**
+ * A lane's scratch memory, which no other rank maps. It starts with the state that kernels keep between launches.
+ * {@link io.ep4j.internal.abi.LaneField} describes the other parts.
+ */
 public final class ScratchLayout {
     public final OffsetAllocator allocator = new OffsetAllocator();
     public final long rankOrderAt;
 
-    /** For each protocol: its peers, out links and in links, each with room for every rank. */
+    /** Each protocol has a table of peers, one of out links and one of in links. Each table has room for every rank. */
     public final long throughputTablesAt;
 
     public final long lowLatencyTablesAt;
     public final long replicaTableAt;
 
-    /** The tokens for each slot, then the waits for each rank. The tables end here. */
-    public final long countersAt;
+    /** The load counters. The tables that a kernel prefetches end here. */
+    public final long slotLoadsAt;
+
+    /** The wait counters, which follow the load counters without a gap so that one copy reads both. */
+    public final long waitNanosAt;
 
     public final long routingAt;
     public final long sourceOffsetsAt;
@@ -32,14 +38,14 @@ public final class ScratchLayout {
     public final long rowCountAt;
     final long bytes;
 
-    ScratchLayout(Capacity capacity, Islands islands, Chunking throughput, Chunking decode, RoutingLayout routing) {
+    ScratchLayout(Capacity capacity, Islands islands, Chunking throughput, Chunking lowLatency, RoutingLayout routing) {
         GroupSpec spec = capacity.spec();
         int ranks = islands.ranks();
         int slots = capacity.expertSlots().total();
-        int sharedBuckets = slots + ranks;
-        long keptTokens = Math.max(
+        int announcedBuckets = slots + ranks;
+        long forwardedTokens = Math.max(
                 (long) islands.maxSourcesPerGateway() * throughput.maxTokens(),
-                (long) islands.maxRemoteRanks() * decode.maxTokens());
+                (long) islands.maxRemoteRanks() * lowLatency.maxTokens());
         long tableBytes = Struct.sizeOf(PeerField.class) + 2L * Struct.sizeOf(LinkField.class);
 
         allocator.reserve(KernelSizes.STATE_BYTES);
@@ -47,13 +53,14 @@ public final class ScratchLayout {
         throughputTablesAt = allocator.reserve(ranks, tableBytes);
         lowLatencyTablesAt = allocator.reserve(ranks, tableBytes);
         replicaTableAt = allocator.reserve(2L * spec.experts() + slots, Integer.BYTES);
-        countersAt = allocator.reserve(slots + ranks, Long.BYTES);
+        slotLoadsAt = allocator.reserve(slots + ranks, Long.BYTES);
+        waitNanosAt = slotLoadsAt + (long) slots * Long.BYTES;
         routingAt = allocator.reserve(routing.bytes);
-        sourceOffsetsAt = allocator.reserve(ranks, sharedBuckets, Integer.BYTES);
-        bucketTotalsAt = allocator.reserve(sharedBuckets, Integer.BYTES);
+        sourceOffsetsAt = allocator.reserve(ranks, announcedBuckets, Integer.BYTES);
+        bucketTotalsAt = allocator.reserve(announcedBuckets, Integer.BYTES);
         expertStartsAt = allocator.reserve(slots, Integer.BYTES);
         rankRowsAt = allocator.reserve(2, ranks, Long.BYTES);
-        forwardedChoicesAt = allocator.reserve(keptTokens, spec.topK(), KernelSizes.CHOICE_BYTES);
+        forwardedChoicesAt = allocator.reserve(forwardedTokens, spec.topK(), KernelSizes.CHOICE_BYTES);
         recordEndsAt = allocator.reserve(throughput.chunks(), ranks, Integer.BYTES);
         expertCountsAt = allocator.reserve(capacity.localExperts(0), Integer.BYTES);
         expertEndsAt = allocator.reserve(capacity.localExperts(0), Integer.BYTES);

@@ -1,29 +1,32 @@
 package io.ep4j.internal.layout;
 
 /**
- * A lane's part of the staging. A dispatch's records go from an out area to an in area, and combine's rows come back
- * from that in area to that out area, so neither direction needs room of its own.
+ * A lane's part of the staging. A dispatch sends records from an out buffer to a peer's in buffer. Its combine sends
+ * partial sums back from that in buffer to that out buffer, so the return needs no memory of its own.
  */
 public final class StagingLayout {
     public final OffsetAllocator allocator = new OffsetAllocator();
-    /** An area for each other island. */
+    /** The throughput protocol's out buffers, one for each other island. */
     public final long throughputOutAt;
 
-    /** An area for each rank that this one is a gateway for. */
+    /** The throughput protocol's in buffers, one for each rank that uses this rank as its gateway. */
     public final long throughputInAt;
 
-    /** An area for each rank of another island, and all of it twice. */
+    /**
+     * The low-latency protocol's out buffers, and then its in buffers. Each has one for each rank of another island,
+     * and all of them twice, because consecutive batches alternate between two sets.
+     */
     public final long lowLatencyOutAt;
 
     public final long lowLatencyInAt;
     public final long inboxStride;
     final long bytes;
 
-    StagingLayout(Islands islands, WindowLayout window, Chunking throughput, Chunking decode) {
+    StagingLayout(Islands islands, WindowLayout window, Chunking throughput, Chunking lowLatency) {
         allocator.reserve(window.headerBytes);
         throughputOutAt = allocator.reserve(islands.count() - 1, throughput.areaBytes());
         throughputInAt = allocator.reserve(islands.maxSourcesPerGateway(), throughput.areaBytes());
-        inboxStride = Math.multiplyExact(islands.maxRemoteRanks(), decode.areaBytes());
+        inboxStride = Math.multiplyExact(islands.maxRemoteRanks(), lowLatency.areaBytes());
         lowLatencyOutAt = allocator.reserve(2, inboxStride);
         lowLatencyInAt = allocator.reserve(2, inboxStride);
         bytes = allocator.size();

@@ -6,17 +6,25 @@ import io.ep4j.Layout;
 import io.ep4j.internal.abi.ErrorField;
 import io.ep4j.internal.abi.KernelSizes;
 
-/** A lane's window: what the ranks of an island store into and load from. */
+/**
+ * A lane's window: the memory that the ranks of an island store into and load from. {@link
+ * io.ep4j.internal.abi.LaneField} describes its parts.
+ */
 public final class WindowLayout {
+    /** A column of column-major scales holds a multiple of this many scales, 16 bytes, as DeepGEMM requires. */
+    public static final int SCALE_COLUMN_ALIGNMENT = 4;
+
     public final OffsetAllocator allocator = new OffsetAllocator();
     public final int signalsPerRank;
     public final long announcementsAt;
     public final long announcementBytes;
 
-    /** The size of the signals and mail, with which the staging starts too. */
+    /** The size of the signals and announcements. The lane's part of the staging starts with the same layout. */
     final long headerBytes;
 
+    /** The low-latency protocol's two inboxes. Each has room for the records of every rank of the island. */
     public final long inboxAt;
+
     public final long inboxStride;
     public final long sourceRanksAt;
     public final long sourceTokensAt;
@@ -30,11 +38,11 @@ public final class WindowLayout {
     public final long outputsAt;
     public final long bytes;
 
-    WindowLayout(Capacity capacity, Islands islands, Chunking throughput, Chunking decode) {
+    WindowLayout(Capacity capacity, Islands islands, Chunking throughput, Chunking lowLatency) {
         GroupSpec spec = capacity.spec();
         int ranks = islands.ranks();
         long rows = capacity.maxRows();
-        long tokenSlots = capacity.rows(Layout.TOKEN) * spec.topK();
+        long tokenChoices = capacity.rows(Layout.TOKEN) * spec.topK();
 
         signalsPerRank = KernelSizes.FIXED_SIGNALS + throughput.chunks();
         allocator.reserve(2, signalsPerRank, ranks, Long.BYTES);
@@ -43,20 +51,20 @@ public final class WindowLayout {
         announcementsAt = allocator.reserve(2, ranks, announcementBytes);
         headerBytes = allocator.size();
 
-        inboxStride = Math.multiplyExact(islands.maxIslandRanks(), decode.areaBytes());
+        inboxStride = Math.multiplyExact(islands.maxIslandRanks(), lowLatency.areaBytes());
         inboxAt = allocator.reserve(2, inboxStride);
 
         sourceRanksAt = allocator.reserve(rows, Integer.BYTES);
         sourceTokensAt = allocator.reserve(rows, Integer.BYTES);
-        tokenIdsAt = allocator.reserve(tokenSlots, Integer.BYTES);
+        tokenIdsAt = allocator.reserve(tokenChoices, Integer.BYTES);
         rowExpertsAt = allocator.reserve(capacity.maxRows(Layout.EXPERT), Integer.BYTES);
-        weightsAt = allocator.reserve(Math.max(rows, tokenSlots), Float.BYTES);
-        gradientsAt = allocator.reserve(Math.max(rows, tokenSlots), Float.BYTES);
+        weightsAt = allocator.reserve(Math.max(rows, tokenChoices), Float.BYTES);
+        gradientsAt = allocator.reserve(Math.max(rows, tokenChoices), Float.BYTES);
         rowListsAt = allocator.reserve(capacity.maxRowLists(), spec.topK(), KernelSizes.ROW_LIST_ENTRY_BYTES);
 
         rowsAt = allocator.reserve(rows, capacity.widestPitch());
-        // A column of column-major scales is padded to 16 bytes, in each expert's slab.
-        long scaleRows = rows + 3L * capacity.localExperts(0);
+        // Each expert's slab may pad its columns of scales.
+        long scaleRows = rows + (SCALE_COLUMN_ALIGNMENT - 1L) * capacity.localExperts(0);
         int scales = spec.rowTypes().contains(DataType.FP8_E4M3) ? capacity.scalesPerRow(DataType.FP8_E4M3) : 0;
         scalesAt = allocator.reserve(scaleRows, scales, Float.BYTES);
         outputsAt = allocator.reserve(rows, capacity.outputPitch());

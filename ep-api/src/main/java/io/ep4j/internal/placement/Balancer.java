@@ -11,17 +11,22 @@ import java.util.PriorityQueue;
 import java.util.stream.IntStream;
 
 /**
- * Turns experts' loads into a placement. It gives each spare slot to the expert whose replicas are busiest, deals the
- * replicas out from the heaviest down to the idlest rank with room, and then swaps replicas off the busiest rank for as
- * long as that helps.
+ * Computes a placement from the experts' loads, in three passes. The first gives each spare slot to the expert whose
+ * replicas have the most tokens each. The second assigns the replicas, heaviest first, to the least loaded ranks that
+ * have room. The third swaps replicas off the most loaded rank for as long as that helps.
  */
 public final class Balancer {
+
+    /** This bounds the time of the third pass. */
     private static final int SWAPS_PER_RANK = 16;
+
+    /** A swap must lower the peak load by this fraction, so that rounding errors cause no swaps. */
+    private static final double MIN_GAIN = 1e-4;
 
     private final EvenRanges slots;
     private final List<Long> tokens;
     private final int[] replicas;
-    private final List<List<Integer>> held = new ArrayList<>();
+    private final List<List<Integer>> expertsByRank = new ArrayList<>();
     private final double[] load;
 
     private Balancer(EvenRanges slots, List<Long> tokens) {
@@ -30,35 +35,38 @@ public final class Balancer {
         replicas = new int[tokens.size()];
         Arrays.fill(replicas, 1);
         load = new double[slots.ranks()];
-        IntStream.range(0, slots.ranks()).forEach(rank -> held.add(new ArrayList<>()));
+        IntStream.range(0, slots.ranks()).forEach(rank -> expertsByRank.add(new ArrayList<>()));
     }
 
     /** Returns each rank's experts, ascending. */
     public static List<List<Integer>> balance(GroupSpec spec, int ranks, List<Long> tokensPerExpert) {
         Balancer balancer = of(spec, ranks, tokensPerExpert);
         balancer.replicate(spec.spareSlots());
-        balancer.deal();
+        balancer.assign();
         int swaps = 0;
-        while (swaps < SWAPS_PER_RANK * ranks && balancer.relieveBusiest()) {
+        while (swaps < SWAPS_PER_RANK * ranks && balancer.swapFromBusiest()) {
             swaps++;
         }
-        return balancer.held.stream()
+        return balancer.expertsByRank.stream()
                 .map(experts -> experts.stream().sorted().toList())
                 .toList();
     }
 
-    /** Returns a placement's experts, each in its slot, and after them those that it lacks. */
+    /**
+     * Returns each rank's experts: those of a placement in their slots, followed by the experts that the placement
+     * lacks.
+     */
     public static List<List<Integer>> complete(GroupSpec spec, ExpertPlacement kept, List<Long> tokensPerExpert) {
         int ranks = kept.expertsByRank().size();
         Balancer balancer = of(spec, ranks, tokensPerExpert);
-        PlacementChecks.errorOfPartial(kept, spec, ranks).ifPresent(complaint -> {
-            throw new BadConfigException(complaint);
+        PlacementChecks.errorOfPartial(kept, spec, ranks).ifPresent(error -> {
+            throw new BadConfigException(error);
         });
         balancer.keep(kept);
         PlacementChecks.unplaced(kept, spec).stream()
                 .sorted(balancer.heaviestFirst())
-                .forEach(balancer::giveToIdlest);
-        return balancer.held;
+                .forEach(balancer::assignToLeastLoaded);
+        return balancer.expertsByRank;
     }
 
     private static Balancer of(GroupSpec spec, int ranks, List<Long> tokensPerExpert) {
@@ -73,29 +81,33 @@ public final class Balancer {
         int[] holders = new int[replicas.length];
         kept.expertsByRank().forEach(experts -> experts.forEach(expert -> replicas[expert] = ++holders[expert]));
         for (int rank = 0; rank < slots.ranks(); rank++) {
-            held.get(rank).addAll(kept.expertsOn(rank));
-            load[rank] = held.get(rank).stream().mapToDouble(this::share).sum();
+            expertsByRank.get(rank).addAll(kept.expertsOn(rank));
+            load[rank] = expertsByRank.get(rank).stream()
+                    .mapToDouble(this::loadPerReplica)
+                    .sum();
         }
     }
 
-    private void giveToIdlest(int expert) {
-        int idlest = IntStream.range(0, slots.ranks())
-                .filter(rank -> held.get(rank).size() < slots.size(rank))
+    private void assignToLeastLoaded(int expert) {
+        int leastLoaded = IntStream.range(0, slots.ranks())
+                .filter(rank -> expertsByRank.get(rank).size() < slots.size(rank))
                 .boxed()
                 .min(Comparator.<Integer>comparingDouble(rank -> load[rank])
-                        .thenComparing(rank -> held.get(rank).size()))
+                        .thenComparing(rank -> expertsByRank.get(rank).size()))
                 .orElseThrow(() -> new BadConfigException("the placement has no empty slot for expert " + expert
                         + "; drop some replicas, or take ExpertPlacement.balanced"));
-        held.get(idlest).add(expert);
-        load[idlest] += share(expert);
+        expertsByRank.get(leastLoaded).add(expert);
+        load[leastLoaded] += loadPerReplica(expert);
     }
 
-    private double share(int expert) {
+    private double loadPerReplica(int expert) {
         return (double) tokens.get(expert) / replicas[expert];
     }
 
     private Comparator<Integer> heaviestFirst() {
-        return Comparator.<Integer>comparingDouble(this::share).reversed().thenComparing(Comparator.naturalOrder());
+        return Comparator.<Integer>comparingDouble(this::loadPerReplica)
+                .reversed()
+                .thenComparing(Comparator.naturalOrder());
     }
 
     private void replicate(int spare) {
@@ -113,42 +125,45 @@ public final class Balancer {
         }
     }
 
-    private void deal() {
+    private void assign() {
         for (int expert : IntStream.range(0, replicas.length)
                 .boxed()
                 .sorted(heaviestFirst())
                 .toList()) {
-            List<Integer> idlest = IntStream.range(0, slots.ranks())
-                    .filter(rank -> held.get(rank).size() < slots.size(rank))
+            List<Integer> leastLoaded = IntStream.range(0, slots.ranks())
+                    .filter(rank -> expertsByRank.get(rank).size() < slots.size(rank))
                     .boxed()
                     .sorted(Comparator.comparingDouble(rank -> load[rank]))
                     .limit(replicas[expert])
                     .toList();
-            // Late in the deal, fewer ranks may have room than were hoped for.
-            replicas[expert] = idlest.size();
-            for (int rank : idlest) {
-                held.get(rank).add(expert);
-                load[rank] += share(expert);
+            // Towards the end, fewer ranks may have room than the expert has replicas.
+            replicas[expert] = leastLoaded.size();
+            for (int rank : leastLoaded) {
+                expertsByRank.get(rank).add(expert);
+                load[rank] += loadPerReplica(expert);
             }
         }
     }
 
-    /** Makes the swap that most lowers the larger of the two ranks' loads, and returns whether there was one. */
-    private boolean relieveBusiest() {
+    /**
+     * Swaps a replica of the most loaded rank with one of another rank, choosing the swap that most lowers the larger
+     * of the two loads. Returns whether any swap helped.
+     */
+    private boolean swapFromBusiest() {
         int busiest = IntStream.range(0, load.length)
                 .boxed()
                 .max(Comparator.comparingDouble(rank -> load[rank]))
                 .orElseThrow();
-        List<Integer> mine = held.get(busiest);
-        double best = load[busiest] * (1 - 1e-4);
+        List<Integer> onBusiest = expertsByRank.get(busiest);
+        double best = load[busiest] * (1 - MIN_GAIN);
         int[] swap = {};
         for (int rank = 0; rank < load.length; rank++) {
-            List<Integer> theirs = held.get(rank);
-            for (int i = 0; i < mine.size(); i++) {
-                for (int j = 0; j < theirs.size(); j++) {
-                    double moved = share(mine.get(i)) - share(theirs.get(j));
+            List<Integer> onOther = expertsByRank.get(rank);
+            for (int i = 0; i < onBusiest.size(); i++) {
+                for (int j = 0; j < onOther.size(); j++) {
+                    double moved = loadPerReplica(onBusiest.get(i)) - loadPerReplica(onOther.get(j));
                     double peak = Math.max(load[busiest] - moved, load[rank] + moved);
-                    if (peak < best && !theirs.contains(mine.get(i)) && !mine.contains(theirs.get(j))) {
+                    if (peak < best && !onOther.contains(onBusiest.get(i)) && !onBusiest.contains(onOther.get(j))) {
                         best = peak;
                         swap = new int[] {rank, i, j};
                     }
@@ -158,11 +173,11 @@ public final class Balancer {
         if (swap.length == 0) {
             return false;
         }
-        List<Integer> theirs = held.get(swap[0]);
-        double moved = share(mine.get(swap[1])) - share(theirs.get(swap[2]));
+        List<Integer> onOther = expertsByRank.get(swap[0]);
+        double moved = loadPerReplica(onBusiest.get(swap[1])) - loadPerReplica(onOther.get(swap[2]));
         load[busiest] -= moved;
         load[swap[0]] += moved;
-        mine.set(swap[1], theirs.set(swap[2], mine.get(swap[1])));
+        onBusiest.set(swap[1], onOther.set(swap[2], onBusiest.get(swap[1])));
         return true;
     }
 }

@@ -3,7 +3,10 @@ package io.ep4j.internal.placement;
 import io.ep4j.BadConfigException;
 import io.ep4j.GroupSpec;
 
-/** Things dealt out to ranks in contiguous blocks, of which the first {@code total % ranks} have one more. */
+/**
+ * Divides {@code total} items among ranks in contiguous ranges. The first {@code total % ranks} ranges have one more
+ * item.
+ */
 public record EvenRanges(int total, int ranks) {
     public EvenRanges {
         if (total < 0 || ranks < 1) {
@@ -12,7 +15,7 @@ public record EvenRanges(int total, int ranks) {
         }
     }
 
-    /** Returns the blocks of a group's slots for experts. */
+    /** Returns the ranges of a group's expert slots. */
     public static EvenRanges ofSlots(GroupSpec spec, int ranks) {
         return new EvenRanges(spec.experts() + spec.spareSlots(), ranks);
     }

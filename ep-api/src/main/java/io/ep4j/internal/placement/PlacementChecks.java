@@ -7,11 +7,11 @@ import java.util.BitSet;
 import java.util.List;
 import java.util.Optional;
 
-/** Judges whether a placement fits a group. */
+/** Checks that a placement fits a group. */
 public final class PlacementChecks {
     private PlacementChecks() {}
 
-    /** Returns what is wrong with a placement, with its fix, if anything is. */
+    /** Returns what is wrong with a placement, with the fix, or nothing if the placement is valid. */
     public static Optional<String> error(ExpertPlacement placement, GroupSpec spec, int ranks) {
         return errorOfPartial(placement, spec, ranks)
                 .or(() -> Optional.of(unplaced(placement, spec))
@@ -33,7 +33,7 @@ public final class PlacementChecks {
         if (placement.expertsByRank().size() != ranks) {
             return Optional.of("the placement is for "
                     + Format.count(placement.expertsByRank().size(), "rank") + " but the group has " + ranks
-                    + "; give each rank a list, if only an empty one");
+                    + "; give each rank a list, even if that list is empty");
         }
         EvenRanges slots = EvenRanges.ofSlots(spec, ranks);
         for (int rank = 0; rank < ranks; rank++) {

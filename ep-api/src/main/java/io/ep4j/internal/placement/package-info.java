@@ -1,4 +1,8 @@
-/** Which rank holds which expert: the arithmetic of slots, the rules for a table, and the balancer. Plain functions. */
+/**
+ * Which rank holds which expert: the arithmetic of expert slots, the checks of a placement, and the balancer. These are
+ * pure functions. Start at {@link io.ep4j.internal.placement.Balancer}. This package depends on the facade's values and
+ * on the text package.
+ */
 @NullMarked
 package io.ep4j.internal.placement;
 

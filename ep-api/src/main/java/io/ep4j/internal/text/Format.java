@@ -9,9 +9,9 @@ import java.util.Locale;
 import java.util.TreeSet;
 import java.util.stream.IntStream;
 
-/** Puts values into messages, and keeps those short for large groups. */
+/** Formats values for messages, and keeps lists short so that a large group's messages stay readable. */
 public final class Format {
-    private static final int MOST_ITEMS = 8;
+    private static final int MAX_ITEMS = 8;
 
     private Format() {}
 
@@ -42,7 +42,7 @@ public final class Format {
     /** Joins the first few items, and counts the rest. */
     public static String joinFirst(Collection<?> items, String separator) {
         List<String> first =
-                items.stream().limit(MOST_ITEMS).map(Object::toString).toList();
+                items.stream().limit(MAX_ITEMS).map(Object::toString).toList();
         int rest = items.size() - first.size();
         return String.join(separator, first) + (rest == 0 ? "" : " and " + rest + " more");
     }
@@ -71,7 +71,10 @@ public final class Format {
         return message == null ? error.toString() : message;
     }
 
-    /** Returns the candidate that is the fewest edits away, as a whole or, at a small cost, by its last part. */
+    /**
+     * Returns the candidate with the smallest edit distance to a word. A dotted name also matches by its last part, at
+     * a cost of two edits.
+     */
     public static String nearest(String word, Collection<String> candidates) {
         String wanted = word.toLowerCase(Locale.ROOT);
         return new TreeSet<>(candidates)

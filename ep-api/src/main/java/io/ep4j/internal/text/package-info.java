@@ -1,4 +1,4 @@
-/** Reads text files and words messages. It depends on nothing of ep4j but its errors. */
+/** Formats values for messages. This package depends on nothing else of ep4j. */
 @NullMarked
 package io.ep4j.internal.text;
 

@@ -4,10 +4,11 @@ import io.ep4j.BadCallException;
 import io.ep4j.Channel;
 import io.ep4j.DataType;
 import io.ep4j.Tensor;
+import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.Kernel;
-import io.ep4j.internal.abi.StepField;
-import io.ep4j.internal.dispatch.LaneSetup;
-import io.ep4j.internal.dispatch.LinkTable;
+import io.ep4j.internal.abi.LaneField;
+import io.ep4j.internal.abi.ProtocolField;
+import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.layout.ChannelLayout;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.monitor.Operation;
@@ -17,23 +18,26 @@ import io.ep4j.internal.runtime.KernelArgs;
 import io.ep4j.internal.runtime.LaunchConfig;
 import io.ep4j.internal.runtime.QueueMemory;
 import io.ep4j.internal.runtime.QueueStream;
-import java.nio.ByteBuffer;
+import io.ep4j.internal.runtime.ScratchImage;
 import java.util.List;
 import java.util.stream.IntStream;
 
-/** A rank's channels. The kernel stores into a peer's window where it is mapped, and posts a put where it is not. */
+/**
+ * A rank's channels. The kernel of a put stores into the peer's channel window if that window is mapped here, and
+ * otherwise posts the put to the outbox.
+ */
 public final class GroupChannels extends CallQueue {
-    /** A put gets one block for each this many bytes, up to the budget. */
+    /** A put to a mapped window gets one block for each this many bytes, up to the SM budget. */
     private static final long BYTES_PER_BLOCK = 256 << 10;
 
     private final ChannelLayout layout;
     private final QueueMemory memory;
     private final int blocks;
-    private final KernelArgs step;
+    private final KernelArgs args;
     private final Tensor window;
     private final List<Channel> channels;
 
-    /** Sets up channels on memory that is still zero. They follow lane 0's stream. */
+    /** Sets up the channels in memory that is still zero. Their calls are ordered on lane 0's stream. */
     public GroupChannels(
             GroupLayout groupLayout,
             QueueMemory memory,
@@ -44,12 +48,11 @@ public final class GroupChannels extends CallQueue {
         this.memory = memory;
         layout = groupLayout.channels();
         blocks = launch.throughputBlocks();
-        step = new KernelArgs(0, groupLayout, memory);
-        step.fields.set(StepField.PEERS, memory.scratch() + layout.peersAt());
-        step.fields.set(StepField.CHANNEL_COUNTS, memory.scratch() + layout.countsAt());
-        ByteBuffer tables = LaneSetup.image(layout.countsAt());
-        LinkTable.writePeers(tables, (int) layout.peersAt(), memory, new int[layout.ranks()]);
-        LaneSetup.upload(tables, memory, 0, stream.current(), launch.hostTimeout());
+        args = new KernelArgs(0, groupLayout, memory);
+        ScratchImage tables = new ScratchImage(memory, 0, layout.countsAt());
+        args.protocol.set(ProtocolField.PEERS, tables.writePeers(layout.peersAt(), new int[layout.ranks()]));
+        args.lane.set(LaneField.CHANNEL_COUNTS, memory.scratch() + layout.countsAt());
+        tables.upload(stream.current(), launch.hostTimeout());
         window = Tensor.ofAddress(
                         memory.window() + layout.dataAt(), memory.device().id(), DataType.UINT8, layout.dataBytes())
                 .withLifetime(lifetime);
@@ -65,7 +68,7 @@ public final class GroupChannels extends CallQueue {
 
     public Channel to(int peer) {
         if (peer < 0 || peer >= channels.size()) {
-            throw new BadCallException("rank " + memory.rank() + ": there is no channel to rank " + peer
+            throw new BadCallException("rank " + rank + ": there is no channel to rank " + peer
                     + "; ranks run from 0 to " + (channels.size() - 1));
         }
         return channels.get(peer);
@@ -115,17 +118,13 @@ public final class GroupChannels extends CallQueue {
             boolean inside = bytes >= 0
                     && Math.min(peerOffset, localOffset) >= 0
                     && Math.max(peerOffset, localOffset) <= size - bytes;
-            if (!inside
-                    || (peer == memory.rank()
-                            && Math.abs(peerOffset - localOffset) < bytes
-                            && peerOffset != localOffset)) {
-                throw tracker.refused(
-                        "rank " + memory.rank() + ": a put of " + bytes + " bytes from offset " + localOffset
-                                + " to offset " + peerOffset + " on rank " + peer
-                                + (inside
-                                        ? " overlaps itself; keep the two ranges apart"
-                                        : " leaves the window of " + size
-                                                + " bytes; keep within it, or raise the spec's channelBytes"));
+            if (!inside || (peer == rank && Math.abs(peerOffset - localOffset) < bytes && peerOffset != localOffset)) {
+                throw rejected("a put of " + bytes + " bytes from offset " + localOffset
+                        + " to offset " + peerOffset + " on rank " + peer
+                        + (inside
+                                ? " overlaps itself; keep the two ranges apart"
+                                : " leaves the window of " + size
+                                        + " bytes; keep within the window, or raise the spec's channelBytes"));
             }
             Operation operation = bytes == 0 && signal ? Operation.SIGNAL : Operation.PUT;
             call(operation, Kernel.CHANNEL_SEND, peerOffset, localOffset, bytes, signal);
@@ -137,15 +136,19 @@ public final class GroupChannels extends CallQueue {
             try {
                 recorder.describe("", 0, bytes);
                 tracker.throwIfFailed();
-                int ticket = ticket();
-                step.fields.set(StepField.HOST_SEQUENCE, ticket);
-                step.fields.set(StepField.CHANNEL_PEER, peer);
-                step.fields.set(StepField.CHANNEL_FROM, layout.dataAt() + localOffset);
-                step.fields.set(StepField.CHANNEL_TO, layout.dataAt() + peerOffset);
-                step.fields.set(StepField.CHANNEL_BYTES, bytes);
-                step.fields.set(StepField.CHANNEL_SIGNAL, signal);
-                step.launch(kernel, mapped ? (int) Math.min(blocks, 1 + bytes / BYTES_PER_BLOCK) : 1, stream.current());
-                tracker.launched(ticket);
+                int sequence = nextSequence();
+                Struct<CallField> call = args.beginCall(sequence, 0, null);
+                call.set(CallField.CHANNEL_PEER, peer);
+                call.set(CallField.CHANNEL_FROM, layout.dataAt() + localOffset);
+                call.set(CallField.CHANNEL_TO, layout.dataAt() + peerOffset);
+                call.set(CallField.CHANNEL_BYTES, bytes);
+                call.set(CallField.CHANNEL_SIGNAL, signal);
+                args.launch(kernel, mapped ? (int) Math.min(blocks, 1 + bytes / BYTES_PER_BLOCK) : 1, stream.current());
+                if (kernel == Kernel.CHANNEL_SEND) {
+                    // A flush waits for puts to be retired, so a retired put must no longer need its source.
+                    memory.drainOutbox(true, stream.current());
+                }
+                tracker.launched(sequence);
                 tracker.throwIfFailed();
             } finally {
                 leave();

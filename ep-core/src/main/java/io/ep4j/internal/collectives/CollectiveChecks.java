@@ -4,41 +4,44 @@ import io.ep4j.DataType;
 import io.ep4j.DeviceId;
 import io.ep4j.Tensor;
 import io.ep4j.internal.abi.RoundField;
-import io.ep4j.internal.dispatch.ArgumentChecks;
 import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.runtime.TensorChecks;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 
-/** Judges a collective's arguments, in the manner of {@link io.ep4j.internal.dispatch.ArgumentChecks}. */
+/**
+ * Validates a collective's arguments. Each check returns an error text, with cause and fix, or null for a valid
+ * argument. Only an error allocates.
+ */
 final class CollectiveChecks {
-    private static final long MOST_ELEMENTS = 1L << 40;
+    private static final long MAX_ELEMENTS = 1L << 40;
 
     private final DeviceId device;
     private final int ranks;
-    private final int terms;
+    private final int operands;
 
     CollectiveChecks(GroupLayout groupLayout, DeviceId device) {
         this.device = device;
         ranks = groupLayout.islands.ranks();
-        terms = Math.max(groupLayout.islands.count(), groupLayout.islands.maxIslandRanks());
+        operands = Math.max(groupLayout.islands.count(), groupLayout.islands.maxIslandRanks());
     }
 
-    /** Judges the tensors, which should have these many elements. */
+    /** Checks the input and the output, which must have these many elements. */
     @Nullable
     String tensors(String call, Tensor input, long inputElements, Tensor output, long outputElements) {
-        String complaint = tensor(call, "an input", input, inputElements);
-        complaint = complaint != null ? complaint : tensor(call, "an output", output, outputElements);
-        if (complaint == null && input.type() != output.type()) {
+        String error = tensor(call, "an input", input, inputElements);
+        error = error != null ? error : tensor(call, "an output", output, outputElements);
+        if (error == null && input.type() != output.type()) {
             return call + " got an input of type " + input.type() + " and an output of type " + output.type()
                     + "; pass one type";
         }
-        return complaint;
+        return error;
     }
 
     @Nullable
     String summable(String call, DataType type) {
-        if (terms > RoundField.MAX_OPERANDS) {
-            return call + " would sum " + terms + " islands, or ranks of one, and the limit is "
+        if (operands > RoundField.MAX_OPERANDS) {
+            return call + " would sum " + operands + " islands, or ranks of one island, and the limit is "
                     + RoundField.MAX_OPERANDS + "; use smaller groups";
         }
         return type.isWideFloat() || type == DataType.INT32 || type == DataType.INT64
@@ -50,7 +53,7 @@ final class CollectiveChecks {
     String divisible(String call, Tensor input) {
         return input.elements() % ranks == 0
                 ? null
-                : call + " cannot cut " + input.elements() + " elements into " + ranks
+                : call + " cannot split " + input.elements() + " elements into " + ranks
                         + " equal parts; pad the input, or pass counts";
     }
 
@@ -60,8 +63,8 @@ final class CollectiveChecks {
             return call + " got " + counts.length + " counts for " + ranks + " ranks; pass one for each";
         }
         for (long count : counts) {
-            if (count < 0 || count > MOST_ELEMENTS) {
-                return call + " got a count of " + count + "; counts run from 0 to " + MOST_ELEMENTS;
+            if (count < 0 || count > MAX_ELEMENTS) {
+                return call + " got a count of " + count + "; counts run from 0 to " + MAX_ELEMENTS;
             }
         }
         return null;
@@ -69,16 +72,16 @@ final class CollectiveChecks {
 
     @Nullable
     String counts(String call, long[][] counts) {
-        String complaint = counts.length == ranks
+        String error = counts.length == ranks
                 ? null
                 : call + " got " + counts.length + " rows of counts for " + ranks + " ranks; pass one for each";
-        for (int i = 0; i < counts.length && complaint == null; i++) {
-            complaint = counts(call, counts[i]);
+        for (int i = 0; i < counts.length && error == null; i++) {
+            error = counts(call, counts[i]);
         }
-        return complaint;
+        return error;
     }
 
-    static @Nullable String apart(String call, Tensor input, Tensor output) {
+    static @Nullable String disjoint(String call, Tensor input, Tensor output) {
         boolean overlap = Math.max(input.address(), output.address())
                 < Math.min(input.address() + bytes(input), output.address() + bytes(output));
         return overlap ? call + " got an input and an output that overlap; keep them apart" : null;
@@ -101,6 +104,6 @@ final class CollectiveChecks {
             }
             stride *= tensor.size(i);
         }
-        return ArgumentChecks.onDevice(call, name, tensor, device);
+        return TensorChecks.onDevice(call, name, tensor, device);
     }
 }

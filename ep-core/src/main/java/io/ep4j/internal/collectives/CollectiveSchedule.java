@@ -1,44 +1,52 @@
 package io.ep4j.internal.collectives;
 
-import io.ep4j.internal.abi.MoveField.MoveSource;
-import io.ep4j.internal.abi.MoveField.MoveTarget;
+import io.ep4j.internal.abi.MoveSource;
+import io.ep4j.internal.abi.MoveTarget;
 import io.ep4j.internal.layout.CollectiveLayout;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.layout.OffsetAllocator;
 import io.ep4j.internal.runtime.QueueMemory;
-import io.ep4j.spi.Network;
 import java.util.stream.IntStream;
 
 /**
- * The collectives as rounds. Inside an island each rank reads its peers' buffers. Across islands a sum is made in each
- * island first, and a gathered part crosses once for each island, both through the gateways that dispatch uses.
+ * Turns each collective into {@link RoundLauncher rounds}. Inside an island, each rank reads its peers' buffers.
+ * Between islands, data passes through the same gateways that dispatch uses: a sum is first made within each island,
+ * and a gathered part crosses the network once for each island.
  */
 final class CollectiveSchedule {
-    /** Up to this many bytes read by a rank, a second round would cost more than it saves. */
-    private static final long ONE_ROUND_READS = 1 << 20;
+    /** If a rank would read no more than this in a one-round all-reduce, a second round costs more than it saves. */
+    private static final long MAX_ONE_ROUND_READ_BYTES = 1 << 20;
 
-    /** From this many bytes on, two CPU ranks gain more by halving the sum than its last round costs. */
-    private static final long FEWEST_HALVED = 16 << 10;
+    /** From this size on, two CPU ranks gain more by summing half each than the extra round costs. */
+    private static final long MIN_HALVED_BYTES = 16 << 10;
 
-    /** A half is summed in pieces that are still in cache when they are copied out. */
-    private static final long HALF_PIECE = 64 << 10;
+    /** Each half is summed in pieces that are still in cache when they are copied to the output. */
+    private static final long HALF_PIECE_BYTES = 64 << 10;
 
-    private static final long LARGEST_MOVE = 1 << 30;
+    /** The size of a move must fit in 32 bits. */
+    private static final long MAX_MOVE_BYTES = 1 << 30;
 
     private final RoundLauncher rounds;
     private final Islands islands;
     private final CollectiveLayout layout;
     private final int rank;
     private final int ranks;
-    private final long slot;
+    private final long segment;
     private final boolean networked;
-    private final int[] served;
-    private final RankParts chunk;
 
-    /** For each rank, the first buffer of the rank of this island that holds its gathered part: itself, or its gateway. */
-    private final long[] holders;
+    /** The ranks of other islands that use this rank as their gateway. */
+    private final int[] gatewaySources;
 
+    private final RankParts roundParts;
+
+    /**
+     * For each rank, the first buffer of the rank in this island that holds its part of an all-gather. That is the rank
+     * itself, or its gateway if it is in another island.
+     */
+    private final long[] partBuffers;
+
+    // The first of the staging's two buffers for each direction.
     private final long outgoing;
     private final long incoming;
 
@@ -48,124 +56,129 @@ final class CollectiveSchedule {
         layout = groupLayout.collectives();
         rank = memory.rank();
         ranks = islands.ranks();
-        slot = layout.segmentBytes;
-        served = IntStream.range(0, ranks)
+        segment = layout.segmentBytes;
+        gatewaySources = IntStream.range(0, ranks)
                 .filter(peer -> islands.isGatewayFor(rank, peer))
                 .toArray();
-        chunk = new RankParts(ranks);
-        holders = IntStream.range(0, ranks)
+        roundParts = new RankParts(ranks);
+        partBuffers = IntStream.range(0, ranks)
                 .mapToLong(peer -> memory.windowOf(islands.gateway(peer, islands.islandOf(rank))) + layout.buffersAt)
                 .toArray();
-        Network network = memory.network();
-        networked = network != null;
-        long staging = network == null ? 0 : network.staging().address() + groupLayout.stagingOffset(memory.index());
+        networked = memory.network() != null;
+        long staging = memory.staging(groupLayout);
         outgoing = staging + layout.buffersAt;
         incoming = staging + layout.incomingAt;
     }
 
-    /** Returns whether every rank would sum all of an all-reduce for itself. */
+    /** Returns whether every rank should compute the whole sum of an all-reduce for itself, in one round. */
     boolean sumsInOneRound(long bytes) {
-        return !networked && (ranks <= 2 || bytes <= ONE_ROUND_READS / ranks);
+        return !networked && (ranks <= 2 || bytes <= MAX_ONE_ROUND_READ_BYTES / ranks);
     }
 
-    /** Returns whether {@link #allReduceInHalves} serves this group, and is the faster at this size. */
+    /** Returns whether this group can use {@link #allReduceInHalves}, and that is the fastest way at this size. */
     boolean sumsInHalves(long bytes) {
-        return !networked && ranks == 2 && rounds.sumsOwnInput() && bytes >= FEWEST_HALVED;
+        return !networked && ranks == 2 && rounds.sumsOwnInput() && bytes >= MIN_HALVED_BYTES;
     }
 
     /**
-     * Each of two CPU ranks sums half of a chunk, over the term in its peer's buffer, where the peer finds it a round
-     * later. A core so writes only cache lines that it has just read, which matters most where the two share no cache.
+     * All-reduces between two CPU ranks. Each rank sums one half, and writes the sum over the operand in its peer's
+     * buffer. The peer copies that sum out in the next round. A core thus writes only cache lines that it has just
+     * read, which matters most where the two cores share no cache.
      */
     void allReduceInHalves(long input, MoveTarget target, long output, long bytes) {
         int peer = 1 - rank;
-        long owedAt = 0;
-        long owed = 0;
+        long pendingAt = 0;
+        long pendingBytes = 0;
         for (long done = 0; done < bytes; done += 2 * layout.bufferBytes) {
             long length = Math.min(2 * layout.bufferBytes, bytes - done);
-            chunk.cut(length, OffsetAllocator.roundUp(OffsetAllocator.divideUp(length, 2), CollectiveLayout.ALIGNMENT));
-            long given = chunk.length(peer, 0, layout.bufferBytes);
-            long kept = chunk.length(rank, 0, layout.bufferBytes);
-            rounds.publish(input + done + chunk.start(peer), holders[rank], given);
-            for (long at = 0; at < kept; at += HALF_PIECE) {
-                long piece = Math.min(HALF_PIECE, kept - at);
-                long own = done + chunk.start(rank) + at;
-                rounds.sumIsland(layout.buffersAt + at, input + own, MoveTarget.THIS_BUFFER, holders[peer] + at, piece);
-                rounds.collect(MoveSource.BUFFER, holders[peer] + at, target, output + own, piece);
+            roundParts.split(
+                    length, OffsetAllocator.roundUp(OffsetAllocator.divideUp(length, 2), CollectiveLayout.ALIGNMENT));
+            long peerHalf = roundParts.length(peer, 0, layout.bufferBytes);
+            long ownHalf = roundParts.length(rank, 0, layout.bufferBytes);
+            rounds.publish(input + done + roundParts.start(peer), partBuffers[rank], peerHalf);
+            for (long at = 0; at < ownHalf; at += HALF_PIECE_BYTES) {
+                long piece = Math.min(HALF_PIECE_BYTES, ownHalf - at);
+                long own = done + roundParts.start(rank) + at;
+                rounds.sumIsland(
+                        layout.buffersAt + at, input + own, MoveTarget.THIS_BUFFER, partBuffers[peer] + at, piece);
+                rounds.collect(MoveSource.BUFFER, partBuffers[peer] + at, target, output + own, piece);
             }
-            rounds.collect(MoveSource.PREVIOUS_BUFFER, holders[rank], target, output + owedAt, owed);
+            rounds.collect(MoveSource.PREVIOUS_BUFFER, partBuffers[rank], target, output + pendingAt, pendingBytes);
             rounds.end(false);
-            owedAt = done + chunk.start(peer);
-            owed = given;
+            pendingAt = done + roundParts.start(peer);
+            pendingBytes = peerHalf;
         }
-        rounds.collect(MoveSource.PREVIOUS_BUFFER, holders[rank], target, output + owedAt, owed);
+        rounds.collect(MoveSource.PREVIOUS_BUFFER, partBuffers[rank], target, output + pendingAt, pendingBytes);
         rounds.end(true);
     }
 
-    /** Each rank sums everything. */
+    /** All-reduces by having each rank compute the whole sum. */
     void allReduceWhole(long input, MoveTarget target, long output, long bytes) {
         long done = 0;
         do {
             long length = Math.min(layout.bufferBytes, bytes - done);
-            rounds.pair();
-            rounds.publish(input + done, holders[rank], length);
+            rounds.pairBlocks();
+            rounds.publish(input + done, partBuffers[rank], length);
             rounds.sumIsland(layout.buffersAt, input + done, target, output + done, length);
             done += length;
             rounds.end(done == bytes);
         } while (done < bytes);
     }
 
-    /** Each rank sums everything from the channel windows. A second round tells it when its own input is free again. */
+    /**
+     * All-reduces by having each rank compute the whole sum from the channel windows. The second round moves nothing.
+     * It tells each rank that its peers have finished reading its input.
+     */
     void allReduceWholeInWindow(long offset, long output, long bytes) {
-        for (long done = 0; done < bytes; done += LARGEST_MOVE) {
+        for (long done = 0; done < bytes; done += MAX_MOVE_BYTES) {
             rounds.collect(
                     MoveSource.CHANNEL_WINDOW_SUM,
                     offset + done,
                     MoveTarget.OUTPUT,
                     output + done,
-                    Math.min(LARGEST_MOVE, bytes - done));
+                    Math.min(MAX_MOVE_BYTES, bytes - done));
         }
         rounds.end(false);
         rounds.end(true);
     }
 
     /**
-     * Each rank sums a part, and all gather the parts.
+     * All-reduces by a reduce-scatter followed by an all-gather.
      *
-     * @param windowOffset where the input is in every rank's channel window, or -1
+     * @param windowOffset the input's offset in every rank's channel window, or -1 if the input is elsewhere
      */
     void allReduceInParts(long input, long windowOffset, MoveTarget target, long output, long bytes) {
         long done = 0;
         do {
             long length = Math.min(layout.bufferBytes, bytes - done);
-            chunk.cut(
+            roundParts.split(
                     length,
                     OffsetAllocator.roundUp(OffsetAllocator.divideUp(length, ranks), CollectiveLayout.ALIGNMENT));
             if (windowOffset < 0) {
-                reduce(input + done, chunk, 0, MoveTarget.NEXT_BUFFER, gatherSource());
+                reduce(input + done, roundParts, 0, MoveTarget.NEXT_BUFFER, gatherSource());
             } else {
-                long from = windowOffset + done + chunk.start(rank);
+                long from = windowOffset + done + roundParts.start(rank);
                 rounds.collect(
                         MoveSource.CHANNEL_WINDOW_SUM,
                         from,
                         MoveTarget.NEXT_BUFFER,
                         gatherSource(),
-                        chunk.length(rank, 0, slot));
+                        roundParts.length(rank, 0, segment));
             }
             rounds.end(false);
-            gather(chunk, 0, slot, target, output + done);
+            gather(roundParts, 0, segment, target, output + done);
             done += length;
             rounds.end(done == bytes);
         } while (done < bytes);
     }
 
     void allGather(long input, RankParts parts, long output) {
-        long most = networked ? slot : layout.bufferBytes;
+        long limit = networked ? segment : layout.bufferBytes;
         long done = 0;
         do {
-            rounds.publish(input + done, gatherSource(), parts.length(rank, done, most));
-            gather(parts, done, most, MoveTarget.OUTPUT, output);
-            done += most;
+            rounds.publish(input + done, gatherSource(), parts.length(rank, done, limit));
+            gather(parts, done, limit, MoveTarget.OUTPUT, output);
+            done += limit;
             rounds.end(done >= parts.longest());
         } while (done < parts.longest());
     }
@@ -174,108 +187,121 @@ final class CollectiveSchedule {
         long done = 0;
         do {
             reduce(input, parts, done, MoveTarget.OUTPUT, output + done);
-            done += slot;
+            done += segment;
             rounds.end(done >= parts.longest());
         } while (done < parts.longest());
     }
 
     /**
-     * Exchanges parts.
+     * Sends each rank its part of the input.
      *
-     * @param longest the longest part between any two ranks
+     * @param longest the longest part between any two ranks, which sets the number of rounds
      */
     void allToAll(long input, RankParts sent, long output, RankParts received, long longest) {
         long done = 0;
         do {
             rounds.put(
-                    RoundLauncher.EVERYONE,
+                    RoundLauncher.ALL_REMOTE,
                     layout.buffersAt,
-                    slot,
-                    layout.incomingAt + rank * slot,
+                    segment,
+                    layout.incomingAt + rank * segment,
                     putBytes(sent, done));
             for (int peer = 0; peer < ranks; peer++) {
-                long buffer = islands.sameIsland(rank, peer) ? holders[rank] : outgoing;
-                rounds.publish(input + sent.start(peer) + done, buffer + peer * slot, sent.length(peer, done, slot));
+                long buffer = islands.sameIsland(rank, peer) ? partBuffers[rank] : outgoing;
+                rounds.publish(
+                        input + sent.start(peer) + done, buffer + peer * segment, sent.length(peer, done, segment));
             }
-            for (int step = 0; step < ranks; step++) {
-                int peer = (rank + step) % ranks;
-                long from = islands.sameIsland(rank, peer) ? holders[peer] + rank * slot : incoming + peer * slot;
+            for (int distance = 0; distance < ranks; distance++) {
+                int peer = (rank + distance) % ranks;
+                long from =
+                        islands.sameIsland(rank, peer) ? partBuffers[peer] + rank * segment : incoming + peer * segment;
                 rounds.collect(
                         MoveSource.BUFFER,
                         from,
                         MoveTarget.OUTPUT,
                         output + received.start(peer) + done,
-                        received.length(peer, done, slot));
+                        received.length(peer, done, segment));
             }
-            done += slot;
+            done += segment;
             rounds.end(done >= longest);
         } while (done < longest);
     }
 
-    /** Sums a slot's worth of each part, from {@code done} on, at the part's rank. The caller ends the last round. */
+    /**
+     * Sums one segment of each part, from offset {@code done} on, at the rank that the part is for. The caller ends the
+     * last round.
+     */
     private void reduce(long input, RankParts parts, long done, MoveTarget target, long to) {
         for (int peer = 0; peer < ranks; peer++) {
             if (peer != rank || !rounds.sumsOwnInput()) {
                 rounds.publish(
-                        input + parts.start(peer) + done, holders[rank] + peer * slot, parts.length(peer, done, slot));
+                        input + parts.start(peer) + done,
+                        partBuffers[rank] + peer * segment,
+                        parts.length(peer, done, segment));
             }
         }
-        long own = layout.buffersAt + rank * slot;
+        long own = layout.buffersAt + rank * segment;
         long ownInput = input + parts.start(rank) + done;
-        long length = parts.length(rank, done, slot);
+        long length = parts.length(rank, done, segment);
         if (!networked) {
             rounds.sumIsland(own, ownInput, target, to, length);
             return;
         }
-        long homeSlot = islands.islandOf(rank) * slot;
-        rounds.sumIsland(own, ownInput, MoveTarget.NEXT_BUFFER, incoming + homeSlot, length);
-        for (int peer : served) {
+        long ownIslandAt = islands.islandOf(rank) * segment;
+        rounds.sumIsland(own, ownInput, MoveTarget.NEXT_BUFFER, incoming + ownIslandAt, length);
+        for (int peer : gatewaySources) {
             rounds.collect(
                     MoveSource.ISLAND_SUM,
-                    layout.buffersAt + peer * slot,
+                    layout.buffersAt + peer * segment,
                     MoveTarget.NEXT_BUFFER,
-                    outgoing + peer * slot,
-                    parts.length(peer, done, slot));
+                    outgoing + peer * segment,
+                    parts.length(peer, done, segment));
         }
         rounds.end(false);
-        rounds.put(RoundLauncher.SERVED, layout.buffersAt, slot, layout.incomingAt + homeSlot, putBytes(parts, done));
+        rounds.put(
+                RoundLauncher.GATEWAY_SOURCES,
+                layout.buffersAt,
+                segment,
+                layout.incomingAt + ownIslandAt,
+                putBytes(parts, done));
         rounds.collect(MoveSource.GATEWAY_SUM, layout.incomingAt, target, to, length);
     }
 
-    /** Gathers what each rank has at its {@link #gatherSource}. The caller ends the last round. */
-    private void gather(RankParts parts, long done, long most, MoveTarget target, long output) {
+    /** Gathers the bytes that each rank has at its {@link #gatherSource}. The caller ends the last round. */
+    private void gather(RankParts parts, long done, long limit, MoveTarget target, long output) {
         if (networked) {
-            long length = parts.length(rank, done, most);
-            rounds.put(RoundLauncher.GATEWAYS, layout.buffersAt, 0, layout.incomingAt + rank * slot, length);
-            rounds.collect(MoveSource.BUFFER, outgoing, MoveTarget.NEXT_BUFFER, holders[rank] + rank * slot, length);
-            for (int peer : served) {
+            long length = parts.length(rank, done, limit);
+            rounds.put(RoundLauncher.OWN_GATEWAYS, layout.buffersAt, 0, layout.incomingAt + rank * segment, length);
+            rounds.collect(
+                    MoveSource.BUFFER, outgoing, MoveTarget.NEXT_BUFFER, partBuffers[rank] + rank * segment, length);
+            for (int peer : gatewaySources) {
                 rounds.collect(
                         MoveSource.BUFFER,
-                        incoming + peer * slot,
+                        incoming + peer * segment,
                         MoveTarget.NEXT_BUFFER,
-                        holders[rank] + peer * slot,
-                        parts.length(peer, done, most));
+                        partBuffers[rank] + peer * segment,
+                        parts.length(peer, done, limit));
             }
             rounds.end(false);
         }
         // Each rank starts with its own part, so that they do not all read the same peer at once.
-        for (int step = 0; step < ranks; step++) {
-            int peer = (rank + step) % ranks;
+        for (int distance = 0; distance < ranks; distance++) {
+            int peer = (rank + distance) % ranks;
             rounds.collect(
                     MoveSource.BUFFER,
-                    holders[peer] + (networked ? peer * slot : 0),
+                    partBuffers[peer] + (networked ? peer * segment : 0),
                     target,
                     output + parts.start(peer) + done,
-                    parts.length(peer, done, most));
+                    parts.length(peer, done, limit));
         }
     }
 
     private long gatherSource() {
-        return networked ? outgoing : holders[rank];
+        return networked ? outgoing : partBuffers[rank];
     }
 
-    /** A round's puts are all of one length: that of the longest part. */
+    /** Returns the length of a round's puts. They all have the length that the longest part needs. */
     private long putBytes(RankParts parts, long done) {
-        return Math.max(0, Math.min(slot, parts.longest() - done));
+        return Math.max(0, Math.min(segment, parts.longest() - done));
     }
 }

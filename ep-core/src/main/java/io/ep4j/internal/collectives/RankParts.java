@@ -1,6 +1,6 @@
 package io.ep4j.internal.collectives;
 
-/** A range of bytes, cut into one part for each rank. It is reused from call to call. */
+/** A range of bytes that is split into one consecutive part for each rank. One instance is reused from call to call. */
 final class RankParts {
     private final long[] starts;
     private long longest;
@@ -9,14 +9,14 @@ final class RankParts {
         starts = new long[ranks + 1];
     }
 
-    /** Sets a rank's part, which follows the last; rank 0's starts afresh. */
+    /** Sets the size of a rank's part. Parts must be set in rank order, starting from rank 0. */
     void set(int rank, long bytes) {
         starts[rank + 1] = starts[rank] + bytes;
         longest = rank == 0 ? bytes : Math.max(longest, bytes);
     }
 
-    /** Cuts so many bytes into parts of {@code each}, the last ones shorter or empty. */
-    void cut(long total, long each) {
+    /** Splits {@code total} bytes into parts of {@code each} bytes. The last parts may be shorter, or empty. */
+    void split(long total, long each) {
         for (int rank = 0; rank < starts.length - 1; rank++) {
             set(rank, Math.min(each, total - starts[rank]));
         }
@@ -30,8 +30,10 @@ final class RankParts {
         return longest;
     }
 
-    /** Returns how much of a rank's part lies in the {@code most} bytes from {@code done} on. */
-    long length(int rank, long done, long most) {
-        return Math.max(0, Math.min(most, starts[rank + 1] - starts[rank] - done));
+    /**
+     * Returns how many bytes of a rank's part are left after the first {@code done}, but no more than {@code limit}.
+     */
+    long length(int rank, long done, long limit) {
+        return Math.max(0, Math.min(limit, starts[rank + 1] - starts[rank] - done));
     }
 }

@@ -1,15 +1,18 @@
 package io.ep4j.internal.collectives;
 
 import io.ep4j.DataType;
+import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.ErrorField;
 import io.ep4j.internal.abi.Kernel;
+import io.ep4j.internal.abi.KernelSizes;
+import io.ep4j.internal.abi.LaneField;
 import io.ep4j.internal.abi.MoveField;
+import io.ep4j.internal.abi.MoveSource;
+import io.ep4j.internal.abi.MoveTarget;
+import io.ep4j.internal.abi.ProtocolField;
 import io.ep4j.internal.abi.RoundField;
 import io.ep4j.internal.abi.RoundPeerField;
-import io.ep4j.internal.abi.StepField;
 import io.ep4j.internal.abi.Struct;
-import io.ep4j.internal.dispatch.LaneSetup;
-import io.ep4j.internal.dispatch.LinkTable;
 import io.ep4j.internal.layout.CollectiveLayout;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.layout.Islands;
@@ -17,54 +20,59 @@ import io.ep4j.internal.runtime.CallTracker;
 import io.ep4j.internal.runtime.KernelArgs;
 import io.ep4j.internal.runtime.LaunchConfig;
 import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.ScratchImage;
 import io.ep4j.spi.Device;
+import io.ep4j.spi.Network;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Launches the rounds of a collective. In a round a rank {@link #publish publishes} into its buffers, meets every rank,
- * and {@link #collect collects} from theirs. A round is one launch unless it has too many moves.
+ * Launches the rounds of a collective. In a round, a rank {@link #publish copies} data into its buffers, announces the
+ * round, waits for every rank's announcement, and then {@link #collect copies or sums} data out of its peers' buffers.
+ * A round is one launch, unless it has too many moves or must announce separately.
  */
 public final class RoundLauncher {
-    /** The roles of a rank of another island: any; this rank's gateway there; one that this rank is the gateway for. */
-    static final int EVERYONE = 1;
+    // The roles that a rank of another island can have, for put().
+    /** Every rank of another island has this role. */
+    static final int ALL_REMOTE = 1;
 
-    static final int GATEWAYS = 2;
-    static final int SERVED = 4;
+    /** The rank is this rank's gateway in its island. */
+    static final int OWN_GATEWAYS = 2;
 
-    /** The size of the argument block. */
-    public static final int BYTES =
-            KernelArgs.BYTES + Struct.sizeOf(RoundField.class) + RoundField.MAX_MOVES * Struct.sizeOf(MoveField.class);
+    /** The rank uses this rank as its gateway. */
+    static final int GATEWAY_SOURCES = 4;
 
-    private static final int WARPS = 32;
-    private static final int FEWEST_WARPS = 4;
+    // A launch gets a block for each BYTES_PER_BLOCK that it moves, and a warp for each piece that a block moves.
     private static final int BYTES_PER_BLOCK = 4 << 10;
-    private static final int LARGEST_GPU_PIECE = 16 << 10;
-    private static final int CPU_PIECE = 1 << 20;
+    private static final int MAX_WARPS = 32;
+    private static final int MIN_WARPS = 4;
+    private static final int MAX_GPU_PIECE_BYTES = 16 << 10;
+    private static final int CPU_PIECE_BYTES = 1 << 20;
 
-    /** An output of this size would not be in cache when it is read anyway. */
-    private static final long STREAMED_BYTES = 8L << 20;
+    /** An output of this size would not be in cache when it is read, so it is written past the cache. */
+    private static final long MIN_STREAMED_BYTES = 8L << 20;
 
-    private final KernelArgs step;
+    private final KernelArgs args;
     private final Struct<RoundField> round;
     private final List<Struct<MoveField>> moves = new ArrayList<>();
+    private final QueueMemory memory;
     private final Device device;
     private final LaunchConfig launch;
     private final CallTracker tracker;
-    private final int mostBlocks;
+    private final int maxBlocks;
 
     private long stream;
-    private boolean opensCall;
+    private boolean firstRound;
     private boolean announced;
     private boolean awaited;
-    private int before;
-    private int count;
+    private int publishMoves;
+    private int moveCount;
     private long publishedBytes;
     private long collectedBytes;
 
-    /** Sets up the argument block, and the tables in memory that is still zero. */
+    /** Writes the fixed kernel arguments, and the tables in scratch memory that is still zero. */
     RoundLauncher(
             GroupLayout groupLayout,
             QueueMemory memory,
@@ -74,70 +82,70 @@ public final class RoundLauncher {
             long stream) {
         this.launch = launch;
         this.tracker = tracker;
-        mostBlocks = Math.min(launch.commonBlocks(), CollectiveLayout.MAX_BLOCKS);
+        maxBlocks = Math.min(launch.collectiveBlocks(), CollectiveLayout.MAX_BLOCKS);
+        this.memory = memory;
         device = memory.device();
-        step = new KernelArgs(0, groupLayout, memory);
-        ByteBuffer bytes = memory.host().view(0, BYTES);
-        round = new Struct<>(bytes, KernelArgs.BYTES);
+        args = new KernelArgs(0, groupLayout, memory);
+        ByteBuffer bytes = memory.host().view(0, KernelSizes.ROUND_ARGS_BYTES);
+        round = new Struct<>(bytes, KernelSizes.ARGS_BYTES);
         for (int i = 0; i < RoundField.MAX_MOVES; i++) {
             moves.add(new Struct<>(
-                    bytes, KernelArgs.BYTES + Struct.sizeOf(RoundField.class) + i * Struct.sizeOf(MoveField.class)));
+                    bytes,
+                    KernelSizes.ARGS_BYTES + Struct.sizeOf(RoundField.class) + i * Struct.sizeOf(MoveField.class)));
         }
         CollectiveLayout layout = groupLayout.collectives();
-        step.fields.set(
-                StepField.ISLAND_RANKS,
-                groupLayout.islands.islandMembers(memory.rank()).size());
-        step.fields.set(StepField.RANK_ORDER, memory.scratch() + layout.rankOrderAt);
-        step.fields.set(StepField.PEERS, memory.scratch() + layout.peersAt);
-        step.fields.set(StepField.TABLE_BYTES, layout.scratchBytes());
-        step.fields.set(StepField.SIGNALS_PER_RANK, groupLayout.islands.count() == 1 ? mostBlocks : 1);
-        step.fields.set(StepField.ANNOUNCEMENTS_AT, layout.announcementsAt);
-        step.fields.set(StepField.ANNOUNCEMENT_BYTES, ErrorField.REPORT_BYTES);
+
+        args.lane.set(LaneField.RANK_ORDER, memory.scratch() + layout.rankOrderAt);
+
+        args.lane.set(LaneField.TABLE_BYTES, layout.scratchBytes());
+        args.lane.set(LaneField.SIGNALS_PER_RANK, groupLayout.islands.count() == 1 ? maxBlocks : 1);
+        args.lane.set(LaneField.ANNOUNCEMENTS_AT, layout.announcementsAt);
+        args.lane.set(LaneField.ANNOUNCEMENT_BYTES, ErrorField.REPORT_BYTES);
         round.set(RoundField.BUFFER_STRIDE, layout.bufferBytes);
         round.set(RoundField.SEGMENT_BYTES, layout.segmentBytes);
         round.set(RoundField.ISLANDS, groupLayout.islands.count());
         round.set(RoundField.ROUND_PEERS, memory.scratch() + layout.roundPeersAt);
-        LaneSetup.upload(tables(groupLayout, memory, channels), memory, 0, stream, launch.hostTimeout());
+        writeTables(groupLayout, channels).upload(stream, launch.hostTimeout());
     }
 
-    private static ByteBuffer tables(GroupLayout groupLayout, QueueMemory memory, @Nullable QueueMemory channels) {
+    private ScratchImage writeTables(GroupLayout groupLayout, @Nullable QueueMemory channels) {
         CollectiveLayout layout = groupLayout.collectives();
         Islands islands = groupLayout.islands;
         int rank = memory.rank();
-        ByteBuffer tables = LaneSetup.image(layout.scratchBytes());
-        // The island in its own order, which is that of every sum.
-        tables.position((int) layout.rankOrderAt);
-        islands.islandMembers(rank).forEach(tables::putInt);
-        int[] roles = new int[islands.ranks()];
-        for (int peer : LinkTable.ranksAfter(islands, rank, false)) {
-            tables.putInt(peer);
-            roles[peer] = EVERYONE
-                    | (islands.isGatewayFor(peer, rank) ? GATEWAYS : 0)
-                    | (islands.isGatewayFor(rank, peer) ? SERVED : 0);
+        ScratchImage tables = new ScratchImage(memory, 0, layout.scratchBytes());
+        // The island is listed in rank order, so that every rank adds the operands of a sum in the same order.
+        tables.bytes.position((int) layout.rankOrderAt);
+        islands.islandMembers(rank).forEach(tables.bytes::putInt);
+        for (int peer : islands.ranksAfter(rank, false)) {
+            tables.bytes.putInt(peer);
+            int roles = ALL_REMOTE
+                    | (islands.isGatewayFor(peer, rank) ? OWN_GATEWAYS : 0)
+                    | (islands.isGatewayFor(rank, peer) ? GATEWAY_SOURCES : 0);
+            tables.entry(RoundPeerField.class, layout.roundPeersAt, peer).set(RoundPeerField.ROLES, roles);
         }
-        LinkTable.writePeers(tables, (int) layout.peersAt, memory, new int[roles.length]);
-        for (int peer = 0; peer < roles.length; peer++) {
-            Struct<RoundPeerField> entry =
-                    new Struct<>(tables, (int) layout.roundPeersAt + peer * Struct.sizeOf(RoundPeerField.class));
-            entry.set(RoundPeerField.CHANNEL_WINDOW, channels == null ? 0 : channels.windowOf(peer));
-            entry.set(RoundPeerField.ROLES, roles[peer]);
+        if (channels != null) {
+            channels.windows()
+                    .forEach((peer, window) -> tables.entry(RoundPeerField.class, layout.roundPeersAt, peer)
+                            .set(RoundPeerField.CHANNEL_WINDOW, window));
         }
-        return tables.rewind();
+        args.protocol.set(ProtocolField.PEERS, tables.writePeers(layout.peersAt, new int[islands.ranks()]));
+        return tables;
     }
 
     /** Starts a call, and its first round. */
-    void begin(long onStream, int ticket, int signature, DataType type, long outputBytes, @Nullable String complaint) {
+    void begin(long onStream, int sequence, int signature, DataType type, long outputBytes, @Nullable String error) {
         stream = onStream;
-        step.fields.set(StepField.HOST_SEQUENCE, ticket);
-        step.fields.set(StepField.SIGNATURE, signature);
+        args.beginCall(sequence, signature, error);
         round.set(RoundField.ELEMENT_TYPE, type);
-        step.refuse(complaint);
-        round.set(RoundField.STREAMS_OUTPUT, outputBytes >= STREAMED_BYTES);
-        opensCall = true;
+        round.set(RoundField.STREAMS_OUTPUT, outputBytes >= MIN_STREAMED_BYTES);
+        firstRound = true;
         reset();
     }
 
-    /** Sends rank p, if it has one of these roles, the bytes of the staging from {@code from + p × stride}. */
+    /**
+     * Adds data to this round's announcement to each rank p that has one of these roles. The data is the bytes of the
+     * staging at {@code from + p × stride}.
+     */
     void put(int roles, long from, long stride, long to, long bytes) {
         round.set(RoundField.PUT_ROLES, roles);
         round.set(RoundField.PUT_FROM, from);
@@ -146,25 +154,28 @@ public final class RoundLauncher {
         round.set(RoundField.PUT_BYTES, bytes);
     }
 
-    /** Says that this round, in one island, publishes one range and collects the sum of that same range. */
-    void pair() {
+    /**
+     * Declares that this round, in one island, publishes one range and collects the sum of that same range. Each block
+     * then waits only for the same block of its peers.
+     */
+    void pairBlocks() {
         round.set(RoundField.PAIRED, true);
     }
 
-    /** Copies the caller's bytes into this round's buffer, before the round's meeting. */
+    /** Copies the caller's bytes into this round's buffer, before the announcement. */
     void publish(long from, long to, long bytes) {
-        if (count == RoundField.MAX_MOVES) {
+        if (moveCount == RoundField.MAX_MOVES) {
             launch(false, false, false);
         }
-        add(MoveField.MoveSource.CALLER, from, MoveField.MoveTarget.THIS_BUFFER, to, bytes);
-        before = count;
+        add(MoveSource.CALLER, from, MoveTarget.THIS_BUFFER, to, bytes);
+        publishMoves = moveCount;
         publishedBytes += bytes;
     }
 
-    /** Copies or sums, after the round's meeting. */
-    void collect(MoveField.MoveSource source, long from, MoveField.MoveTarget target, long to, long bytes) {
-        announceApart();
-        if (count == RoundField.MAX_MOVES) {
+    /** Copies or sums bytes, after every rank's announcement has arrived. */
+    void collect(MoveSource source, long from, MoveTarget target, long to, long bytes) {
+        announceSeparately();
+        if (moveCount == RoundField.MAX_MOVES) {
             launch(!announced, true, false);
         }
         add(source, from, target, to, bytes);
@@ -172,53 +183,55 @@ public final class RoundLauncher {
     }
 
     /**
-     * Returns whether {@link #sumIsland} takes this rank's term from its input. Two cores that read one freshly written
-     * line at once hold each other up; a GPU's buffer is aligned, which its input need not be.
+     * Returns whether {@link #sumIsland} reads this rank's operand from the input rather than from the buffer. A CPU
+     * does, because two cores that read the same freshly written cache line delay each other. A GPU does not, because
+     * its buffer is aligned and the input may not be.
      */
     boolean sumsOwnInput() {
         return !device.asynchronous();
     }
 
-    /** Collects the sum at an offset in the island's buffers, of which this rank's term is also at {@code input}. */
-    void sumIsland(long offset, long input, MoveField.MoveTarget target, long to, long bytes) {
-        collect(MoveField.MoveSource.ISLAND_SUM, offset, target, to, bytes);
+    /** Collects the sum of the island's buffers at an offset. This rank's operand is also at {@code input}. */
+    void sumIsland(long offset, long input, MoveTarget target, long to, long bytes) {
+        collect(MoveSource.ISLAND_SUM, offset, target, to, bytes);
         if (bytes > 0 && sumsOwnInput()) {
-            moves.get(count - 1).set(MoveField.OWN_OPERAND, input);
+            moves.get(moveCount - 1).set(MoveField.OWN_OPERAND, input);
         }
     }
 
     /** Ends a round, and starts the next unless it was the call's last. */
     void end(boolean last) {
-        announceApart();
+        announceSeparately();
         launch(!announced, true, last);
-        opensCall = false;
+        firstRound = false;
         reset();
     }
 
-    /** Announces in a launch of its own, where a drain or a barrier must come before the wait. */
-    private void announceApart() {
+    /** Announces in a separate launch, if an outbox drain or a lockstep barrier must come before the wait. */
+    private void announceSeparately() {
+        Network network = memory.network();
         Runnable barrier = launch.lockstep();
-        if (announced || (barrier == null && !step.drainsOnStream())) {
+        if (announced || (barrier == null && (network == null || !network.drainsOnStream()))) {
             return;
         }
         launch(true, false, false);
-        step.drain(false, stream);
+        memory.drainOutbox(false, stream);
         if (barrier != null) {
-            meetInLockstep(barrier);
+            lockstepBarrier(barrier);
         }
     }
 
-    private void meetInLockstep(Runnable barrier) {
+    private void lockstepBarrier(Runnable barrier) {
         device.synchronize(stream, launch.hostTimeout());
-        // The rank that refused a call has left it after one round.
-        if (!tracker.hasRefusal()) {
+        // A rank that rejected the call has returned after one round, and would not come to the barrier.
+        if (!tracker.hasNewRejection()) {
             barrier.run();
         }
     }
 
-    private void add(MoveField.MoveSource source, long from, MoveField.MoveTarget target, long to, long bytes) {
+    private void add(MoveSource source, long from, MoveTarget target, long to, long bytes) {
         if (bytes > 0) {
-            Struct<MoveField> move = moves.get(count++);
+            Struct<MoveField> move = moves.get(moveCount++);
             move.set(MoveField.SOURCE, source);
             move.set(MoveField.FROM, from);
             move.set(MoveField.OWN_OPERAND, 0);
@@ -230,20 +243,21 @@ public final class RoundLauncher {
 
     private void launch(boolean announces, boolean awaits, boolean last) {
         long bytes = Math.max(publishedBytes, collectedBytes);
-        int blocks = (int) Math.max(1, Math.min(mostBlocks, bytes / BYTES_PER_BLOCK));
+        int blocks = (int) Math.max(1, Math.min(maxBlocks, bytes / BYTES_PER_BLOCK));
         long piece = Math.max(
-                CollectiveLayout.ALIGNMENT, Math.min(LARGEST_GPU_PIECE, Long.highestOneBit(bytes / blocks / WARPS)));
-        round.set(RoundField.PIECE_BYTES, device.asynchronous() ? piece : CPU_PIECE);
-        round.set(RoundField.WARPS, Math.max(FEWEST_WARPS, Math.min(WARPS, bytes / blocks / piece)));
-        round.set(RoundField.FIRST_ROUND, opensCall);
-        round.set(RoundField.REPORTS_REJECTION, opensCall && awaits && !awaited);
+                CollectiveLayout.ALIGNMENT,
+                Math.min(MAX_GPU_PIECE_BYTES, Long.highestOneBit(bytes / blocks / MAX_WARPS)));
+        round.set(RoundField.PIECE_BYTES, device.asynchronous() ? piece : CPU_PIECE_BYTES);
+        round.set(RoundField.WARPS, Math.max(MIN_WARPS, Math.min(MAX_WARPS, bytes / blocks / piece)));
+        round.set(RoundField.FIRST_ROUND, firstRound);
+        round.set(RoundField.REPORTS_REJECTION, firstRound && awaits && !awaited);
         round.set(RoundField.ANNOUNCED, announced);
         round.set(RoundField.ANNOUNCES, announces);
         round.set(RoundField.AWAITS, awaits);
-        round.set(RoundField.MOVES_BEFORE_ANNOUNCEMENT, before);
-        round.set(RoundField.MOVE_COUNT, count);
-        step.fields.set(StepField.LAST_LAUNCH, last);
-        step.launch(Kernel.COLLECTIVE_ROUND, blocks, stream);
+        round.set(RoundField.MOVES_BEFORE_ANNOUNCEMENT, publishMoves);
+        round.set(RoundField.MOVE_COUNT, moveCount);
+        args.call.set(CallField.LAST_LAUNCH, last);
+        args.launch(Kernel.COLLECTIVE_ROUND, blocks, stream);
         announced |= announces;
         awaited |= awaits;
         clearMoves();
@@ -258,8 +272,8 @@ public final class RoundLauncher {
     }
 
     private void clearMoves() {
-        before = 0;
-        count = 0;
+        publishMoves = 0;
+        moveCount = 0;
         publishedBytes = 0;
         collectedBytes = 0;
     }

@@ -8,26 +8,33 @@ import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
 import io.ep4j.Protocol;
 import io.ep4j.Routing;
+import io.ep4j.RoutingHandle;
 import io.ep4j.ScaleFormat;
 import io.ep4j.Tensor;
 import io.ep4j.internal.layout.Capacity;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.layout.OffsetAllocator;
-import io.ep4j.internal.lifetime.TrackedLifetime;
 import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.TensorChecks;
 import java.util.Arrays;
 import java.util.EnumSet;
+import java.util.Objects;
 import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
-/** Judges a call's arguments. Each rule returns a complaint, with cause and fix, or null; only a complaint allocates. */
-public final class ArgumentChecks {
+/**
+ * Validates the arguments of dispatch and combine. Each check returns an error text, with cause and fix, or null for a
+ * valid argument. Only an error allocates.
+ */
+final class ArgumentChecks {
     private static final Set<DataType> TOKEN_TYPES = EnumSet.range(DataType.BF16, DataType.FP8_E4M3);
     private static final Set<DataType> ID_TYPES = EnumSet.of(DataType.INT32, DataType.INT64);
     private static final Set<DataType> WEIGHT_TYPES = EnumSet.of(DataType.FP32);
     private static final Set<DataType> SCALE_TYPES = EnumSet.of(DataType.FP32, DataType.INT32);
+    /** Stands for a number of rows that is not checked. */
     private static final long ANY = -1;
 
+    private final GroupLayout groupLayout;
     private final Capacity capacity;
     private final GroupSpec spec;
     private final DeviceId device;
@@ -37,6 +44,7 @@ public final class ArgumentChecks {
     private final long windowEnd;
 
     ArgumentChecks(GroupLayout groupLayout, QueueMemory memory) {
+        this.groupLayout = groupLayout;
         capacity = groupLayout.capacity;
         spec = capacity.spec();
         device = memory.device().id();
@@ -50,18 +58,41 @@ public final class ArgumentChecks {
         return options.castToFp8() ? DataType.FP8_E4M3 : tokens.type();
     }
 
+    /** Checks a dispatch. Either the routing or the handle may be null, but not both. */
     @Nullable
-    String tokens(Tensor tokens, DispatchOptions options, boolean lowLatency) {
-        String complaint = options(options, lowLatency);
-        complaint = complaint != null ? complaint : rows("dispatch", "tokens", tokens, TOKEN_TYPES, ANY);
-        if (complaint != null) {
-            return complaint;
+    String dispatch(
+            Tensor tokens,
+            @Nullable Routing routing,
+            @Nullable RoutingHandle handle,
+            DispatchOptions options,
+            boolean lowLatency) {
+        SavedRouting saved = SavedRouting.ofRank(handle, groupLayout);
+        if (handle != null && saved == null) {
+            return "dispatch got a handle of another rank or group; use one from this rank's newHandle()";
+        }
+        if (saved != null && saved.isClosed()) {
+            return "dispatch got a closed handle; keep the handle open until its last use";
+        }
+        String error = tokens(tokens, options, lowLatency);
+        if (error != null) {
+            return error;
+        }
+        return routing != null
+                ? routing(routing, tokens.size(0))
+                : Objects.requireNonNull(saved).reuseError(tokens.size(0), options.layout(), lowLatency);
+    }
+
+    private @Nullable String tokens(Tensor tokens, DispatchOptions options, boolean lowLatency) {
+        String error = options(options, lowLatency);
+        error = error != null ? error : rows("dispatch", "tokens", tokens, TOKEN_TYPES, ANY);
+        if (error != null) {
+            return error;
         }
         long count = tokens.size(0);
-        int most = lowLatency ? capacity.decodeTokens() : spec.maxTokens();
-        if (count > most) {
-            String limit = most < spec.maxTokens() ? "maxDecodeTokens" : "maxTokens";
-            return "dispatch got " + count + " tokens but the group was opened for " + most + "; raise " + limit
+        int limit = lowLatency ? capacity.decodeTokens() : spec.maxTokens();
+        if (count > limit) {
+            String limitName = limit < spec.maxTokens() ? "maxDecodeTokens" : "maxTokens";
+            return "dispatch got " + count + " tokens but the group was opened for " + limit + "; raise " + limitName
                     + " or split the batch";
         }
         DataType rowType = rowType(tokens, options);
@@ -69,72 +100,75 @@ public final class ArgumentChecks {
             return "dispatch would deliver rows of type " + rowType + " but the group was opened for " + spec.rowTypes()
                     + "; convert the tokens, or add the type to the spec's rowTypes";
         }
-        complaint = scales(tokens, options);
-        return complaint != null ? complaint : apart("dispatch", "tokens", tokens, windowStart, outputsStart);
+        error = scales(tokens, options);
+        return error != null ? error : outsideWindow("dispatch", "tokens", tokens, windowStart, outputsStart);
     }
 
-    @Nullable
-    String routing(Routing routing, long tokens) {
-        String complaint = matrix("dispatch", "ids", routing.ids(), ID_TYPES, tokens, spec.topK());
-        return complaint != null
-                ? complaint
+    private @Nullable String routing(Routing routing, long tokens) {
+        String error = matrix("dispatch", "ids", routing.ids(), ID_TYPES, tokens, spec.topK());
+        return error != null
+                ? error
                 : matrix("dispatch", "weights", routing.weights(), WEIGHT_TYPES, tokens, spec.topK());
     }
 
+    /** Checks a combine's tensors other than its result. */
     @Nullable
-    String extras(CombineOptions options, int tokens) {
+    String combineInputs(Tensor outputs, CombineOptions options, Batch batch) {
         Tensor bias = options.bias();
         Tensor gradients = options.weightGradients();
-        String complaint = bias == null ? null : rows("combine", "a bias", bias, outputTypes, tokens);
-        if (complaint != null || gradients == null) {
-            return complaint;
+        int tokens = batch.tokens;
+        String error = outputs(outputs, batch.tensors.outputs);
+        error = error != null || bias == null ? error : rows("combine", "a bias", bias, outputTypes, tokens);
+        if (error != null || gradients == null) {
+            return error;
         }
-        complaint = matrix("combine", "weight gradients", gradients, WEIGHT_TYPES, tokens, spec.topK());
-        return complaint != null ? complaint : apart("combine", "weight gradients", gradients, windowStart, windowEnd);
+        error = matrix("combine", "weight gradients", gradients, WEIGHT_TYPES, tokens, spec.topK());
+        return error != null ? error : outsideWindow("combine", "weight gradients", gradients, windowStart, windowEnd);
     }
 
     @Nullable
     String result(Tensor result, int tokens) {
-        String complaint = rows("combine", "a result", result, outputTypes, tokens);
-        if (complaint == null && tokens > 1 && result.stride(0) < spec.hidden()) {
+        String error = rows("combine", "a result", result, outputTypes, tokens);
+        if (error == null && tokens > 1 && result.stride(0) < spec.hidden()) {
             return "combine got a result whose rows overlap, with a stride of " + result.stride(0) + "; give each row "
                     + spec.hidden() + " elements of its own";
         }
-        return complaint != null ? complaint : apart("combine", "a result", result, windowStart, windowEnd);
+        return error != null ? error : outsideWindow("combine", "a result", result, windowStart, windowEnd);
     }
 
-    /** Judges the caller's own outputs, against the batch's. Whether they have enough rows only the device knows. */
-    @Nullable
-    String outputs(Tensor given, Tensor own) {
-        String complaint;
-        if (own.dimensions() == 2) {
-            complaint = rows("combine", "outputs", given, outputTypes, ANY);
+    /** Checks the caller's outputs against those in the window. Only the device knows whether they have enough rows. */
+    private @Nullable String outputs(Tensor given, Tensor inWindow) {
+        String error;
+        if (inWindow.dimensions() == 2) {
+            error = rows("combine", "outputs", given, outputTypes, ANY);
         } else if (given.dimensions() != 3
-                || given.size(0) != own.size(0)
-                || given.size(1) != own.size(1)
-                || given.size(2) != own.size(2)) {
-            complaint = wrongShape("combine", "outputs", given, Arrays.toString(own.shape()));
+                || given.size(0) != inWindow.size(0)
+                || given.size(1) != inWindow.size(1)
+                || given.size(2) != inWindow.size(2)) {
+            error = wrongShape("combine", "outputs", given, Arrays.toString(inWindow.shape()));
         } else {
-            complaint = typeAndDevice("combine", "outputs", given, outputTypes);
-            complaint = complaint != null ? complaint : contiguousRows("combine", "outputs", given);
+            error = typeAndDevice("combine", "outputs", given, outputTypes);
+            error = error != null ? error : contiguousRows("combine", "outputs", given);
         }
-        return complaint != null || isSameMemory(given, own)
-                ? complaint
-                : apart("combine", "outputs", given, outputsStart, windowEnd);
+        return error != null || isSameMemory(given, inWindow)
+                ? error
+                : outsideWindow("combine", "outputs", given, outputsStart, windowEnd);
     }
 
-    /** Returns whether sound outputs are the batch's own, or their first rows. */
-    static boolean isSameMemory(Tensor given, Tensor own) {
-        return given.address() == own.address() && given.stride(0) == own.stride(0) && given.stride(1) == own.stride(1);
+    /** Returns whether valid outputs are those in the window, or their first rows, and so need no copy. */
+    static boolean isSameMemory(Tensor given, Tensor inWindow) {
+        return given.address() == inWindow.address()
+                && given.stride(0) == inWindow.stride(0)
+                && given.stride(1) == inWindow.stride(1);
     }
 
     private @Nullable String options(DispatchOptions options, boolean lowLatency) {
         if (!spec.layouts().contains(options.layout())) {
             return "dispatch asked for layout " + options.layout() + " but the group was opened for " + spec.layouts()
-                    + "; add it to the spec's layouts";
+                    + "; add the layout to the spec's layouts";
         }
         if (options.protocol() == Protocol.LOW_LATENCY && !lowLatency) {
-            return "dispatch asked for the low-latency protocol but the group was opened without it; set the spec's"
+            return "dispatch asked for the low-latency protocol but the group was opened without that protocol; set the spec's"
                     + " maxDecodeTokens";
         }
         if (options.layout() == Layout.MASKED && !lowLatency) {
@@ -153,7 +187,7 @@ public final class ArgumentChecks {
         if (tokens.type() != DataType.FP8_E4M3) {
             return scales == null
                     ? null
-                    : "dispatch got scales with tokens of type " + tokens.type() + "; only FP8 tokens bring their own";
+                    : "dispatch got scales with tokens of type " + tokens.type() + "; only FP8 tokens have scales";
         }
         if (scales == null) {
             return "dispatch got FP8 tokens without scales; attach them with Tensor.withScales";
@@ -167,8 +201,8 @@ public final class ArgumentChecks {
     }
 
     private @Nullable String rows(String call, String name, Tensor tensor, Set<DataType> types, long rows) {
-        String complaint = matrix(call, name, tensor, types, rows, spec.hidden());
-        return complaint != null ? complaint : contiguousRows(call, name, tensor);
+        String error = matrix(call, name, tensor, types, rows, spec.hidden());
+        return error != null ? error : contiguousRows(call, name, tensor);
     }
 
     private @Nullable String matrix(
@@ -189,18 +223,7 @@ public final class ArgumentChecks {
             String wanted = types.size() == 1 ? types.iterator().next().toString() : "one of " + types;
             return call + " got " + name + " of type " + tensor.type() + "; pass " + wanted;
         }
-        return onDevice(call, name, tensor, device);
-    }
-
-    public static @Nullable String onDevice(String call, String name, Tensor tensor, DeviceId device) {
-        if (TrackedLifetime.isEnding(tensor)) {
-            return call + " got " + name + " whose group is closed; keep that group open, or pass other memory";
-        }
-        if (!tensor.device().equals(device)) {
-            return call + " got " + name + " on device " + tensor.device() + " but the rank runs on " + device
-                    + "; move the tensor there";
-        }
-        return null;
+        return TensorChecks.onDevice(call, name, tensor, device);
     }
 
     private static @Nullable String contiguousRows(String call, String name, Tensor tensor) {
@@ -211,7 +234,7 @@ public final class ArgumentChecks {
                         + " along a row; make each row contiguous";
     }
 
-    private static @Nullable String apart(String call, String name, Tensor tensor, long start, long end) {
+    private static @Nullable String outsideWindow(String call, String name, Tensor tensor, long start, long end) {
         return tensor.address() < start || tensor.address() >= end || tensor.elements() == 0
                 ? null
                 : call + " got " + name

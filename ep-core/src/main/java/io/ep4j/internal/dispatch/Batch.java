@@ -6,36 +6,38 @@ import io.ep4j.Pending;
 import io.ep4j.Tensor;
 import org.jspecify.annotations.Nullable;
 
-/** One dispatch, from its send half to its close. It is all that a step allocates. */
+/**
+ * One dispatch, from its send half until the caller closes it. It is the only object that a dispatch and its combine
+ * allocate.
+ */
 final class Batch implements Dispatched, Pending<Dispatched> {
-    enum Stage {
-        SENT,
-        RECEIVED,
-        COMBINING,
-        COMBINED,
-        CLOSED
-    }
 
-    final ExpertLane lane;
+    private final ExpertLane lane;
     final Schedule schedule;
-    final BatchTensors shape;
+    final BatchTensors tensors;
     final int tokens;
 
-    /** The dispatch's ticket, or 0 if it was captured. */
-    final int ticket;
+    /** The dispatch's host sequence number, or 0 if the dispatch was captured in a graph. */
+    final int sequence;
 
-    /** The handle that holds its routing, if one does. */
-    final @Nullable SavedRouting kept;
+    /** The handle that holds the batch's routing, or null if the lane's scratch memory holds it. */
+    final @Nullable SavedRouting savedRouting;
 
-    volatile Stage stage = Stage.SENT;
+    private volatile boolean closed;
 
-    Batch(ExpertLane lane, Schedule schedule, BatchTensors shape, int tokens, int ticket, @Nullable SavedRouting kept) {
-        this.kept = kept;
+    Batch(
+            ExpertLane lane,
+            Schedule schedule,
+            BatchTensors tensors,
+            int tokens,
+            int sequence,
+            @Nullable SavedRouting savedRouting) {
+        this.savedRouting = savedRouting;
         this.lane = lane;
         this.schedule = schedule;
-        this.shape = shape;
+        this.tensors = tensors;
         this.tokens = tokens;
-        this.ticket = ticket;
+        this.sequence = sequence;
     }
 
     @Override
@@ -46,87 +48,91 @@ final class Batch implements Dispatched, Pending<Dispatched> {
 
     @Override
     public Layout layout() {
-        return shape.format.layout();
+        return tensors.format.layout();
     }
 
     @Override
     public Tensor rows() {
-        return lend(shape.rows, "rows");
+        return requirePresent(tensors.rows, "rows");
     }
 
     @Override
     public Tensor scales() {
-        return lend(shape.scales, "scales");
+        return requirePresent(tensors.scales, "scales");
     }
 
     @Override
     public Tensor outputs() {
-        return lend(shape.outputs, "outputs");
+        return requirePresent(tensors.outputs, "outputs");
     }
 
     @Override
     public Tensor sourceRanks() {
-        return lend(shape.sourceRanks, "sourceRanks");
+        return requirePresent(tensors.sourceRanks, "sourceRanks");
     }
 
     @Override
     public Tensor sourceTokens() {
-        return lend(shape.sourceTokens, "sourceTokens");
+        return requirePresent(tensors.sourceTokens, "sourceTokens");
     }
 
     @Override
     public Tensor expertIds() {
-        return lend(shape.expertIds, "expertIds");
+        return requirePresent(tensors.expertIds, "expertIds");
     }
 
     @Override
     public Tensor weights() {
-        return lend(shape.weights, "weights");
+        return requirePresent(tensors.weights, "weights");
     }
 
     @Override
     public Tensor weightGradients() {
-        return lend(shape.weightGradients, "weightGradients");
+        return requirePresent(tensors.weightGradients, "weightGradients");
     }
 
     @Override
     public Tensor expertCounts() {
-        return lend(shape.expertCounts, "expertCounts");
+        return requirePresent(tensors.expertCounts, "expertCounts");
     }
 
     @Override
     public Tensor expertEnds() {
-        return lend(shape.expertEnds, "expertEnds");
+        return requirePresent(tensors.expertEnds, "expertEnds");
     }
 
     @Override
     public Tensor deviceRowCount() {
-        return lend(shape.rowCount, "deviceRowCount");
+        return requirePresent(tensors.rowCount, "deviceRowCount");
     }
 
     @Override
     public int rowCount() {
-        requireLeased();
+        requireOpen();
         return lane.rowCount(this);
     }
 
     @Override
     public void close() {
-        stage = Stage.CLOSED;
+        closed = true;
     }
 
-    private Tensor lend(@Nullable Tensor tensor, String name) {
-        requireLeased();
+    boolean isClosed() {
+        return closed;
+    }
+
+    private Tensor requirePresent(@Nullable Tensor tensor, String name) {
+        requireOpen();
         if (tensor == null) {
-            throw lane.misuse("a batch of " + shape.format + " has no " + name + "()");
+            throw lane.misuse("a batch of " + tensors.format + " has no " + name + "()");
         }
         return tensor;
     }
 
-    private void requireLeased() {
-        lane.guard.requireOpen();
-        if (stage == Stage.CLOSED) {
-            throw lane.misuse("the batch is closed; use it before closing it");
+    private void requireOpen() {
+        lane.requireOpen();
+        if (closed) {
+            throw lane.misuse("the batch is closed; use its tensors before closing it");
         }
     }
 }

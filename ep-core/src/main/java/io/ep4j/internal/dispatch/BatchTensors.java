@@ -5,7 +5,7 @@ import io.ep4j.DeviceId;
 import io.ep4j.Layout;
 import io.ep4j.ScaleFormat;
 import io.ep4j.Tensor;
-import io.ep4j.internal.abi.StepField;
+import io.ep4j.internal.abi.BatchField;
 import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.layout.Capacity;
 import io.ep4j.internal.layout.GroupLayout;
@@ -15,10 +15,14 @@ import io.ep4j.internal.layout.WindowLayout;
 import io.ep4j.internal.lifetime.TrackedLifetime;
 import io.ep4j.internal.runtime.QueueMemory;
 import io.ep4j.internal.runtime.RowFormat;
+import io.ep4j.internal.runtime.Signatures;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
 
-/** Where a batch of one format lies in a lane's memory: as tensors for the caller, and as fields for the kernels. */
+/**
+ * Where a batch of one {@link RowFormat} lies in a lane's memory: as tensors for the caller, and as arguments for the
+ * kernels. Every batch of that format on the lane shares these tensors.
+ */
 final class BatchTensors {
     final int signature;
     final RowFormat format;
@@ -39,7 +43,7 @@ final class BatchTensors {
     private final TrackedLifetime lifetime;
     private final boolean masked;
     private final int experts;
-    private final long mostRows;
+    private final long maxRows;
     private final long paddedRows;
     private final long slabRows;
     private final int scaleWords;
@@ -50,27 +54,28 @@ final class BatchTensors {
     BatchTensors(int signature, GroupLayout groupLayout, QueueMemory memory, TrackedLifetime lifetime) {
         this.lifetime = lifetime;
         this.signature = signature;
-        format = RowFormat.of(signature);
+        format = Signatures.rowFormat(signature);
         capacity = groupLayout.capacity;
         device = memory.device().id();
         Layout layout = format.layout();
         masked = layout == Layout.MASKED;
         experts = capacity.localExperts(memory.rank());
-        mostRows = capacity.rows(layout);
+        maxRows = capacity.rows(layout);
         paddedRows = capacity.paddedRows(layout, format.alignment());
         slabRows = masked ? capacity.maskedSlabRows() : paddedRows;
 
         boolean packed = format.scaleFormat() == ScaleFormat.PACKED_UE8M0;
         scaleWords = (int) OffsetAllocator.divideUp(capacity.scalesPerRow(format.type()), packed ? Integer.BYTES : 1);
         scaleRowStride = format.columnMajor() ? 1 : scaleWords;
-        scaleWordStride = format.columnMajor() ? OffsetAllocator.roundUp(slabRows, 4) : 1;
+        scaleWordStride =
+                format.columnMajor() ? OffsetAllocator.roundUp(slabRows, WindowLayout.SCALE_COLUMN_ALIGNMENT) : 1;
         scaleSlabStride = scaleWords * (format.columnMajor() ? scaleWordStride : slabRows);
 
         WindowLayout window = groupLayout.window;
         long base = memory.window();
         int topK = capacity.spec().topK();
-        rows = wide(base + window.rowsAt, format.type());
-        outputs = wide(base + window.outputsAt, capacity.spec().outputType());
+        rows = rowTensor(base + window.rowsAt, format.type());
+        outputs = rowTensor(base + window.outputsAt, capacity.spec().outputType());
         scales = scaleWords == 0
                 ? null
                 : strided(
@@ -87,37 +92,38 @@ final class BatchTensors {
             case EXPERT -> perRow(base + window.rowExpertsAt, DataType.INT32);
             case MASKED -> null;
         };
-        long[] slots = layout == Layout.TOKEN ? new long[] {topK} : new long[0];
-        weights = perRow(base + window.weightsAt, DataType.FP32, slots);
-        weightGradients = perRow(base + window.gradientsAt, DataType.FP32, slots);
+        long[] choices = layout == Layout.TOKEN ? new long[] {topK} : new long[0];
+        weights = perRow(base + window.weightsAt, DataType.FP32, choices);
+        weightGradients = perRow(base + window.gradientsAt, DataType.FP32, choices);
 
         ScratchLayout scratch = groupLayout.scratch;
-        expertCounts = lend(memory.scratch() + scratch.expertCountsAt, DataType.INT32, experts);
-        expertEnds =
-                layout == Layout.EXPERT ? lend(memory.scratch() + scratch.expertEndsAt, DataType.INT32, experts) : null;
-        rowCount = lend(memory.scratch() + scratch.rowCountAt, DataType.INT32, 1);
+        expertCounts = tensorAt(memory.scratch() + scratch.expertCountsAt, DataType.INT32, experts);
+        expertEnds = layout == Layout.EXPERT
+                ? tensorAt(memory.scratch() + scratch.expertEndsAt, DataType.INT32, experts)
+                : null;
+        rowCount = tensorAt(memory.scratch() + scratch.rowCountAt, DataType.INT32, 1);
     }
 
-    void writeTo(Struct<StepField> step) {
+    void writeTo(Struct<BatchField> args) {
         DataType type = format.type();
-        step.set(StepField.LAYOUT, format.layout());
-        step.set(StepField.ALIGNMENT, format.alignment());
-        step.set(StepField.CAPACITY, mostRows);
-        step.set(StepField.PADDED_CAPACITY, paddedRows);
-        step.set(StepField.ROW_TYPE, type);
-        step.set(StepField.ROW_BYTES, (long) capacity.spec().hidden() * type.bytes());
-        step.set(StepField.ROW_PITCH, capacity.pitch(type));
-        step.set(StepField.SCALE_WORDS, scaleWords);
-        step.set(StepField.SCALE_FORMAT, format.scaleFormat());
-        step.set(StepField.SLAB_ROWS, slabRows);
-        step.set(StepField.SCALE_SLAB_PITCH, scaleSlabStride * Float.BYTES);
-        step.set(StepField.SCALE_ROW_PITCH, scaleRowStride * Float.BYTES);
-        step.set(StepField.SCALE_WORD_PITCH, scaleWordStride * Float.BYTES);
-        step.set(StepField.RECORD_ROW_AT, capacity.recordRowAt(type));
-        step.set(StepField.RECORD_BYTES, capacity.recordBytes(type));
+        args.set(BatchField.LAYOUT, format.layout());
+        args.set(BatchField.ALIGNMENT, format.alignment());
+        args.set(BatchField.CAPACITY, maxRows);
+        args.set(BatchField.PADDED_CAPACITY, paddedRows);
+        args.set(BatchField.ROW_TYPE, type);
+        args.set(BatchField.ROW_BYTES, (long) capacity.spec().hidden() * type.bytes());
+        args.set(BatchField.ROW_PITCH, capacity.pitch(type));
+        args.set(BatchField.SCALE_WORDS, scaleWords);
+        args.set(BatchField.SCALE_FORMAT, format.scaleFormat());
+        args.set(BatchField.SLAB_ROWS, slabRows);
+        args.set(BatchField.SCALE_SLAB_PITCH, scaleSlabStride * Float.BYTES);
+        args.set(BatchField.SCALE_ROW_PITCH, scaleRowStride * Float.BYTES);
+        args.set(BatchField.SCALE_WORD_PITCH, scaleWordStride * Float.BYTES);
+        args.set(BatchField.RECORD_ROW_AT, capacity.recordRowAt(type));
+        args.set(BatchField.RECORD_BYTES, capacity.recordBytes(type));
     }
 
-    private Tensor wide(long address, DataType type) {
+    private Tensor rowTensor(long address, DataType type) {
         long rowStride = capacity.pitch(type) / type.bytes();
         return strided(address, type, capacity.spec().hidden(), slabRows * rowStride, rowStride, 1);
     }
@@ -131,10 +137,10 @@ final class BatchTensors {
         long[] outer = masked ? new long[] {experts, slabRows} : new long[] {slabRows};
         long[] shape = Arrays.copyOf(outer, outer.length + inner.length);
         System.arraycopy(inner, 0, shape, outer.length, inner.length);
-        return lend(address, type, shape);
+        return tensorAt(address, type, shape);
     }
 
-    private Tensor lend(long address, DataType type, long... shape) {
+    private Tensor tensorAt(long address, DataType type, long... shape) {
         return Tensor.ofAddress(address, device, type, shape).withLifetime(lifetime);
     }
 }

@@ -1,10 +1,10 @@
 package io.ep4j.internal.dispatch;
 
-import io.ep4j.DataType;
 import io.ep4j.GroupSpec;
-import io.ep4j.Tensor;
-import io.ep4j.internal.abi.StepField;
+import io.ep4j.internal.abi.LaneField;
+import io.ep4j.internal.abi.ProtocolField;
 import io.ep4j.internal.abi.Struct;
+import io.ep4j.internal.layout.Capacity;
 import io.ep4j.internal.layout.Chunking;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.layout.OffsetAllocator;
@@ -12,134 +12,124 @@ import io.ep4j.internal.layout.ScratchLayout;
 import io.ep4j.internal.layout.WindowLayout;
 import io.ep4j.internal.runtime.KernelArgs;
 import io.ep4j.internal.runtime.QueueMemory;
-import io.ep4j.internal.runtime.TensorCopy;
+import io.ep4j.internal.runtime.ScratchImage;
 import io.ep4j.spi.Device;
-import java.nio.ByteBuffer;
-import java.nio.ByteOrder;
 import java.time.Duration;
 
-/** Fills in what never changes on a lane: its tables on the device, and the fixed fields of its argument blocks. */
-public final class LaneSetup {
+/** Writes what never changes on a lane: its tables on the device, and the fixed parts of its kernel arguments. */
+final class LaneSetup {
     private final GroupLayout groupLayout;
     private final QueueMemory memory;
-    private final ByteBuffer tables;
+    private final ScratchImage tables;
 
     LaneSetup(GroupLayout groupLayout, QueueMemory memory) {
         this.groupLayout = groupLayout;
         this.memory = memory;
-        tables = image(groupLayout.scratch.replicaTableAt);
-        int offset = (int) groupLayout.scratch.rankOrderAt;
-        for (boolean inside : new boolean[] {true, false}) {
-            for (int peer : LinkTable.ranksAfter(groupLayout.islands, memory.rank(), inside)) {
-                tables.putInt(offset, peer);
-                offset += Integer.BYTES;
-            }
+        tables = new ScratchImage(memory, 0, groupLayout.scratch.replicaTableAt);
+        tables.bytes
+                .position((int) groupLayout.scratch.rankOrderAt)
+                .asIntBuffer()
+                .put(groupLayout.islands.ranksAfter(memory.rank(), true))
+                .put(groupLayout.islands.ranksAfter(memory.rank(), false));
+    }
+
+    KernelArgs throughputArgs() {
+        KernelArgs args = newArgs(0, groupLayout.throughput);
+        LinkTable.throughput(groupLayout, memory.rank())
+                .writeTo(tables, groupLayout.scratch.throughputTablesAt, args.protocol);
+        return args;
+    }
+
+    KernelArgs lowLatencyArgs() {
+        KernelArgs args = newArgs(1, groupLayout.lowLatency);
+        LinkTable.lowLatency(groupLayout, memory.rank())
+                .writeTo(tables, groupLayout.scratch.lowLatencyTablesAt, args.protocol);
+        args.protocol.set(ProtocolField.LOW_LATENCY, true);
+        args.protocol.set(ProtocolField.WINDOW_INBOX_STRIDE, groupLayout.window.inboxStride);
+        args.protocol.set(ProtocolField.STAGING_INBOX_STRIDE, groupLayout.staging.inboxStride);
+        return args;
+    }
+
+    /** Sets every expert id in the window to -1, and uploads the tables. Call it after making the arguments. */
+    void upload(long stream, Duration timeout) {
+        WindowLayout window = groupLayout.window;
+        Device device = memory.device();
+        device.fill(memory.window() + window.tokenIdsAt, (byte) -1, window.weightsAt - window.tokenIdsAt, stream);
+        tables.upload(stream, timeout);
+
+        // The red zones come last, because the fill and the upload above write across them.
+        window.allocator.guardRedZones(device, memory.window());
+        groupLayout.scratch.allocator.guardRedZones(device, memory.scratch());
+        groupLayout.routing.allocator.guardRedZones(device, memory.scratch() + groupLayout.scratch.routingAt);
+        if (memory.network() != null) {
+            groupLayout.staging.allocator.guardRedZones(device, memory.staging(groupLayout));
         }
     }
 
-    KernelArgs throughput() {
-        KernelArgs block = block(0, groupLayout.throughput);
-        LinkTable.throughput(groupLayout, memory.rank())
-                .writeTo(tables, (int) groupLayout.scratch.throughputTablesAt, memory, block.fields);
-        return block;
+    private KernelArgs newArgs(int index, Chunking chunking) {
+        KernelArgs args = new KernelArgs(index, groupLayout, memory);
+        args.protocol.set(ProtocolField.MAX_TOKENS, chunking.maxTokens());
+        args.protocol.set(ProtocolField.TILE_SHIFT, Integer.numberOfTrailingZeros(chunking.tileTokens()));
+        args.protocol.set(ProtocolField.CHUNK_TOKENS, chunking.chunkTokens());
+        args.protocol.set(ProtocolField.CHUNK_BYTES, chunking.chunkBytes());
+        writeShape(args.lane, groupLayout.capacity);
+        writeWindow(args.lane, groupLayout.window);
+        writeScratch(args.lane, groupLayout.scratch, memory.scratch());
+        return args;
     }
 
-    KernelArgs lowLatency() {
-        KernelArgs block = block(1, groupLayout.lowLatency);
-        LinkTable.lowLatency(groupLayout, memory.rank())
-                .writeTo(tables, (int) groupLayout.scratch.lowLatencyTablesAt, memory, block.fields);
-        block.fields.set(StepField.LOW_LATENCY, true);
-        block.fields.set(StepField.WINDOW_INBOX_STRIDE, groupLayout.window.inboxStride);
-        block.fields.set(StepField.STAGING_INBOX_STRIDE, groupLayout.staging.inboxStride);
-        return block;
-    }
-
-    /** Sets every id in the window to -1 and uploads the tables. Call it after the blocks are made. */
-    void finish(long stream, Duration timeout) {
-        WindowLayout window = groupLayout.window;
-        memory.device()
-                .fill(memory.window() + window.tokenIdsAt, (byte) -1, window.weightsAt - window.tokenIdsAt, stream);
-        upload(tables, memory, 0, stream, timeout);
-    }
-
-    /** Returns a zeroed image of a part of a scratch memory. */
-    public static ByteBuffer image(long bytes) {
-        return ByteBuffer.allocateDirect(Math.toIntExact(bytes)).order(ByteOrder.LITTLE_ENDIAN);
-    }
-
-    /** Copies an image to this offset of a scratch memory. */
-    public static void upload(ByteBuffer image, QueueMemory memory, long offset, long stream, Duration timeout) {
-        Device device = memory.device();
-        int bytes = image.capacity();
-        Tensor target = Tensor.ofAddress(memory.scratch() + offset, device.id(), DataType.UINT8, bytes);
-        new TensorCopy(Tensor.ofBuffer(image, DataType.UINT8, bytes), target, memory.rank(), device)
-                .run(stream, timeout);
-    }
-
-    private KernelArgs block(int slot, Chunking chunking) {
-        KernelArgs block = new KernelArgs(slot, groupLayout, memory);
-        Struct<StepField> step = block.fields;
-        GroupSpec spec = groupLayout.capacity.spec();
-        int ranks = groupLayout.islands.ranks();
-        int slots = groupLayout.capacity.expertSlots().total();
-        step.set(StepField.EXPERT_SLOTS, slots);
-        step.set(StepField.MODEL_EXPERTS, spec.experts());
-        step.set(StepField.WAIT_NANOS, memory.scratch() + groupLayout.scratch.countersAt + (long) slots * Long.BYTES);
-        step.set(StepField.TOP_K, spec.topK());
-        step.set(StepField.HIDDEN, spec.hidden());
-        step.set(StepField.SLOTS_PER_RANK, slots / ranks);
-        step.set(StepField.RANKS_WITH_EXTRA_SLOT, slots % ranks);
-        step.set(
-                StepField.ISLAND_RANKS,
-                groupLayout.islands.islandMembers(memory.rank()).size());
-        step.set(StepField.TOP_K_RECIPROCAL, reciprocal(spec.topK()));
-        step.set(StepField.SLOTS_RECIPROCAL, reciprocal(slots / ranks));
-        step.set(StepField.SLOTS_PLUS_ONE_RECIPROCAL, reciprocal(slots / ranks + 1));
-        step.set(StepField.MAX_ROW_LISTS, groupLayout.capacity.maxRowLists());
-        step.set(StepField.OUTPUT_TYPE, spec.outputType());
-        step.set(StepField.OUTPUT_PITCH, groupLayout.capacity.outputPitch());
-        step.set(StepField.MAX_TOKENS, chunking.maxTokens());
-        step.set(StepField.TILE_SHIFT, Integer.numberOfTrailingZeros(chunking.tileTokens()));
-        step.set(StepField.CHUNK_TOKENS, chunking.chunkTokens());
-        step.set(StepField.CHUNK_BYTES, chunking.chunkBytes());
-        describeWindow(step, groupLayout.window);
-        describeScratch(step, groupLayout.scratch, memory.scratch());
-        return block;
+    private static void writeShape(Struct<LaneField> lane, Capacity capacity) {
+        GroupSpec spec = capacity.spec();
+        int slots = capacity.expertSlots().total();
+        int slotsPerRank = slots / capacity.ranks();
+        lane.set(LaneField.EXPERT_SLOTS, slots);
+        lane.set(LaneField.MODEL_EXPERTS, spec.experts());
+        lane.set(LaneField.TOP_K, spec.topK());
+        lane.set(LaneField.HIDDEN, spec.hidden());
+        lane.set(LaneField.SLOTS_PER_RANK, slotsPerRank);
+        lane.set(LaneField.RANKS_WITH_EXTRA_SLOT, slots % capacity.ranks());
+        lane.set(LaneField.TOP_K_RECIPROCAL, reciprocal(spec.topK()));
+        lane.set(LaneField.SLOTS_RECIPROCAL, reciprocal(slotsPerRank));
+        lane.set(LaneField.SLOTS_PLUS_ONE_RECIPROCAL, reciprocal(slotsPerRank + 1));
+        lane.set(LaneField.MAX_ROW_LISTS, capacity.maxRowLists());
+        lane.set(LaneField.OUTPUT_TYPE, spec.outputType());
+        lane.set(LaneField.OUTPUT_PITCH, capacity.outputPitch());
     }
 
     private static long reciprocal(int divisor) {
         return OffsetAllocator.divideUp(1L << Integer.SIZE, Math.max(1, divisor));
     }
 
-    private static void describeWindow(Struct<StepField> step, WindowLayout window) {
-        step.set(StepField.SIGNALS_PER_RANK, window.signalsPerRank);
-        step.set(StepField.ANNOUNCEMENTS_AT, window.announcementsAt);
-        step.set(StepField.ANNOUNCEMENT_BYTES, window.announcementBytes);
-        step.set(StepField.ROWS_AT, window.rowsAt);
-        step.set(StepField.SCALES_AT, window.scalesAt);
-        step.set(StepField.OUTPUTS_AT, window.outputsAt);
-        step.set(StepField.SOURCE_RANKS_AT, window.sourceRanksAt);
-        step.set(StepField.SOURCE_TOKENS_AT, window.sourceTokensAt);
-        step.set(StepField.TOKEN_IDS_AT, window.tokenIdsAt);
-        step.set(StepField.ROW_EXPERTS_AT, window.rowExpertsAt);
-        step.set(StepField.WEIGHTS_AT, window.weightsAt);
-        step.set(StepField.GRADIENTS_AT, window.gradientsAt);
-        step.set(StepField.ROW_LISTS_AT, window.rowListsAt);
+    private static void writeWindow(Struct<LaneField> lane, WindowLayout window) {
+        lane.set(LaneField.SIGNALS_PER_RANK, window.signalsPerRank);
+        lane.set(LaneField.ANNOUNCEMENTS_AT, window.announcementsAt);
+        lane.set(LaneField.ANNOUNCEMENT_BYTES, window.announcementBytes);
+        lane.set(LaneField.ROWS_AT, window.rowsAt);
+        lane.set(LaneField.SCALES_AT, window.scalesAt);
+        lane.set(LaneField.OUTPUTS_AT, window.outputsAt);
+        lane.set(LaneField.SOURCE_RANKS_AT, window.sourceRanksAt);
+        lane.set(LaneField.SOURCE_TOKENS_AT, window.sourceTokensAt);
+        lane.set(LaneField.TOKEN_IDS_AT, window.tokenIdsAt);
+        lane.set(LaneField.ROW_EXPERTS_AT, window.rowExpertsAt);
+        lane.set(LaneField.WEIGHTS_AT, window.weightsAt);
+        lane.set(LaneField.GRADIENTS_AT, window.gradientsAt);
+        lane.set(LaneField.ROW_LISTS_AT, window.rowListsAt);
     }
 
-    private static void describeScratch(Struct<StepField> step, ScratchLayout scratch, long base) {
-        step.set(StepField.RANK_ORDER, base + scratch.rankOrderAt);
-        step.set(StepField.REPLICA_TABLE, base + scratch.replicaTableAt);
-        step.set(StepField.TABLE_BYTES, scratch.countersAt);
-        step.set(StepField.SLOT_LOADS, base + scratch.countersAt);
-        step.set(StepField.SOURCE_OFFSETS, base + scratch.sourceOffsetsAt);
-        step.set(StepField.BUCKET_TOTALS, base + scratch.bucketTotalsAt);
-        step.set(StepField.EXPERT_STARTS, base + scratch.expertStartsAt);
-        step.set(StepField.RANK_ROWS, base + scratch.rankRowsAt);
-        step.set(StepField.FORWARDED_CHOICES, base + scratch.forwardedChoicesAt);
-        step.set(StepField.RECORD_ENDS, base + scratch.recordEndsAt);
-        step.set(StepField.EXPERT_COUNTS, base + scratch.expertCountsAt);
-        step.set(StepField.EXPERT_ENDS, base + scratch.expertEndsAt);
-        step.set(StepField.ROW_COUNT, base + scratch.rowCountAt);
+    private static void writeScratch(Struct<LaneField> lane, ScratchLayout scratch, long base) {
+        lane.set(LaneField.TABLE_BYTES, scratch.slotLoadsAt);
+        lane.set(LaneField.RANK_ORDER, base + scratch.rankOrderAt);
+        lane.set(LaneField.REPLICA_TABLE, base + scratch.replicaTableAt);
+        lane.set(LaneField.SLOT_LOADS, base + scratch.slotLoadsAt);
+        lane.set(LaneField.WAIT_NANOS, base + scratch.waitNanosAt);
+        lane.set(LaneField.SOURCE_OFFSETS, base + scratch.sourceOffsetsAt);
+        lane.set(LaneField.BUCKET_TOTALS, base + scratch.bucketTotalsAt);
+        lane.set(LaneField.EXPERT_STARTS, base + scratch.expertStartsAt);
+        lane.set(LaneField.RANK_ROWS, base + scratch.rankRowsAt);
+        lane.set(LaneField.FORWARDED_CHOICES, base + scratch.forwardedChoicesAt);
+        lane.set(LaneField.RECORD_ENDS, base + scratch.recordEndsAt);
+        lane.set(LaneField.EXPERT_COUNTS, base + scratch.expertCountsAt);
+        lane.set(LaneField.EXPERT_ENDS, base + scratch.expertEndsAt);
+        lane.set(LaneField.ROW_COUNT, base + scratch.rowCountAt);
     }
 }

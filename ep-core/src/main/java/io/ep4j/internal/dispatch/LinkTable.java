@@ -2,57 +2,58 @@ package io.ep4j.internal.dispatch;
 
 import io.ep4j.internal.abi.LinkField;
 import io.ep4j.internal.abi.PeerField;
-import io.ep4j.internal.abi.StepField;
+import io.ep4j.internal.abi.ProtocolField;
 import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.layout.StagingLayout;
-import io.ep4j.internal.runtime.QueueMemory;
-import java.nio.ByteBuffer;
+import io.ep4j.internal.runtime.ScratchImage;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
-import java.util.stream.IntStream;
 
 /**
- * Where one rank's records go, and whose it forwards. This is all that sets the two protocols' data paths apart. In
- * throughput a record goes to one gateway in each other island, and the own island gets none. In low latency every
- * rank is its own gateway, also for its island.
+ * The links of one rank in one protocol: the out links that its records leave by, and the in links whose records it
+ * forwards. These links are the only difference between the two protocols' data paths.
+ *
+ * <p>In the throughput protocol, a token's record goes to one gateway in each other island, and the rank's own island
+ * gets final rows and no records. In the low-latency protocol, every rank is its own gateway, also inside the island.
  */
-public final class LinkTable {
-    private record Link(int peer, long localAt, long remoteAt) {}
+final class LinkTable {
+    /** One link, as {@link LinkField} describes it. */
+    private record BufferPair(int peer, long localAt, long remoteAt) {}
 
     private final Islands islands;
     private final int rank;
-    private final int[] linkOf;
-    private final List<Link> out = new ArrayList<>();
-    private final List<Link> in = new ArrayList<>();
+    private final int[] outLinkOf;
+    private final List<BufferPair> out = new ArrayList<>();
+    private final List<BufferPair> in = new ArrayList<>();
 
     private LinkTable(Islands islands, int rank) {
         this.islands = islands;
         this.rank = rank;
-        linkOf = new int[islands.ranks()];
-        Arrays.fill(linkOf, -1);
+        outLinkOf = new int[islands.ranks()];
+        Arrays.fill(outLinkOf, -1);
     }
 
     static LinkTable throughput(GroupLayout groupLayout, int rank) {
         Islands islands = groupLayout.islands;
         StagingLayout staging = groupLayout.staging;
-        long area = groupLayout.throughput.areaBytes();
+        long linkBytes = groupLayout.throughput.areaBytes();
         LinkTable table = new LinkTable(islands, rank);
-        int home = islands.islandOf(rank);
-        // Each island starts with the one after it, so that they do not all send to the same one first.
-        for (int step = 1; step < islands.count(); step++) {
-            int gateway = islands.gateway(rank, (home + step) % islands.count());
-            islands.islandMembers(gateway).forEach(member -> table.linkOf[member] = table.out.size());
-            long remoteAt = staging.throughputInAt + islands.sourcesBelow(gateway, rank) * area;
-            table.out.add(new Link(gateway, staging.throughputOutAt + (step - 1) * area, remoteAt));
+        int ownIsland = islands.islandOf(rank);
+        // Each island starts with the next island, so that they do not all send to the same island first.
+        for (int distance = 1; distance < islands.count(); distance++) {
+            int gateway = islands.gateway(rank, (ownIsland + distance) % islands.count());
+            islands.islandMembers(gateway).forEach(member -> table.outLinkOf[member] = table.out.size());
+            long remoteAt = staging.throughputInAt + islands.sourcesBelow(gateway, rank) * linkBytes;
+            table.out.add(new BufferPair(gateway, staging.throughputOutAt + (distance - 1) * linkBytes, remoteAt));
         }
         for (int source = 0; source < islands.ranks(); source++) {
             if (islands.isGatewayFor(rank, source)) {
-                int step = Math.floorMod(home - islands.islandOf(source), islands.count());
-                long localAt = staging.throughputInAt + table.in.size() * area;
-                table.in.add(new Link(source, localAt, staging.throughputOutAt + (step - 1) * area));
+                int distance = Math.floorMod(ownIsland - islands.islandOf(source), islands.count());
+                long localAt = staging.throughputInAt + table.in.size() * linkBytes;
+                table.in.add(new BufferPair(source, localAt, staging.throughputOutAt + (distance - 1) * linkBytes));
             }
         }
         return table;
@@ -61,61 +62,48 @@ public final class LinkTable {
     static LinkTable lowLatency(GroupLayout groupLayout, int rank) {
         Islands islands = groupLayout.islands;
         StagingLayout staging = groupLayout.staging;
-        long area = groupLayout.lowLatency.areaBytes();
+        long linkBytes = groupLayout.lowLatency.areaBytes();
         LinkTable table = new LinkTable(islands, rank);
-        for (int peer : ranksAfter(islands, rank, false)) {
-            long here = islands.remoteIndex(rank, peer) * area;
-            long there = islands.remoteIndex(peer, rank) * area;
-            table.linkOf[peer] = table.out.size();
-            table.out.add(new Link(peer, staging.lowLatencyOutAt + here, staging.lowLatencyInAt + there));
-            table.in.add(new Link(peer, staging.lowLatencyInAt + here, staging.lowLatencyOutAt + there));
+        for (int peer : islands.ranksAfter(rank, false)) {
+            long here = islands.remoteIndex(rank, peer) * linkBytes;
+            long there = islands.remoteIndex(peer, rank) * linkBytes;
+            table.outLinkOf[peer] = table.out.size();
+            table.out.add(new BufferPair(peer, staging.lowLatencyOutAt + here, staging.lowLatencyInAt + there));
+            table.in.add(new BufferPair(peer, staging.lowLatencyInAt + here, staging.lowLatencyOutAt + there));
         }
-        for (int peer : ranksAfter(islands, rank, true)) {
-            table.linkOf[peer] = table.out.size();
-            table.out.add(new Link(peer, 0, groupLayout.window.inboxAt + islands.positionOf(rank) * area));
-            table.in.add(new Link(peer, groupLayout.window.inboxAt + islands.positionOf(peer) * area, 0));
+        for (int peer : islands.ranksAfter(rank, true)) {
+            table.outLinkOf[peer] = table.out.size();
+            table.out.add(new BufferPair(peer, 0, groupLayout.window.inboxAt + islands.positionOf(rank) * linkBytes));
+            table.in.add(new BufferPair(peer, groupLayout.window.inboxAt + islands.positionOf(peer) * linkBytes, 0));
         }
         return table;
     }
 
-    /** Returns the ranks inside or outside a rank's island, going round from the one after it. */
-    public static int[] ranksAfter(Islands islands, int rank, boolean inside) {
-        return IntStream.rangeClosed(1, islands.ranks())
-                .map(step -> (rank + step) % islands.ranks())
-                .filter(peer -> islands.sameIsland(rank, peer) == inside)
-                .toArray();
+    /** Writes the tables of peers, out links and in links at an offset of the image, and points the arguments at them. */
+    void writeTo(ScratchImage image, long peersAt, Struct<ProtocolField> args) {
+        long outAt = peersAt + (long) islands.ranks() * Struct.sizeOf(PeerField.class);
+        long inAt = outAt + (long) islands.ranks() * Struct.sizeOf(LinkField.class);
+        args.set(ProtocolField.PEERS, image.writePeers(peersAt, outLinkOf));
+        args.set(ProtocolField.OUT_LINKS, writeLinks(image, outAt, out));
+        args.set(ProtocolField.OUT_LINK_COUNT, out.size());
+        args.set(ProtocolField.OUT_NETWORK_LINKS, countNetworkLinks(out));
+        args.set(ProtocolField.IN_LINKS, writeLinks(image, inAt, in));
+        args.set(ProtocolField.IN_LINK_COUNT, in.size());
+        args.set(ProtocolField.IN_NETWORK_LINKS, countNetworkLinks(in));
     }
 
-    /** Writes the tables at an offset of an image of the scratch memory, and points the step at them. */
-    void writeTo(ByteBuffer image, int offset, QueueMemory memory, Struct<StepField> step) {
-        int outAt = offset + islands.ranks() * Struct.sizeOf(PeerField.class);
-        int inAt = outAt + islands.ranks() * Struct.sizeOf(LinkField.class);
-        writePeers(image, offset, memory, linkOf);
-        step.set(StepField.PEERS, memory.scratch() + offset);
-        step.set(StepField.OUT_LINKS, memory.scratch() + outAt);
-        step.set(StepField.OUT_LINK_COUNT, out.size());
-        step.set(StepField.OUT_NETWORK_LINKS, writeLinks(image, outAt, out));
-        step.set(StepField.IN_LINKS, memory.scratch() + inAt);
-        step.set(StepField.IN_LINK_COUNT, in.size());
-        step.set(StepField.IN_NETWORK_LINKS, writeLinks(image, inAt, in));
-    }
-
-    public static void writePeers(ByteBuffer image, int offset, QueueMemory memory, int[] linkOf) {
-        for (int peer = 0; peer < linkOf.length; peer++) {
-            Struct<PeerField> entry = new Struct<>(image, offset + peer * Struct.sizeOf(PeerField.class));
-            entry.set(PeerField.WINDOW, memory.windowOf(peer));
-            entry.set(PeerField.OUT_LINK, linkOf[peer]);
-        }
-    }
-
-    /** Returns how many of the links cross the network. */
-    private long writeLinks(ByteBuffer image, int offset, List<Link> links) {
+    /** Returns the table's device address. */
+    private static long writeLinks(ScratchImage image, long tableAt, List<BufferPair> links) {
         for (int i = 0; i < links.size(); i++) {
-            Struct<LinkField> entry = new Struct<>(image, offset + i * Struct.sizeOf(LinkField.class));
+            Struct<LinkField> entry = image.entry(LinkField.class, tableAt, i);
             entry.set(LinkField.PEER, links.get(i).peer());
             entry.set(LinkField.LOCAL_AT, links.get(i).localAt());
             entry.set(LinkField.REMOTE_AT, links.get(i).remoteAt());
         }
+        return image.addressOf(tableAt);
+    }
+
+    private long countNetworkLinks(List<BufferPair> links) {
         return links.stream()
                 .filter(link -> !islands.sameIsland(rank, link.peer()))
                 .count();

@@ -1,11 +1,10 @@
 package io.ep4j.internal.dispatch;
 
-import io.ep4j.DataType;
 import io.ep4j.ExpertPlacement;
-import io.ep4j.Tensor;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.placement.EvenRanges;
 import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.ScratchImage;
 import java.nio.ByteBuffer;
 import java.nio.LongBuffer;
 import java.time.Duration;
@@ -13,15 +12,14 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.IntStream;
 
-/** A lane's placement table and load counters, in its scratch memory. */
+/** A lane's table of replicas and its load counters, which are both in the lane's scratch memory. */
 public final class PlacementTable {
     private final GroupLayout groupLayout;
     private final QueueMemory memory;
     private final long stream;
     private final Duration timeout;
     private final EvenRanges slots;
-    private final ByteBuffer counters;
-    private final long countersAddress;
+    private final ScratchImage counters;
 
     PlacementTable(GroupLayout groupLayout, QueueMemory memory, long stream, Duration timeout) {
         this.stream = stream;
@@ -29,46 +27,48 @@ public final class PlacementTable {
         this.groupLayout = groupLayout;
         this.memory = memory;
         slots = groupLayout.capacity.expertSlots();
-        counters = LaneSetup.image((long) (slots.total() + slots.ranks()) * Long.BYTES);
-        countersAddress =
-                Tensor.ofBuffer(counters, DataType.UINT8, counters.capacity()).address();
+        counters = new ScratchImage(
+                memory, groupLayout.scratch.slotLoadsAt, (long) (slots.total() + slots.ranks()) * Long.BYTES);
     }
 
     /**
-     * Uploads this rank's view of a sound placement: for each expert, how many slots it chooses from, and then that slot,
-     * or where in the table they are listed, or -1 for an expert that no rank holds. The lane must have been drained.
+     * Uploads a valid placement as the {@link io.ep4j.internal.abi.LaneField#REPLICA_TABLE}. This rank chooses among an
+     * expert's replicas in its own island, or among all replicas if its island has none. An expert that no rank holds
+     * gets slot -1. The lane's stream must be idle.
      */
     public void install(ExpertPlacement placement) {
         int experts = groupLayout.capacity.spec().experts();
-        List<List<Integer>> near = lists(experts);
-        List<List<Integer>> far = lists(experts);
+        List<List<Integer>> inIsland = lists(experts);
+        List<List<Integer>> elsewhere = lists(experts);
         for (int rank = 0; rank < slots.ranks(); rank++) {
             int slot = slots.first(rank);
             for (int expert : placement.expertsOn(rank)) {
-                (groupLayout.islands.sameIsland(memory.rank(), rank) ? near : far)
+                (groupLayout.islands.sameIsland(memory.rank(), rank) ? inIsland : elsewhere)
                         .get(expert)
                         .add(slot++);
             }
         }
-        ByteBuffer table = LaneSetup.image((2L * experts + slots.total()) * Integer.BYTES);
-        int listed = 2 * experts;
+        ScratchImage image = new ScratchImage(
+                memory, groupLayout.scratch.replicaTableAt, (2L * experts + slots.total()) * Integer.BYTES);
+        ByteBuffer table = image.bytes;
+        int listAt = 2 * experts;
         for (int expert = 0; expert < experts; expert++) {
-            List<Integer> choices = (near.get(expert).isEmpty() ? far : near).get(expert);
-            int only = choices.isEmpty() ? -1 : choices.get(0);
-            table.putInt(2 * expert * Integer.BYTES, choices.size());
-            table.putInt((2 * expert + 1) * Integer.BYTES, choices.size() > 1 ? listed : only);
-            for (int slot : choices) {
-                table.putInt(listed++ * Integer.BYTES, slot);
+            List<Integer> replicas = (inIsland.get(expert).isEmpty() ? elsewhere : inIsland).get(expert);
+            int only = replicas.isEmpty() ? -1 : replicas.get(0);
+            table.putInt(2 * expert * Integer.BYTES, replicas.size());
+            table.putInt((2 * expert + 1) * Integer.BYTES, replicas.size() > 1 ? listAt : only);
+            for (int slot : replicas) {
+                table.putInt(listAt++ * Integer.BYTES, slot);
             }
         }
-        LaneSetup.upload(table, memory, groupLayout.scratch.replicaTableAt, stream, timeout);
+        image.upload(stream, timeout);
     }
 
-    /** Adds the tokens sent to each slot, and the nanoseconds waited for each rank, as they stand. */
+    /**
+     * Adds the current counters to the arrays: the tokens sent to each expert slot, and the time waited for each rank.
+     */
     public synchronized void addCounts(long[] tokensPerSlot, long[] waitNanos) {
-        memory.device()
-                .readNow(countersAddress, memory.scratch() + groupLayout.scratch.countersAt, counters.capacity());
-        LongBuffer values = counters.asLongBuffer();
+        LongBuffer values = counters.download().asLongBuffer();
         for (long[] sums : List.of(tokensPerSlot, waitNanos)) {
             for (int i = 0; i < sums.length; i++) {
                 sums[i] += values.get();

@@ -6,46 +6,49 @@ import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.lifetime.TrackedLifetime;
 import org.jspecify.annotations.Nullable;
 
-/** A {@link RoutingHandle}: memory that ROUTE writes in place of the lane's own, and what the host knows of it. */
+/**
+ * A {@link RoutingHandle}. It owns device memory that the {@code ROUTE} phase writes in place of the lane's scratch
+ * memory, and it remembers on the host which kind of dispatch wrote there.
+ */
 public final class SavedRouting implements RoutingHandle {
     private final GroupLayout groupLayout;
     private final long address;
     private final Runnable free;
     private final TrackedLifetime lifetime = new TrackedLifetime();
+
+    /** Null while the handle holds no routing. */
     private @Nullable Layout layout;
+
     private boolean lowLatency;
     private int tokens;
 
-    /** Takes over {@link io.ep4j.internal.layout.GroupLayout#routingBytes} of device memory. */
+    /** Takes ownership of {@link GroupLayout#routingBytes} of device memory, which {@code free} frees. */
     public SavedRouting(GroupLayout groupLayout, long address, Runnable free) {
         this.groupLayout = groupLayout;
         this.address = address;
         this.free = free;
     }
 
-    /** Returns what is wrong with using a handle on a rank with this geometry, or null. */
-    @SuppressWarnings("ReferenceEquality") // Each rank has a geometry of its own.
-    static @Nullable String complaint(RoutingHandle handle, GroupLayout groupLayout) {
-        if (!(handle instanceof SavedRouting kept) || kept.groupLayout != groupLayout) {
-            return "dispatch got a handle of another rank or group; use one from this rank's newHandle()";
-        }
-        return kept.isClosed() ? "dispatch got a closed handle; keep it open until its last use" : null;
+    /** Returns a handle as this class if the rank with this layout made it, and otherwise null. */
+    @SuppressWarnings("ReferenceEquality") // Each rank has its own GroupLayout object.
+    static @Nullable SavedRouting ofRank(@Nullable RoutingHandle handle, GroupLayout groupLayout) {
+        return handle instanceof SavedRouting saved && saved.groupLayout == groupLayout ? saved : null;
     }
 
-    /** Returns what is wrong with dispatching so with this routing, or null. */
+    /** Returns why a dispatch of this kind cannot reuse the saved routing, or null if it can. */
     @Nullable
-    String complaintOfReuse(long wantedTokens, Layout wantedLayout, boolean wantedLowLatency) {
+    String reuseError(long wantedTokens, Layout wantedLayout, boolean wantedLowLatency) {
         if (layout == null) {
-            return "dispatch got a handle that holds no routing; fill it first, by a dispatch with Routing.keptIn that is not refused";
+            return "dispatch got a handle that holds no routing; fill the handle first, by a dispatch with Routing.keptIn that is not rejected";
         }
         if (tokens == wantedTokens && layout == wantedLayout && lowLatency == wantedLowLatency) {
             return null;
         }
         return "dispatch got " + describe(wantedTokens, wantedLayout, wantedLowLatency) + " but its handle holds "
-                + describe(tokens, layout, lowLatency) + "; pass the same as the dispatch that filled it";
+                + describe(tokens, layout, lowLatency) + "; pass the same as the dispatch that filled the handle";
     }
 
-    TrackedLifetime lease() {
+    TrackedLifetime lifetime() {
         return lifetime;
     }
 
@@ -53,14 +56,14 @@ public final class SavedRouting implements RoutingHandle {
         return address;
     }
 
-    /** Notes a dispatch that writes its routing here. */
+    /** Records the kind of dispatch that is writing its routing here. */
     void fill(int batchTokens, Layout batchLayout, boolean batchLowLatency) {
         tokens = batchTokens;
         layout = batchLayout;
         lowLatency = batchLowLatency;
     }
 
-    /** Notes that a dispatch that was to fill this was refused, so that an older routing cannot pass for its own. */
+    /** Empties the handle after a rejected dispatch, so that older routing cannot be mistaken for that dispatch's. */
     void clear() {
         layout = null;
     }

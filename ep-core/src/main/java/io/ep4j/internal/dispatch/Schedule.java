@@ -1,10 +1,8 @@
 package io.ep4j.internal.dispatch;
 
+import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.Kernel;
 import io.ep4j.internal.abi.Phase;
-import io.ep4j.internal.abi.StepField;
-import io.ep4j.internal.abi.Struct;
-import io.ep4j.internal.layout.Chunking;
 import io.ep4j.internal.runtime.KernelArgs;
 import io.ep4j.internal.runtime.LaunchConfig;
 import io.ep4j.internal.runtime.QueueMemory;
@@ -12,34 +10,30 @@ import io.ep4j.internal.runtime.QueueStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A protocol: the steps of each half of a call, in order. The caller fills in the arguments first, and calls {@link
- * #launch()} last. Steps share a launch where they can, so a whole call in one island is one kernel.
+ * A protocol, as the sequence of kernel phases in each half of a call. The lane writes the kernel arguments, adds one
+ * or both halves, and then calls {@link #launch()}. Consecutive phases share a launch where they can, so a whole call
+ * in one island is one kernel.
  */
 abstract class Schedule {
-    final KernelArgs step;
-    final Chunking chunking;
+    final KernelArgs args;
     final boolean networked;
     private final int blocks;
-    private final LaunchConfig launch;
+    private final QueueMemory memory;
+    private final @Nullable Runnable lockstep;
     private final QueueStream stream;
 
+    // The launch that is being put together.
     private Kernel kernel = Kernel.DISPATCH;
-    private int tasks;
+    private int phases;
     private int chunk;
     private boolean last;
 
-    Schedule(
-            KernelArgs step,
-            Chunking chunking,
-            int blocks,
-            QueueMemory memory,
-            LaunchConfig launch,
-            QueueStream stream) {
-        this.stream = stream;
-        this.step = step;
-        this.chunking = chunking;
+    Schedule(KernelArgs args, int blocks, QueueMemory memory, LaunchConfig launch, QueueStream stream) {
+        this.args = args;
         this.blocks = blocks;
-        this.launch = launch;
+        this.memory = memory;
+        this.stream = stream;
+        lockstep = launch.lockstep();
         networked = memory.network() != null;
     }
 
@@ -51,58 +45,53 @@ abstract class Schedule {
 
     abstract void receiveCombine();
 
-    /** Starts a call, and returns the argument block for the rest of its arguments. */
-    final Struct<StepField> begin(int ticket, int signature, int tokens, @Nullable String complaint) {
-        step.fields.set(StepField.HOST_SEQUENCE, ticket);
-        step.fields.set(StepField.SIGNATURE, signature);
-        step.fields.set(StepField.TOKENS, tokens);
-        step.refuse(complaint);
-        return step.fields;
-    }
-
-    final void stageOutputs() {
-        send(Phase.COPY_OUTPUTS, 0, false);
+    /**
+     * Copies the caller's outputs into the window. The copy is a launch of its own, which ends before any row is
+     * summed.
+     */
+    final void copyOutputs() {
+        add(Phase.COPY_OUTPUTS, 0, false);
         launch();
     }
 
-    /** Adds a step that waits for no peer. */
-    final void send(Phase phase, int taskChunk, boolean isLast) {
-        if (phase.kernel() != kernel || taskChunk != chunk || launch.lockstep() != null) {
+    /** Adds a phase that waits for no peer. {@link CallField#LAST_LAUNCH} says what {@code isLast} means. */
+    final void add(Phase phase, int phaseChunk, boolean isLast) {
+        if (phase.kernel() != kernel || phaseChunk != chunk || lockstep != null) {
             launch();
         }
         kernel = phase.kernel();
-        tasks |= 1 << phase.ordinal();
-        chunk = taskChunk;
+        phases |= 1 << phase.ordinal();
+        chunk = phaseChunk;
         last |= isLast;
-        // The network takes a step's puts when its kernel ends.
+        // Some networks send a phase's puts only after its kernel has ended, so no later phase may share the launch.
         if (networked && phase.postsPuts()) {
             launch();
-            step.drain(false, stream.current());
+            memory.drainOutbox(false, stream.current());
         }
     }
 
-    /** Adds a step that starts by waiting for peers. */
-    final void receive(Phase phase, int taskChunk, boolean isLast) {
-        // In lockstep no kernel starts until all that it waits for have ended, so a tool may run them one at a time.
-        Runnable barrier = launch.lockstep();
-        if (barrier != null) {
+    /** Adds a phase that starts by waiting for peers. */
+    final void addWaiting(Phase phase, int phaseChunk, boolean isLast) {
+        // In lockstep a kernel starts only after the kernels that it waits for have ended on every rank. A profiler or
+        // sanitizer can then run kernels one at a time.
+        if (lockstep != null) {
             launch();
             stream.synchronize();
-            barrier.run();
+            lockstep.run();
         }
-        send(phase, taskChunk, isLast);
+        add(phase, phaseChunk, isLast);
     }
 
-    /** Launches the steps added since the last launch, as one kernel. */
+    /** Launches the phases that were added since the last launch, as one kernel. */
     final void launch() {
-        if (tasks == 0) {
+        if (phases == 0) {
             return;
         }
-        step.fields.set(StepField.PHASES, tasks);
-        step.fields.set(StepField.CHUNK, chunk);
-        step.fields.set(StepField.LAST_LAUNCH, last);
-        tasks = 0;
+        args.call.set(CallField.PHASES, phases);
+        args.call.set(CallField.CHUNK, chunk);
+        args.call.set(CallField.LAST_LAUNCH, last);
+        phases = 0;
         last = false;
-        step.launch(kernel, blocks, stream.current());
+        args.launch(kernel, blocks, stream.current());
     }
 }

@@ -4,62 +4,65 @@ import io.ep4j.CombineOptions;
 import io.ep4j.DataType;
 import io.ep4j.Routing;
 import io.ep4j.Tensor;
-import io.ep4j.internal.abi.StepField;
+import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.Struct;
+import org.jspecify.annotations.Nullable;
 
-/** Writes a call's tensors, which have passed {@link ArgumentChecks}, into an argument block. */
-public final class TensorArguments {
-    /** The bits of a combine's signature. */
-    public static final int WEIGHTED = 1;
-
-    public static final int GRADIENTS = 2;
-
+/**
+ * Writes a call's tensors into its kernel arguments, which start as zeros. The tensors have passed {@link
+ * ArgumentChecks}.
+ */
+final class TensorArguments {
     private TensorArguments() {}
 
-    static void tokens(Struct<StepField> step, Tensor tokens) {
-        step.set(StepField.INPUT, tokens.address());
-        step.set(StepField.INPUT_TYPE, tokens.type());
-        step.set(StepField.INPUT_PITCH, pitch(tokens, 0));
+    /** Writes a dispatch's tokens and routing. The routing is null if a handle supplies it. */
+    static void dispatch(Struct<CallField> call, Tensor tokens, @Nullable Routing routing) {
+        call.set(CallField.INPUT, tokens.address());
+        call.set(CallField.INPUT_TYPE, tokens.type());
+        call.set(CallField.INPUT_PITCH, pitch(tokens, 0));
         Tensor scales = tokens.scales();
-        step.set(StepField.INPUT_SCALES, scales == null ? 0 : scales.address());
-        step.set(StepField.INPUT_SCALES_PACKED, scales != null && scales.type() == DataType.INT32);
-        step.set(StepField.INPUT_SCALE_ROW_PITCH, scales == null ? 0 : pitch(scales, 0));
-        step.set(StepField.INPUT_SCALE_WORD_PITCH, scales == null ? 0 : pitch(scales, 1));
+        if (scales != null) {
+            call.set(CallField.INPUT_SCALES, scales.address());
+            call.set(CallField.INPUT_SCALES_PACKED, scales.type() == DataType.INT32);
+            call.set(CallField.INPUT_SCALE_ROW_PITCH, pitch(scales, 0));
+            call.set(CallField.INPUT_SCALE_WORD_PITCH, pitch(scales, 1));
+        }
+        call.set(CallField.REUSES_ROUTING, routing == null);
+        if (routing != null) {
+            call.set(CallField.IDS, routing.ids().address());
+            call.set(CallField.IDS_ARE_INT64, routing.ids().type() == DataType.INT64);
+            call.set(CallField.ID_ROW_STRIDE, routing.ids().stride(0));
+            call.set(CallField.ID_STRIDE, routing.ids().stride(1));
+            call.set(CallField.ROUTING_WEIGHTS, routing.weights().address());
+            call.set(CallField.WEIGHT_ROW_STRIDE, routing.weights().stride(0));
+            call.set(CallField.WEIGHT_STRIDE, routing.weights().stride(1));
+        }
     }
 
-    static void routing(Struct<StepField> step, Routing routing) {
-        step.set(StepField.IDS, routing.ids().address());
-        step.set(StepField.IDS_ARE_INT64, routing.ids().type() == DataType.INT64);
-        step.set(StepField.ID_ROW_STRIDE, routing.ids().stride(0));
-        step.set(StepField.ID_STRIDE, routing.ids().stride(1));
-        step.set(StepField.ROUTING_WEIGHTS, routing.weights().address());
-        step.set(StepField.WEIGHT_ROW_STRIDE, routing.weights().stride(0));
-        step.set(StepField.WEIGHT_STRIDE, routing.weights().stride(1));
+    static void result(Struct<CallField> call, Tensor result, int tokens) {
+        call.set(CallField.TOKENS, tokens);
+        call.set(CallField.RESULT, result.address());
+        call.set(CallField.RESULT_PITCH, pitch(result, 0));
     }
 
-    static void outputs(Struct<StepField> step, Tensor outputs) {
+    /** Writes a combine's tensors other than its result. */
+    static void combineInputs(Struct<CallField> call, Tensor outputs, CombineOptions options) {
         boolean masked = outputs.dimensions() == 3;
-        step.set(StepField.INPUT, outputs.address());
-        step.set(StepField.INPUT_PITCH, pitch(outputs, masked ? 1 : 0));
-        step.set(StepField.INPUT_SLAB_PITCH, masked ? pitch(outputs, 0) : 0);
-        step.set(StepField.INPUT_ROWS, masked ? Long.MAX_VALUE : outputs.size(0));
-    }
-
-    static void result(Struct<StepField> step, Tensor result) {
-        step.set(StepField.RESULT, result.address());
-        step.set(StepField.RESULT_PITCH, pitch(result, 0));
-    }
-
-    static void extras(Struct<StepField> step, CombineOptions options) {
+        call.set(CallField.INPUT, outputs.address());
+        call.set(CallField.INPUT_PITCH, pitch(outputs, masked ? 1 : 0));
+        call.set(CallField.INPUT_SLAB_PITCH, masked ? pitch(outputs, 0) : 0);
+        call.set(CallField.INPUT_ROWS, masked ? Long.MAX_VALUE : outputs.size(0));
         Tensor bias = options.bias();
-        step.set(StepField.BIAS, bias == null ? 0 : bias.address());
-        step.set(StepField.BIAS_PITCH, bias == null ? 0 : pitch(bias, 0));
+        if (bias != null) {
+            call.set(CallField.BIAS, bias.address());
+            call.set(CallField.BIAS_PITCH, pitch(bias, 0));
+        }
         Tensor gradients = options.weightGradients();
-        step.set(StepField.CARRIES_GRADIENTS, gradients != null);
         if (gradients != null) {
-            step.set(StepField.RESULT_GRADIENTS, gradients.address());
-            step.set(StepField.GRADIENT_ROW_STRIDE, gradients.stride(0));
-            step.set(StepField.GRADIENT_STRIDE, gradients.stride(1));
+            call.set(CallField.CARRIES_GRADIENTS, true);
+            call.set(CallField.RESULT_GRADIENTS, gradients.address());
+            call.set(CallField.GRADIENT_ROW_STRIDE, gradients.stride(0));
+            call.set(CallField.GRADIENT_STRIDE, gradients.stride(1));
         }
     }
 

@@ -8,34 +8,41 @@ import io.ep4j.internal.runtime.QueueMemory;
 import io.ep4j.internal.runtime.QueueStream;
 
 /**
- * The throughput protocol. Ranks exchange counts, which is also the barrier that frees their windows and staging; then
- * rows go straight to their final places, and combine pulls them back. Between islands a token crosses once, to a
- * gateway, in chunks: a rank packs a few chunks ahead of the one that it forwards, so the wire is never idle.
+ * The throughput protocol. Ranks first exchange their counts. That exchange is also a barrier, after which the windows
+ * and the staging are free to be overwritten. Each rank then stores its rows straight into their final positions in its
+ * peers' windows, and combine loads the outputs from there.
+ *
+ * <p>A token crosses the network once for each island, to a gateway, in chunks. A rank packs a few chunks ahead of the
+ * chunk that it forwards, so that the network is never idle.
  */
 final class ThroughputSchedule extends Schedule {
+    private final int chunks;
+
+    /** How many chunks this rank sends before it waits for the first chunk from its peers. */
     private final int lead;
 
     ThroughputSchedule(
-            KernelArgs step, GroupLayout groupLayout, QueueMemory memory, LaunchConfig launch, QueueStream stream) {
-        super(step, groupLayout.throughput, launch.throughputBlocks(), memory, launch, stream);
-        lead = Math.min(launch.chunkLead(), chunking.chunks());
+            KernelArgs args, GroupLayout groupLayout, QueueMemory memory, LaunchConfig launch, QueueStream stream) {
+        super(args, launch.throughputBlocks(), memory, launch, stream);
+        chunks = groupLayout.throughput.chunks();
+        lead = Math.min(launch.chunkLead(), chunks);
     }
 
     @Override
     void sendDispatch() {
-        send(Phase.ROUTE, 0, false);
-        receive(Phase.COMPUTE_OFFSETS, 0, false);
+        add(Phase.ROUTE, 0, false);
+        addWaiting(Phase.COMPUTE_OFFSETS, 0, false);
         if (!networked) {
-            send(Phase.SCATTER, 0, true);
+            add(Phase.SCATTER, 0, true);
             return;
         }
-        int chunks = chunking.chunks();
+
         for (int chunk = 0; chunk < chunks + lead; chunk++) {
             if (chunk < chunks) {
-                send(Phase.SCATTER, chunk, false);
+                add(Phase.SCATTER, chunk, false);
             }
             if (chunk >= lead) {
-                receive(Phase.FORWARD, chunk - lead, chunk - lead == chunks - 1);
+                addWaiting(Phase.FORWARD, chunk - lead, chunk - lead == chunks - 1);
                 launch();
             }
         }
@@ -43,23 +50,23 @@ final class ThroughputSchedule extends Schedule {
 
     @Override
     void receiveDispatch() {
-        receive(Phase.EXPAND, 0, false);
+        addWaiting(Phase.EXPAND, 0, false);
     }
 
     @Override
     void sendCombine() {
-        send(Phase.LOCAL_REDUCE, 0, false);
+        add(Phase.LOCAL_REDUCE, 0, false);
     }
 
     @Override
     void receiveCombine() {
-        int chunks = chunking.chunks();
+
         for (int chunk = 0; chunk < chunks + lead; chunk++) {
             if (chunk < chunks && networked) {
-                receive(Phase.GATEWAY_REDUCE, chunk, false);
+                addWaiting(Phase.GATEWAY_REDUCE, chunk, false);
             }
             if (chunk >= lead) {
-                receive(Phase.FINAL_REDUCE, chunk - lead, chunk - lead == chunks - 1);
+                addWaiting(Phase.FINAL_REDUCE, chunk - lead, chunk - lead == chunks - 1);
                 launch();
             }
         }

@@ -4,6 +4,6 @@ import io.ep4j.internal.channels.GroupChannels;
 import io.ep4j.internal.collectives.GroupCollectives;
 import org.jspecify.annotations.Nullable;
 
-/** A rank's endpoints besides its lanes. It has channels only if the spec gives them a window. */
+/** A rank's call queues other than its lanes. The channels are null unless the spec sets {@code channelBytes}. */
 record CollectivesAndChannels(
         GroupCollectives collectives, @Nullable GroupChannels channels) {}

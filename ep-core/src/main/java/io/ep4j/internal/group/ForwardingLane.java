@@ -10,61 +10,61 @@ import io.ep4j.RoutingHandle;
 import io.ep4j.Tensor;
 import io.ep4j.internal.dispatch.ExpertLane;
 
-/** A group's own {@link Lane} methods, which are lane 0's. */
+/** Implements a group's own {@link Lane} methods by forwarding them to lane 0. */
 abstract class ForwardingLane implements Lane {
-    final ExpertLane first;
+    final ExpertLane firstLane;
 
-    ForwardingLane(ExpertLane first) {
-        this.first = first;
+    ForwardingLane(ExpertLane firstLane) {
+        this.firstLane = firstLane;
     }
 
     @Override
     public Dispatched dispatch(Tensor tokens, Routing routing, DispatchOptions options) {
-        return first.dispatch(tokens, routing, options);
+        return firstLane.dispatch(tokens, routing, options);
     }
 
     @Override
     public Pending<Dispatched> sendDispatch(Tensor tokens, Routing routing, DispatchOptions options) {
-        return first.sendDispatch(tokens, routing, options);
+        return firstLane.sendDispatch(tokens, routing, options);
     }
 
     @Override
     public Dispatched dispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options) {
-        return first.dispatch(tokens, handle, options);
+        return firstLane.dispatch(tokens, handle, options);
     }
 
     @Override
     public Pending<Dispatched> sendDispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options) {
-        return first.sendDispatch(tokens, handle, options);
+        return firstLane.sendDispatch(tokens, handle, options);
     }
 
     @Override
     public void combine(Dispatched batch, Tensor result, CombineOptions options) {
-        first.combine(batch, result, options);
+        firstLane.combine(batch, result, options);
     }
 
     @Override
     public Pending<Tensor> sendCombine(Dispatched batch, Tensor result, CombineOptions options) {
-        return first.sendCombine(batch, result, options);
+        return firstLane.sendCombine(batch, result, options);
     }
 
     @Override
     public long stream() {
-        return first.stream();
+        return firstLane.stream();
     }
 
     @Override
     public void useStream(long stream) {
-        first.useStream(stream);
+        firstLane.useStream(stream);
     }
 
     @Override
     public void synchronize() {
-        first.synchronize();
+        firstLane.synchronize();
     }
 
     @Override
     public void copy(Tensor from, Tensor to) {
-        first.copy(from, to);
+        firstLane.copy(from, to);
     }
 }

@@ -11,7 +11,9 @@ import io.ep4j.internal.engine.Engine;
 import io.ep4j.internal.preflight.Preflight;
 import io.ep4j.internal.preflight.RankContext;
 
-/** Opens groups: the preflight admits a rank, and {@link GroupModule} assembles it. */
+/**
+ * Opens groups. The {@link Preflight} checks the cluster and plans, and {@link GroupModule} then assembles the rank.
+ */
 public final class GroupEngine implements Engine {
 
     @Override
@@ -33,7 +35,7 @@ public final class GroupEngine implements Engine {
                         context.spec().experts(), context.rendezvous().ranks()));
     }
 
-    /** Takes over an admission, and closes it if it throws. */
+    /** Takes ownership of the context, and closes it if the assembly fails. */
     static RankGroup assemble(RankContext context, String name, ExpertPlacement placement) {
         ResourceStack resources = new ResourceStack();
         resources.own(context.rendezvous());

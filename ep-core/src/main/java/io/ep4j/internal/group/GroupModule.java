@@ -26,8 +26,8 @@ import java.util.List;
 import java.util.Optional;
 
 /**
- * Assembles one rank from its plan. Most steps are collective; every rank makes them in the same order, because each
- * has the same dependencies on all.
+ * Assembles one rank from its plan. Most providers here are collective. Every rank runs them in the same order, because
+ * the providers have the same dependencies on every rank.
  */
 final class GroupModule extends AbstractModule {
     private final RankContext context;
@@ -60,14 +60,14 @@ final class GroupModule extends AbstractModule {
 
     @Provides
     @Singleton
-    GroupLayout geometry() {
+    GroupLayout groupLayout() {
         return GroupLayout.of(spec, plan.path(), plan.islands(), device.id().kind(), context.config());
     }
 
     @Provides
     @Singleton
-    LaunchConfig tuning() {
-        return SmBudget.tuning(context, timeouts);
+    LaunchConfig launchConfig() {
+        return SmBudget.launchConfig(context, timeouts);
     }
 
     @Provides
@@ -107,13 +107,13 @@ final class GroupModule extends AbstractModule {
 
     @Provides
     @Singleton
-    PlacementState experts(List<ExpertLane> lanes) {
+    PlacementState placementState(List<ExpertLane> lanes) {
         return context.rendezvous().callOnAll("place its experts", () -> new PlacementState(context, lanes, placement));
     }
 
     @Provides
     @Singleton
-    CollectivesAndChannels exchanges(
+    CollectivesAndChannels collectivesAndChannels(
             List<ExpertLane> lanes,
             LaunchConfig launch,
             GroupLayout groupLayout,
@@ -121,7 +121,7 @@ final class GroupModule extends AbstractModule {
             FailureState failure) {
         QueueMemory forCollectives = allocator.forCollectives();
         QueueMemory forChannels = spec.channelBytes() == 0 ? null : allocator.forChannels();
-        QueueStream stream = lanes.get(0).streams();
+        QueueStream stream = lanes.get(0).queueStream();
         return context.rendezvous()
                 .callOnAll(
                         "set up its collectives and channels",
@@ -132,11 +132,11 @@ final class GroupModule extends AbstractModule {
                                         : new GroupChannels(groupLayout, forChannels, launch, failure, stream)));
     }
 
-    /** The sentry comes after all that can fail, so that it need not be closed for an open that does. */
+    /** The watchdog is provided after everything that can fail, so that a failed open need not close it. */
     @Provides
     @Singleton
-    @SuppressWarnings("UnusedVariable") // They are what it comes after.
-    Watchdog sentry(PlacementState placementState, CollectivesAndChannels others, FailureState failure) {
+    @SuppressWarnings("UnusedVariable") // The unused parameters make Guice provide those objects first.
+    Watchdog watchdog(PlacementState placementState, CollectivesAndChannels others, FailureState failure) {
         resources.own(failure::detach);
         return Watchdog.open(context.rendezvous(), plan, context.config(), failure);
     }

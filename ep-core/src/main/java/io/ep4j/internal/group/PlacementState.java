@@ -13,41 +13,47 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.UUID;
 
-/** A rank's placement, and the load on its experts. Lanes count by slot; this adds the slots up by expert. The group's lock guards it. */
+/**
+ * A rank's current placement, and the load on each expert. The lanes count tokens by expert slot, and this class adds
+ * the slots up by expert. The group's lock guards it.
+ */
 final class PlacementState {
     private final RankContext context;
     private final List<ExpertLane> lanes;
     private final EvenRanges slots;
 
-    /** Each expert's tokens under earlier placements, and each slot's when the current one began. */
-    private long[] earlier;
+    /** Each expert's tokens under earlier placements. */
+    private long[] earlierExpertTokens;
 
-    private long[] slotsAtSwap;
+    /** Each slot's counter at the time when the current placement was set. */
+    private long[] slotTokensAtChange;
+
     private volatile ExpertPlacement placement;
 
     PlacementState(RankContext context, List<ExpertLane> lanes, ExpertPlacement first) {
         this.context = context;
         this.lanes = lanes;
         slots = EvenRanges.ofSlots(context.spec(), context.rendezvous().ranks());
-        earlier = new long[context.spec().experts()];
-        slotsAtSwap = new long[slots.total()];
+        earlierExpertTokens = new long[context.spec().experts()];
+        slotTokensAtChange = new long[slots.total()];
         placement = first;
-        lanes.forEach(lane -> lane.experts().install(placement));
+        lanes.forEach(lane -> lane.placementTable().install(placement));
     }
 
     ExpertPlacement placement() {
         return placement;
     }
 
-    void swap(ExpertPlacement next) {
-        agreeOn(next);
-        lanes.forEach(lane -> lane.streams().drain());
+    void change(ExpertPlacement next) {
+        requireSameOnAllRanks(next);
+        lanes.forEach(lane -> lane.queueStream().awaitIdle());
         long[] bySlot = new long[slots.total()];
-        earlier = read(bySlot, new long[slots.ranks()]);
-        slotsAtSwap = bySlot;
-        lanes.forEach(lane -> lane.experts().install(next));
+        earlierExpertTokens = read(bySlot, new long[slots.ranks()]);
+        slotTokensAtChange = bySlot;
+        lanes.forEach(lane -> lane.placementTable().install(next));
         placement = next;
-        // A rank that went on now would start kernels that its neighbours on the same GPU could be draining behind.
+        // A rank that continued now would start kernels that wait for its peers. A peer on the same GPU that is still
+        // waiting for the GPU to be idle would then never finish.
         context.rendezvous().allGather(new byte[0]);
     }
 
@@ -59,32 +65,35 @@ final class PlacementState {
                 Arrays.stream(waits).boxed().toList());
     }
 
-    /** Returns how long the lanes have waited for each rank. Unlike the rest, it needs no lock. */
+    /** Returns how long the lanes have waited for each rank. Unlike the other methods, this needs no lock. */
     List<Long> waitNanos() {
         long[] waits = new long[slots.ranks()];
-        lanes.forEach(lane -> lane.experts().addCounts(new long[slots.total()], waits));
+        lanes.forEach(lane -> lane.placementTable().addCounts(new long[slots.total()], waits));
         return Arrays.stream(waits).boxed().toList();
     }
 
     /** Adds the lanes' counters to the arrays, and returns each expert's tokens. */
     private long[] read(long[] bySlot, long[] waits) {
-        lanes.forEach(lane -> lane.experts().addCounts(bySlot, waits));
-        long[] tokens = earlier.clone();
+        lanes.forEach(lane -> lane.placementTable().addCounts(bySlot, waits));
+        long[] tokens = earlierExpertTokens.clone();
         for (int rank = 0; rank < slots.ranks(); rank++) {
             int slot = slots.first(rank);
             for (int expert : placement.expertsOn(rank)) {
-                tokens[expert] += bySlot[slot] - slotsAtSwap[slot];
+                tokens[expert] += bySlot[slot] - slotTokensAtChange[slot];
                 slot++;
             }
         }
         return tokens;
     }
 
-    /** Each rank tells the others its complaint, or else a digest of its placement. */
-    private void agreeOn(ExpertPlacement next) {
+    /**
+     * Throws on every rank unless all placements are valid and equal. Each rank sends its error, marked with "!", or
+     * else a hash of its placement.
+     */
+    private void requireSameOnAllRanks(ExpertPlacement next) {
         Rendezvous rendezvous = context.rendezvous();
         String mine = PlacementChecks.error(next, context.spec(), slots.ranks())
-                .map(complaint -> "!" + complaint)
+                .map(error -> "!" + error)
                 .orElseGet(() -> UUID.nameUUIDFromBytes(next.toString().getBytes(StandardCharsets.UTF_8))
                         .toString());
         List<String> all = rendezvous.allGather(mine.getBytes(StandardCharsets.UTF_8)).stream()
@@ -96,7 +105,7 @@ final class PlacementState {
             }
             if (!all.get(rank).equals(all.get(0))) {
                 throw new BadCallException(
-                        "rank " + rank + ": its placement differs from rank 0's; pass the same on every rank");
+                        "rank " + rank + ": this rank's placement differs from rank 0's; pass the same on every rank");
             }
         }
     }

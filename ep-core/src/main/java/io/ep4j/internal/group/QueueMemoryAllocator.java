@@ -18,7 +18,10 @@ import java.util.Map;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
-/** Allocates the memory of lanes, collectives and channels, and maps their windows across the island. Every call is collective. */
+/**
+ * Allocates the memory of each call queue, and maps the queue's windows across the island. Every rank calls each
+ * method, in the same order.
+ */
 @Singleton
 final class QueueMemoryAllocator {
     private final RankContext context;
@@ -44,12 +47,12 @@ final class QueueMemoryAllocator {
     }
 
     QueueMemory forLane(int index) {
-        return around(window(groupLayout.windowBytes()), 0, groupLayout.scratchBytes(), index);
+        return queueMemory(window(groupLayout.windowBytes()), 0, groupLayout.scratchBytes(), index);
     }
 
     QueueMemory forCollectives() {
         CollectiveLayout layout = groupLayout.collectives();
-        return around(window(layout.windowBytes()), 0, layout.scratchBytes(), groupLayout.collectivesIndex());
+        return queueMemory(window(layout.windowBytes()), 0, layout.scratchBytes(), groupLayout.collectivesIndex());
     }
 
     QueueMemory forChannels() {
@@ -58,18 +61,19 @@ final class QueueMemoryAllocator {
         if (network != null && network.mapsStaging()) {
             Network mapper = network;
             Map<Integer, Long> windows = new HashMap<>();
-            context.rendezvous().callOnAll("map its island's staging", () -> {
-                groupLayout
-                        .islands()
-                        .islandMembers(context.rendezvous().rank())
-                        .forEach(peer -> windows.put(peer, mapper.stagingOf(peer) + groupLayout.stagingOffset(index)));
-                return windows;
-            });
-            return around(windows, layout.scratchBytes(), index);
+            context.rendezvous()
+                    .runOnAll(
+                            "map its island's staging",
+                            () -> groupLayout
+                                    .islands()
+                                    .islandMembers(context.rendezvous().rank())
+                                    .forEach(peer -> windows.put(
+                                            peer, mapper.stagingOf(peer) + groupLayout.stagingOffset(index))));
+            return queueMemory(windows, layout.scratchBytes(), index);
         }
         return network == null
-                ? around(window(layout.windowBytes()), 0, layout.scratchBytes(), index)
-                : around(network.staging(), groupLayout.stagingOffset(index), layout.scratchBytes(), index);
+                ? queueMemory(window(layout.windowBytes()), 0, layout.scratchBytes(), index)
+                : queueMemory(network.staging(), groupLayout.stagingOffset(index), layout.scratchBytes(), index);
     }
 
     private Memory window(long bytes) {
@@ -78,8 +82,10 @@ final class QueueMemoryAllocator {
                 .callOnAll("allocate its window", () -> resources.own(device.allocate(bytes, sharing)));
     }
 
-    /** Builds the rest around a window that starts at this offset of each rank's memory. */
-    private QueueMemory around(Memory shared, long offset, long scratchBytes, int index) {
+    /**
+     * Maps each island rank's copy of some memory, in which the window starts at this offset, and allocates the rest.
+     */
+    private QueueMemory queueMemory(Memory shared, long offset, long scratchBytes, int index) {
         int rank = context.rendezvous().rank();
         List<Integer> island = groupLayout.islands().islandMembers(rank);
         List<Memory> mapped = peers.map(context.rendezvous(), island, device, shared);
@@ -87,10 +93,10 @@ final class QueueMemoryAllocator {
         for (int i = 0; i < island.size(); i++) {
             windows.put(island.get(i), resources.own(mapped.get(i)).address() + offset);
         }
-        return around(windows, scratchBytes, index);
+        return queueMemory(windows, scratchBytes, index);
     }
 
-    private QueueMemory around(Map<Integer, Long> windows, long scratchBytes, int index) {
+    private QueueMemory queueMemory(Map<Integer, Long> windows, long scratchBytes, int index) {
         int rank = context.rendezvous().rank();
         return context.rendezvous().callOnAll("allocate its routing tables", () -> {
             Memory scratch = resources.own(device.allocate(scratchBytes, Memory.Sharing.THREADS));

@@ -39,7 +39,7 @@ import java.util.List;
 import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
-/** One rank's group: the owner of its lanes, channels and everything under them. */
+/** One rank's {@link ExpertGroup}. It owns the rank's call queues, memory, network and watchdog. */
 final class RankGroup extends ForwardingLane implements ExpertGroup {
     private final RankContext context;
     private final GroupLayout groupLayout;
@@ -48,19 +48,19 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     private final GroupCollectives collectives;
     private final @Nullable GroupChannels channels;
     private final @Nullable Network network;
-    private final List<CallQueue> endpoints;
+    private final List<CallQueue> queues;
     private final GroupShutdown shutdown;
     private final FailureState failure;
     private final ResourceStack resources;
     private final Watchdog watchdog;
 
-    /** The device and the caller's tensors, which outlast the rest in a shrink, and then pass to the new group. */
-    private final ResourceStack lasting = new ResourceStack();
+    /** The device and the caller's tensors. A shrink frees everything else, and passes these to the new group. */
+    private final ResourceStack keptByShrink = new ResourceStack();
 
     private final TensorAllocator tensors;
     private final RankMetrics metrics;
     private int firstExpert;
-    private volatile boolean placing;
+    private volatile boolean changingPlacement;
     private boolean shrinking;
     private boolean left;
     private boolean closed;
@@ -88,18 +88,18 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
         this.failure = failure;
         this.watchdog = watchdog;
         this.resources = resources;
-        tensors = new TensorAllocator(context.rendezvous().rank(), lasting.own(context.device()), lasting);
+        tensors = new TensorAllocator(context.rendezvous().rank(), keptByShrink.own(context.device()), keptByShrink);
         firstExpert = new EvenRanges(context.spec().experts(), context.plan().ranks())
                 .first(context.rendezvous().rank());
         metrics = resources.own(
                 new RankMetrics(failure.monitor(), context.plan(), this.network, placementState::waitNanos));
-        endpoints = new ArrayList<>(lanes);
-        endpoints.add(others.collectives());
+        queues = new ArrayList<>(lanes);
+        queues.add(others.collectives());
         if (channels != null) {
-            endpoints.add(channels);
+            queues.add(channels);
         }
-        shutdown = new GroupShutdown(
-                context.rendezvous().rank(), lanes, endpoints, this.network, launch, failure, resources);
+        shutdown =
+                new GroupShutdown(context.rendezvous().rank(), lanes, queues, this.network, launch, failure, resources);
     }
 
     @Override
@@ -144,30 +144,30 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     @Override
     public void setPlacement(ExpertPlacement placement) {
-        lanes.forEach(lane -> lane.streams().requireUncaptured("setPlacement()"));
-        meet();
+        lanes.forEach(lane -> lane.queueStream().requireUncaptured("setPlacement()"));
+        barrier();
         try {
-            swap(placement);
+            changePlacement(placement);
         } catch (SetupException e) {
-            meet();
+            barrier();
             throw e;
         }
     }
 
-    /** Waits for all ranks in a call, where one that does not come is a fault like any other. */
-    private void meet() {
+    /** Waits for all ranks in a collective, so that a rank that does not come is reported like any other fault. */
+    private void barrier() {
         collectives.barrier();
-        first.synchronize();
+        firstLane.synchronize();
         collectives.throwIfFailed();
     }
 
-    private synchronized void swap(ExpertPlacement placement) {
+    private synchronized void changePlacement(ExpertPlacement placement) {
         requireOpen();
-        placing = true;
+        changingPlacement = true;
         try {
-            placementState.swap(placement);
+            placementState.change(placement);
         } finally {
-            placing = false;
+            changingPlacement = false;
         }
     }
 
@@ -185,7 +185,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     @Override
     public synchronized RoutingHandle newHandle() {
         requireOpen();
-        first.streams().requireUncaptured("newHandle()");
+        firstLane.queueStream().requireUncaptured("newHandle()");
         Memory memory = resources.own(device().allocate(groupLayout.routingBytes(), Memory.Sharing.THREADS));
         return new SavedRouting(groupLayout, memory.address(), () -> free(memory));
     }
@@ -219,7 +219,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     @Override
     public synchronized Tensor allocate(DataType type, long... shape) {
         requireOpen();
-        first.streams().requireUncaptured("allocate()");
+        firstLane.queueStream().requireUncaptured("allocate()");
         return tensors.allocate(type, shape);
     }
 
@@ -240,7 +240,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     @Override
     public void check() {
-        endpoints.forEach(CallQueue::check);
+        queues.forEach(CallQueue::check);
     }
 
     @Override
@@ -273,7 +273,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
             List<Integer> own = placement().expertsOn(rank());
             ShrunkGroup shrunk = watchdog.shrink((members, rendezvous) ->
                     ShrunkGroup.open(context, failure.monitor().group(), own, members, rendezvous));
-            shrunk.group().succeed(this);
+            shrunk.group().takeOverFrom(this);
             return shrunk;
         } finally {
             synchronized (this) {
@@ -294,49 +294,54 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
         shrinking = true;
     }
 
-    private synchronized void succeed(RankGroup old) {
+    private synchronized void takeOverFrom(RankGroup old) {
         firstExpert = old.firstExpert;
         setTimeout(old.timeout());
-        lasting.own(old.letGo());
+        keptByShrink.own(old.leave());
     }
 
-    /** Leaves the group, and returns what is still to be freed; nothing the second time. */
-    private synchronized AutoCloseable letGo() {
-        watchdog.leave(shutdown.finished());
+    /**
+     * Tells the other ranks that this rank has left. Returns what is still to be freed, which is nothing on a second
+     * call.
+     */
+    private synchronized AutoCloseable leave() {
+        watchdog.leave(shutdown.finishedCalls());
         if (left) {
             return () -> {};
         }
         left = true;
         return () -> {
-            // If a borrower does not drain, its kernels may still use the memory, which is better leaked than freed.
-            tensors.lease().end();
-            lasting.close();
+            // If a call queue that was given a tensor does not become idle, its kernels may still use the memory. This
+            // then throws, because leaking the memory is safer than freeing it.
+            tensors.lifetime().end();
+            keptByShrink.close();
         };
     }
 
     @Override
     public void close() {
-        if (placing) {
+        if (changingPlacement) {
             context.rendezvous().close();
         }
         synchronized (this) {
             try (ResourceStack rest = new ResourceStack()) {
                 try {
                     if (!closed) {
-                        // Before anything is freed: on a GPU that would block launches until the borrowers had ended.
-                        resources.own(tensors.lease()::end);
+                        // The tensors' users must be idle before anything is freed. On a GPU, freeing blocks all
+                        // launches until running kernels have ended, and those kernels may be waiting for a launch.
+                        resources.own(tensors.lifetime()::end);
                         stop(true);
                     }
                 } finally {
-                    rest.own(letGo());
+                    rest.own(leave());
                 }
             }
         }
     }
 
-    private void stop(boolean reports) {
+    private void stop(boolean throwsErrors) {
         closed = true;
-        shutdown.run(reports);
+        shutdown.run(throwsErrors);
     }
 
     private void requireOpen() {

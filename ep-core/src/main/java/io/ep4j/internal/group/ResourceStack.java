@@ -4,7 +4,7 @@ import io.ep4j.EpException;
 import java.util.ArrayDeque;
 import java.util.Deque;
 
-/** Owns what a rank has acquired, and closes it in reverse, whole, whatever fails. Thread-safe. */
+/** Owns what a rank has acquired, and closes all of it in reverse order, even if some closes fail. Thread-safe. */
 final class ResourceStack implements AutoCloseable {
     private final Deque<AutoCloseable> owned = new ArrayDeque<>();
 
@@ -17,7 +17,7 @@ final class ResourceStack implements AutoCloseable {
         owned.remove(resource);
     }
 
-    /** Closes everything, adding any failures to the error that is on its way. */
+    /** Closes everything, and adds any failures to an error that is about to be thrown. */
     synchronized void closeAfter(Throwable error) {
         while (!owned.isEmpty()) {
             try {
@@ -30,7 +30,7 @@ final class ResourceStack implements AutoCloseable {
 
     @Override
     public void close() {
-        EpException failure = new EpException("the group is closed, but not all that it held could be freed");
+        EpException failure = new EpException("the group is closed, but some of its resources could not be freed");
         closeAfter(failure);
         if (failure.getSuppressed().length > 0) {
             throw failure;

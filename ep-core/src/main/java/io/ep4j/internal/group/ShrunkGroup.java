@@ -14,23 +14,26 @@ import java.util.Map;
 import java.util.TreeMap;
 
 /**
- * The group that a shrink has opened. It has the old spec, and so as many slots over fewer ranks: no survivor has fewer
- * than before, and the empty ones hold all that was lost.
+ * The group that a shrink has opened. It has the old spec, and so the same number of expert slots on fewer ranks. No
+ * survivor has fewer slots than before, and the empty slots are enough for all lost experts.
  */
 record ShrunkGroup(RankGroup group, Map<Integer, Integer> newRanks, List<Integer> lostExperts) implements Shrunk {
-    record Held(List<Integer> experts) {}
+    record RankExperts(List<Integer> experts) {}
 
     /**
-     * Opens it. Every survivor calls this.
+     * Opens the survivors' group. Every survivor calls this.
      *
-     * @param experts those in this rank's slots; each tells its own, as a fault may have cut a change of placement short
+     * @param experts the experts in this rank's slots. Each rank reports its own, because a fault may have interrupted
+     *     a change of placement
      * @param members the survivors' old ranks
      */
     static ShrunkGroup open(
             RankContext old, String name, List<Integer> experts, List<Integer> members, Rendezvous rendezvous) {
-        ExpertPlacement kept = new ExpertPlacement(rendezvous.allGather(RecordCodec.encode(new Held(experts))).stream()
-                .map(bytes -> RecordCodec.decode(bytes, Held.class).experts())
-                .toList());
+        ExpertPlacement kept =
+                new ExpertPlacement(rendezvous.allGather(RecordCodec.encode(new RankExperts(experts))).stream()
+                        .map(bytes ->
+                                RecordCodec.decode(bytes, RankExperts.class).experts())
+                        .toList());
         Map<Integer, Integer> newRanks = new TreeMap<>();
         members.forEach(member -> newRanks.put(member, newRanks.size()));
         return new ShrunkGroup(

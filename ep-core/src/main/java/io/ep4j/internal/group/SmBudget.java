@@ -1,5 +1,6 @@
 package io.ep4j.internal.group;
 
+import com.google.common.primitives.Ints;
 import com.typesafe.config.Config;
 import io.ep4j.SetupException;
 import io.ep4j.internal.preflight.RankContext;
@@ -7,18 +8,21 @@ import io.ep4j.internal.runtime.LaunchConfig;
 import io.ep4j.internal.runtime.Timeouts;
 import io.ep4j.spi.Device;
 import io.ep4j.topology.Site;
-import java.nio.ByteBuffer;
 import java.util.Collections;
 import java.util.List;
 
-/** Divides a GPU between its ranks and lanes. Their kernels wait for each other, so all must be resident at once. */
+/**
+ * Divides a GPU's SMs among its ranks and lanes. Their kernels wait for each other, so all must be resident at once.
+ */
 final class SmBudget {
-    private static final int MOST_QUEUES = 32;
+
+    /** The largest value of {@code CUDA_DEVICE_MAX_CONNECTIONS}. */
+    private static final int MAX_HARDWARE_QUEUES = 32;
 
     private SmBudget() {}
 
-    /** Returns this rank's tuning. Every rank calls it, and all fail alike. */
-    static LaunchConfig tuning(RankContext context, Timeouts timeouts) {
+    /** Returns this rank's launch configuration. Every rank calls this, and all fail alike. */
+    static LaunchConfig launchConfig(RankContext context, Timeouts timeouts) {
         Config config = context.config();
         Device device = context.device();
         int wanted = device.asynchronous() ? config.getInt("sms") : 1;
@@ -26,47 +30,49 @@ final class SmBudget {
                 .rendezvous()
                 .agree(
                         "share its GPU",
-                        () -> ByteBuffer.allocate(Integer.BYTES)
-                                .putInt(
-                                        device.asynchronous()
-                                                ? share(
-                                                        device,
-                                                        context.ranksOnDevice(),
-                                                        context.spec().lanes(),
-                                                        wanted)
-                                                : 1)
-                                .array())
+                        () -> Ints.toByteArray(
+                                device.asynchronous()
+                                        ? smsPerLane(
+                                                device,
+                                                context.ranksOnDevice(),
+                                                context.spec().lanes(),
+                                                wanted)
+                                        : 1))
                 .stream()
-                .map(bytes -> ByteBuffer.wrap(bytes).getInt())
+                .map(Ints::fromByteArray)
                 .toList();
         int own = shares.get(context.rendezvous().rank());
         List<Site> sites = context.plan().sites();
-        int most = wanted > 0 ? wanted : sites.get(context.rendezvous().rank()).sms();
-        int common =
+        int throughputSms =
+                wanted > 0 ? wanted : sites.get(context.rendezvous().rank()).sms();
+        int collectiveSms =
                 wanted > 0 ? wanted : sites.stream().mapToInt(Site::sms).min().orElseThrow();
         Runnable barrier = () -> context.rendezvous().allGather(new byte[0]);
         boolean lockstep = config.getBoolean("debug.lockstep") && device.asynchronous();
         return new LaunchConfig(
                 timeouts,
-                Math.min(own, most),
+                Math.min(own, throughputSms),
                 wanted > 0 ? wanted : own,
-                Math.min(Collections.min(shares), common),
+                Math.min(Collections.min(shares), collectiveSms),
                 config.getInt("throughput.chunk-lead"),
                 lockstep ? barrier : null);
     }
 
-    private static int share(Device device, int ranks, int lanes, int wanted) {
+    private static int smsPerLane(Device device, int ranks, int lanes, int wanted) {
         int streams = ranks * lanes;
-        String sharers = ranks + " ranks × " + lanes + " lanes on " + device.id();
+        String users = ranks + " ranks × " + lanes + " lanes on " + device.id();
         if (streams > device.independentStreams()) {
-            throw new SetupException(sharers + " need " + streams + " hardware queues and it has "
-                    + device.independentStreams() + " to spare; use fewer"
-                    + (streams < MOST_QUEUES ? ", or set CUDA_DEVICE_MAX_CONNECTIONS=32 before CUDA starts" : ""));
+            throw new SetupException(users + " need " + streams + " hardware queues and it has "
+                    + device.independentStreams() + " to spare; use fewer ranks or lanes"
+                    + (streams < MAX_HARDWARE_QUEUES
+                            ? ", or set CUDA_DEVICE_MAX_CONNECTIONS=32 before CUDA starts"
+                            : ""));
         }
         int share = device.processors() / streams;
         if (share < Math.max(1, wanted)) {
-            throw new SetupException(sharers + " need " + streams * Math.max(1, wanted) + " SMs at once and it has "
-                    + device.processors() + "; " + (share > 0 ? "set sms to " + share + " or less" : "use fewer"));
+            throw new SetupException(
+                    users + " need " + streams * Math.max(1, wanted) + " SMs at once and it has " + device.processors()
+                            + "; " + (share > 0 ? "set sms to " + share + " or less" : "use fewer ranks or lanes"));
         }
         return share;
     }

@@ -9,10 +9,16 @@ import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import java.util.Arrays;
 
-/** Allocates the caller's tensors, which live until the group closes. Small ones share a slab. The group's lock guards it. */
+/**
+ * Allocates the caller's tensors, which live until the group closes. Small tensors share a page. The group's lock
+ * guards this class.
+ */
 final class TensorAllocator {
-    /** A GPU's page: the least that it allocates. */
-    private static final long SLAB_BYTES = 2 << 20;
+    /** A GPU's page, which is the least that its driver allocates. */
+    private static final long PAGE_BYTES = 2 << 20;
+
+    /** No memory is this large, and sums of smaller sizes cannot overflow. */
+    private static final double MAX_BYTES = 0x1p60;
 
     private static final long ALIGNMENT = 512;
 
@@ -29,32 +35,33 @@ final class TensorAllocator {
         this.resources = resources;
     }
 
-    TrackedLifetime lease() {
+    TrackedLifetime lifetime() {
         return lifetime;
     }
 
     Tensor allocate(DataType type, long... shape) {
         long bytes = bytes(type, shape);
-        if (bytes > SLAB_BYTES / 2) {
-            return Tensor.ofAddress(take(bytes), device.id(), type, shape).withLifetime(lifetime);
+        if (bytes > PAGE_BYTES / 2) {
+            return Tensor.ofAddress(allocateMemory(bytes), device.id(), type, shape)
+                    .withLifetime(lifetime);
         }
         long room = ((bytes + RedZones.BYTES) / ALIGNMENT + 1) * ALIGNMENT;
         if (room > end - next) {
-            next = take(SLAB_BYTES);
-            end = next + SLAB_BYTES;
+            next = allocateMemory(PAGE_BYTES);
+            end = next + PAGE_BYTES;
         }
         RedZones.guard(device, next + bytes, next + room);
         next += room;
         return Tensor.ofAddress(next - room, device.id(), type, shape).withLifetime(lifetime);
     }
 
-    private long take(long bytes) {
+    private long allocateMemory(long bytes) {
         return resources.own(device.allocate(bytes, Memory.Sharing.THREADS)).address();
     }
 
     private long bytes(DataType type, long[] shape) {
         double size = Arrays.stream(shape).asDoubleStream().reduce(type.bytes(), (a, b) -> a * Math.max(b, 1));
-        if (shape.length == 0 || Arrays.stream(shape).anyMatch(length -> length < 0) || size > 0x1p60) {
+        if (shape.length == 0 || Arrays.stream(shape).anyMatch(length -> length < 0) || size > MAX_BYTES) {
             throw new BadCallException("rank " + rank + ": cannot allocate a tensor of shape " + Arrays.toString(shape)
                     + "; give at least one size, none below 0, and no more than memory can hold");
         }

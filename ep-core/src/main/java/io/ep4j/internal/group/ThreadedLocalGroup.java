@@ -5,6 +5,7 @@ import io.ep4j.EpException;
 import io.ep4j.ExpertGroup;
 import io.ep4j.GroupOptions;
 import io.ep4j.LocalGroup;
+import io.ep4j.internal.concurrent.Threads;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
 import io.ep4j.spi.Rendezvous;
@@ -21,7 +22,7 @@ import java.util.function.Function;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 
-/** The ranks of a {@link LocalGroup}, each with a thread of its own. */
+/** A {@link LocalGroup}, with one thread for each rank. */
 final class ThreadedLocalGroup implements LocalGroup {
     private static final int MAX_RANKS = 1024;
 
@@ -31,18 +32,20 @@ final class ThreadedLocalGroup implements LocalGroup {
 
     private ThreadedLocalGroup(int ranks) {
         groups = new ExpertGroup[ranks];
-        threads = IntStream.range(0, ranks).mapToObj(ThreadedLocalGroup::thread).toList();
+        threads = IntStream.range(0, ranks)
+                .mapToObj(rank -> Executors.newSingleThreadExecutor(Threads.factory("rank-" + rank)))
+                .toList();
     }
 
     static LocalGroup open(int ranks, GroupOptions options, Function<Rendezvous, ExpertGroup> openRank) {
         if (ranks < 1 || ranks > MAX_RANKS) {
             throw new BadConfigException("a local group cannot have " + ranks + " ranks; ask for 1 to " + MAX_RANKS);
         }
-        List<Rendezvous> meeting =
+        List<Rendezvous> rendezvous =
                 LocalRendezvous.create(ranks, Settings.load(options).getDuration("rendezvous.timeout"));
         ThreadedLocalGroup local = new ThreadedLocalGroup(ranks);
         try {
-            local.onEach(rank -> local.groups[rank] = openOrLeave(meeting.get(rank), openRank));
+            local.runOnEachRank(rank -> local.groups[rank] = openOrLeave(rendezvous.get(rank), openRank));
         } catch (RuntimeException | Error e) {
             try (local) {
                 throw e;
@@ -71,10 +74,13 @@ final class ThreadedLocalGroup implements LocalGroup {
         if (closed) {
             throw new IllegalStateException("the group is closed");
         }
-        return onEach(rank -> task.apply(groups[rank]));
+        return runOnEachRank(rank -> task.apply(groups[rank]));
     }
 
-    /** Closes from the calling thread, since a rank's own may be in a call that only the close will end. */
+    /**
+     * Closes the ranks from the calling thread, because a rank's own thread may be in a call that only the close will
+     * end.
+     */
     @Override
     public synchronized void close() {
         closed = true;
@@ -90,8 +96,10 @@ final class ThreadedLocalGroup implements LocalGroup {
         throwFirst(failures);
     }
 
-    /** Waits for as long as the tasks take: ours are bounded, and the caller's are the caller's. */
-    private <T> List<T> onEach(IntFunction<T> task) {
+    /**
+     * Waits for as long as the tasks take. ep4j's own calls are bounded, and the rest of a task is the caller's code.
+     */
+    private <T> List<T> runOnEachRank(IntFunction<T> task) {
         Queue<Throwable> failures = new ConcurrentLinkedQueue<>();
         List<CompletableFuture<T>> running = new ArrayList<>();
         for (int i = 0; i < threads.size(); i++) {
@@ -119,7 +127,7 @@ final class ThreadedLocalGroup implements LocalGroup {
         return running.stream().map(CompletableFuture::join).toList();
     }
 
-    @SuppressWarnings("ReferenceEquality") // Tasks may throw one and the same exception.
+    @SuppressWarnings("ReferenceEquality") // Several tasks may throw the same exception object.
     private static void throwFirst(Queue<Throwable> failures) {
         Throwable first = failures.poll();
         if (first == null) {
@@ -130,13 +138,5 @@ final class ThreadedLocalGroup implements LocalGroup {
             throw error;
         }
         throw (RuntimeException) first;
-    }
-
-    private static ExecutorService thread(int rank) {
-        return Executors.newSingleThreadExecutor(task -> {
-            Thread thread = new Thread(task, "ep4j-rank-" + rank);
-            thread.setDaemon(true);
-            return thread;
-        });
     }
 }

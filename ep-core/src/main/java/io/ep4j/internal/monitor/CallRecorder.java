@@ -4,12 +4,12 @@ import java.util.concurrent.atomic.AtomicLongArray;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Follows the calls of one lane, or of the collectives or channels, one at a time. With no tool attached, a call
- * costs a few plain loads and stores.
+ * Records the calls of one call queue, one at a time, for metrics, JFR and NVTX. With no tool attached, a call costs a
+ * few plain loads and stores.
  */
 public final class CallRecorder {
     final Monitor monitor;
-    final String place;
+    final String queueName;
 
     // What is known of the call in progress.
     Operation operation = Operation.DISPATCH;
@@ -20,24 +20,24 @@ public final class CallRecorder {
     private final AtomicLongArray calls = new AtomicLongArray(Operation.values().length);
     private JfrEvents.@Nullable CallEvent event;
 
-    CallRecorder(Monitor monitor, String place) {
+    CallRecorder(Monitor monitor, String queueName) {
         this.monitor = monitor;
-        this.place = place;
+        this.queueName = queueName;
     }
 
     /** Starts a call; {@link #end} must follow, on the same thread. */
     public void begin(Operation started) {
         operation = started;
         describe("", 0, 0);
-        // Opaque: there is one writer, and readers need only see it some time.
+        // Opaque order is enough: there is one writer, and readers only need to see the count eventually.
         calls.setOpaque(started.ordinal(), calls.getPlain(started.ordinal()) + 1);
         NvtxRanges.push(monitor.rank, started);
-        if (Monitor.HAS_JFR && JfrEvents.isPossible()) {
+        if (Monitor.HAS_JFR && JfrEvents.isRecorderStarted()) {
             event = JfrEvents.begin();
         }
     }
 
-    /** Says what the call in progress carries. */
+    /** Records the protocol and size of the call in progress. */
     public void describe(String callProtocol, long callTokens, long callBytes) {
         protocol = callProtocol;
         tokens = callTokens;

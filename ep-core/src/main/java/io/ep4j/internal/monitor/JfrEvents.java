@@ -12,11 +12,14 @@ import jdk.jfr.StackTrace;
 import jdk.jfr.Threshold;
 import org.jspecify.annotations.Nullable;
 
-/** The JFR events. Only this class names {@code jdk.jfr}, and it loads no event before someone has started JFR. */
+/**
+ * The JFR events. This is the only class that names {@code jdk.jfr}, and it loads no event class before JFR has been
+ * started.
+ */
 final class JfrEvents {
     private JfrEvents() {}
 
-    static boolean isPossible() {
+    static boolean isRecorderStarted() {
         return FlightRecorder.isInitialized();
     }
 
@@ -34,7 +37,7 @@ final class JfrEvents {
         event.end();
         if (event.shouldCommit()) {
             event.operation = call.operation.label();
-            event.place = call.place;
+            event.place = call.queueName;
             event.protocol = call.protocol;
             event.tokens = call.tokens;
             event.bytes = call.bytes;
@@ -48,8 +51,8 @@ final class JfrEvents {
         event.commitFor(monitor);
     }
 
-    static void refusal(Monitor monitor, String message) {
-        RefusalEvent event = new RefusalEvent();
+    static void rejection(Monitor monitor, String message) {
+        RejectionEvent event = new RejectionEvent();
         event.message = message;
         event.commitFor(monitor);
     }
@@ -104,8 +107,8 @@ final class JfrEvents {
 
     @Name("io.ep4j.Refusal")
     @Label("Refusal")
-    @Description("A call that was refused, after which the group goes on")
-    static final class RefusalEvent extends RankEvent {
+    @Description("A call that was rejected, after which the group stays usable")
+    static final class RejectionEvent extends RankEvent {
         @Label("Message")
         String message = "";
     }

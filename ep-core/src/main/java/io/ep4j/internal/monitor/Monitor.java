@@ -5,14 +5,14 @@ import java.util.Map;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicLong;
 
-/** Tells JFR and NVTX of one rank's calls and faults, and counts them. Thread-safe. */
+/** Counts one rank's calls, rejections and faults, and reports them to JFR and NVTX. Thread-safe. */
 public final class Monitor {
-    /** Whether {@link JfrEvents} may be loaded: a runtime from jlink need not have JFR. */
+    /** Whether {@link JfrEvents} may be loaded. A runtime made by jlink may lack JFR. */
     static final boolean HAS_JFR = ModuleLayer.boot().findModule("jdk.jfr").isPresent();
 
     final String group;
     final int rank;
-    private final List<CallRecorder> probes = new CopyOnWriteArrayList<>();
+    private final List<CallRecorder> recorders = new CopyOnWriteArrayList<>();
     private final AtomicLong rejections = new AtomicLong();
     private final AtomicLong faults = new AtomicLong();
 
@@ -25,27 +25,27 @@ public final class Monitor {
         return group;
     }
 
-    /** Returns a new probe for the calls of a place, as in "lane 0". */
-    public CallRecorder newRecorder(String place) {
-        CallRecorder recorder = new CallRecorder(this, place);
-        probes.add(recorder);
+    /** Returns a new recorder for the call queue of this name, such as "lane 0". */
+    public CallRecorder newRecorder(String queueName) {
+        CallRecorder recorder = new CallRecorder(this, queueName);
+        recorders.add(recorder);
         return recorder;
     }
 
-    /** Notes the fault that has ended the group. */
+    /** Records the fault that has ended the group. */
     public void failed(String message) {
         faults.incrementAndGet();
-        if (HAS_JFR && JfrEvents.isPossible()) {
+        if (HAS_JFR && JfrEvents.isRecorderStarted()) {
             JfrEvents.fault(this, message);
         }
         NvtxRanges.mark(rank, message);
     }
 
-    /** Notes a refused call, as it is thrown. */
+    /** Records a rejected call, when its exception is thrown. */
     public void rejected(String message) {
         rejections.incrementAndGet();
-        if (HAS_JFR && JfrEvents.isPossible()) {
-            JfrEvents.refusal(this, message);
+        if (HAS_JFR && JfrEvents.isRecorderStarted()) {
+            JfrEvents.rejection(this, message);
         }
         NvtxRanges.mark(rank, message);
     }
@@ -55,7 +55,9 @@ public final class Monitor {
     }
 
     long calls(Operation operation) {
-        return probes.stream().mapToLong(recorder -> recorder.calls(operation)).sum();
+        return recorders.stream()
+                .mapToLong(recorder -> recorder.calls(operation))
+                .sum();
     }
 
     long rejections() {

@@ -3,7 +3,10 @@ package io.ep4j.internal.monitor;
 import java.util.ServiceLoader;
 import org.jspecify.annotations.Nullable;
 
-/** NVTX ranges and marks. A profiler names itself in the environment, so without one the JIT drops all of this. */
+/**
+ * NVTX ranges and marks. A profiler announces itself in an environment variable at start-up. Without a profiler the
+ * check is constant, so the JIT removes these calls.
+ */
 public final class NvtxRanges {
     private static final @Nullable Profiler PROFILER = ServiceLoader.load(
                     Profiler.class, NvtxRanges.class.getClassLoader())
@@ -33,7 +36,9 @@ public final class NvtxRanges {
 
     /** The service that ep-native provides. */
     public interface Profiler {
-        /** Returns whether a tool listens. It is called once, and the other methods only after it has said yes. */
+        /**
+         * Returns whether a profiler is attached. This is called once, and the other methods only if it returned true.
+         */
         boolean attach();
 
         void push(int rank, Operation operation);

@@ -1,6 +1,6 @@
 package io.ep4j.internal.monitor;
 
-/** What a caller can ask of a rank, with the name that events, ranges and metrics give it. */
+/** The calls that a rank offers, with the label that JFR events, NVTX ranges and metrics give each. */
 public enum Operation {
     DISPATCH("dispatch"),
     SEND_DISPATCH("sendDispatch"),

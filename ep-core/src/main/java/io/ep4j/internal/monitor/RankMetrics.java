@@ -12,21 +12,21 @@ import java.util.function.DoubleSupplier;
 import java.util.function.Supplier;
 import org.jspecify.annotations.Nullable;
 
-/** A rank's {@link Metric}s. They read what is counted anyway, and so cost nothing until they are read. */
+/** A rank's {@link Metric}s. They read counters that are kept anyway, and so cost nothing until they are read. */
 public final class RankMetrics implements AutoCloseable {
-    /** The waits come from the device all at once, so one reading serves a whole scrape. */
-    private static final long WAITS_FRESH_NANOS = 10_000_000;
+    /** One copy from the device reads the wait times for all peers, so they are cached for the length of a scrape. */
+    private static final long WAITS_CACHE_NANOS = 10_000_000;
 
     private final Monitor monitor;
     private final Plan plan;
     private final @Nullable Network network;
     private final Supplier<List<Long>> waitNanos;
-    private final List<Reading> all = new ArrayList<>();
+    private final List<LiveMetric> all = new ArrayList<>();
     private @Nullable List<Long> waits;
     private long waitsReadAt;
     private boolean closed;
 
-    /** @param waitNanos reads how long this rank has waited for each; it is not called after {@link #close} */
+    /** @param waitNanos reads how long this rank has waited for each rank; it is not called after {@link #close} */
     public RankMetrics(Monitor monitor, Plan plan, @Nullable Network network, Supplier<List<Long>> waitNanos) {
         this.monitor = monitor;
         this.plan = plan;
@@ -50,7 +50,7 @@ public final class RankMetrics implements AutoCloseable {
             Map<String, String> tags = Map.of("operation", operation.label());
             add("ep4j.calls", tags, "Calls made on the host", true, () -> monitor.calls(operation));
         }
-        add("ep4j.refusals", Map.of(), "Calls refused for a bad argument or size", true, monitor::rejections);
+        add("ep4j.refusals", Map.of(), "Calls rejected for a bad argument or size", true, monitor::rejections);
         add("ep4j.faults", Map.of(), "Faults that ended the group", true, monitor::faults);
     }
 
@@ -69,11 +69,11 @@ public final class RankMetrics implements AutoCloseable {
     private void add(String name, Map<String, String> tags, String text, boolean cumulative, DoubleSupplier source) {
         Map<String, String> sorted = new TreeMap<>(monitor.tags());
         sorted.putAll(tags);
-        all.add(new Reading(name, Collections.unmodifiableMap(sorted), text, cumulative, source));
+        all.add(new LiveMetric(name, Collections.unmodifiableMap(sorted), text, cumulative, source));
     }
 
     private synchronized long waited(int peer) {
-        if (!closed && (waits == null || System.nanoTime() - waitsReadAt > WAITS_FRESH_NANOS)) {
+        if (!closed && (waits == null || System.nanoTime() - waitsReadAt > WAITS_CACHE_NANOS)) {
             waits = waitNanos.get();
             waitsReadAt = System.nanoTime();
         }
@@ -86,7 +86,7 @@ public final class RankMetrics implements AutoCloseable {
         closed = true;
     }
 
-    private record Reading(
+    private record LiveMetric(
             String name, Map<String, String> tags, String description, boolean cumulative, DoubleSupplier source)
             implements Metric {
         @Override

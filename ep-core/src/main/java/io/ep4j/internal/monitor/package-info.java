@@ -1,6 +1,6 @@
 /**
  * What operators see of a rank: JFR events, NVTX ranges and metrics. Start at {@link io.ep4j.internal.monitor.Monitor}.
- * Depends on the public packages alone, and on {@code jdk.jfr} only where the runtime has it.
+ * This package depends on the public packages alone, and on {@code jdk.jfr} only where the runtime has that module.
  */
 @NullMarked
 package io.ep4j.internal.monitor;

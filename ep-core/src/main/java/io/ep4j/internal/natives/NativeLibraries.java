@@ -14,7 +14,10 @@ import org.slf4j.LoggerFactory;
 public final class NativeLibraries {
     private static final String CACHE = "org.bytedeco.javacpp.cachedir";
 
-    /** The system's words for each failure. A class whose initializer has failed does not repeat them. */
+    /**
+     * The system's message for each library that failed to load. A class whose initializer has failed does not repeat
+     * its cause.
+     */
     private static final Map<Class<?>, String> FAILURES = new ConcurrentHashMap<>();
 
     static {
@@ -59,9 +62,9 @@ public final class NativeLibraries {
     }
 
     /**
-     * Makes JavaCPP's folder in the home, and returns whether it can be used. Left to itself, JavaCPP would make a folder
-     * named "?" for a user without a home; and trust one in /tmp, which anyone can make, if that fails or another rank
-     * makes the folder at the same moment.
+     * Creates JavaCPP's cache folder in the user's home, and returns whether it can be used. JavaCPP's own choice has
+     * two faults. For a user without a home, it creates a folder named "?". If creating the folder fails, or races with
+     * another rank, it trusts a folder in /tmp that anyone can create.
      */
     private static boolean prepareHome() {
         File cache = new File(System.getProperty("user.home"), ".javacpp/cache");

@@ -1,7 +1,4 @@
-/**
- * The ways to native code from a module that has none: loading the other modules' libraries, raw host memory, and
- * DLPack's structs. It depends on nothing of ep4j but the facade's values and errors.
- */
+/** Loads the JNI libraries that the device and backend jars carry. This package depends on the SPI alone. */
 @NullMarked
 package io.ep4j.internal.natives;
 

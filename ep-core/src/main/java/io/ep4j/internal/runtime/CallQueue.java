@@ -1,6 +1,7 @@
 package io.ep4j.internal.runtime;
 
 import io.ep4j.BadCallException;
+import io.ep4j.GroupFailedException;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.lifetime.TrackedLifetime;
 import io.ep4j.internal.monitor.CallRecorder;
@@ -8,88 +9,99 @@ import io.ep4j.internal.monitor.Operation;
 import io.ep4j.spi.Device;
 import java.time.Duration;
 
-/** What lanes, channels and collectives have in common: kernels to watch, and a gate before their memory. */
+/**
+ * An ordered sequence of calls on one stream: a lane, a group's collectives, or its channels. This base class guards
+ * each call against a concurrent close, records it for monitoring, and tracks its kernels' errors.
+ */
 public abstract class CallQueue implements TrackedLifetime.User {
-    public final CloseGuard guard;
-    public final CallTracker tracker;
-    public final QueueStream stream;
-    public final CallRecorder recorder;
-    public final RetainedArguments retained = new RetainedArguments(this);
+    protected final int rank;
+    protected final CloseGuard guard;
+    protected final CallTracker tracker;
+    protected final QueueStream stream;
+    protected final CallRecorder recorder;
+    protected final RetainedArguments retained = new RetainedArguments(this);
 
-    /** Covers the tensors that show this endpoint's own memory. */
-    public final TrackedLifetime lifetime = new TrackedLifetime();
+    /** The lifetime of the tensors that are views of this queue's own memory. */
+    protected final TrackedLifetime lifetime = new TrackedLifetime();
 
-    private final int rank;
     private final Device device;
     private final LaunchConfig launch;
-    private volatile boolean retired;
+    private volatile boolean released;
 
-    public CallQueue(
+    /** Takes, as {@code name}, what messages call the queue, such as "lane 0". */
+    protected CallQueue(
             GroupLayout groupLayout,
             QueueMemory memory,
             LaunchConfig launch,
             FailureState failure,
             QueueStream stream,
-            String place) {
+            String name) {
         this.launch = launch;
         this.stream = stream;
         rank = memory.rank();
         device = memory.device();
         guard = new CloseGuard(rank);
-        tracker = new CallTracker(groupLayout, memory, launch, failure, place);
-        recorder = failure.monitor().newRecorder(place);
+        tracker = new CallTracker(groupLayout, memory, launch, failure, name);
+        recorder = failure.monitor().newRecorder(name);
     }
 
-    /** Waits for the calls so far, and throws the first error that has not been thrown. */
+    /** Waits for the calls made so far, and throws the first error that has not been thrown yet. */
     public final void check() {
-        guard.during(this::checkOnceShut);
+        guard.run(this::checkAfterStop);
     }
 
     /** Throws if the group has ended, as far as the host knows by now. */
     public final void throwIfFailed() {
-        guard.during(tracker::throwIfFailed);
+        guard.run(tracker::throwIfFailed);
     }
 
-    /** Refuses further calls, and returns whether a call in progress on another thread ended in time. */
-    public final boolean shut(Duration patience) {
-        return guard.shut(patience);
+    /** Rejects all later calls, and returns whether a call in progress on another thread ended within the timeout. */
+    public final boolean stopCalls(Duration timeout) {
+        return guard.close(timeout);
     }
 
-    /** Does {@link #check} for the thread that has {@link #shut} it. */
-    public final void checkOnceShut() {
+    /** Does {@link #check} for the thread that has called {@link #stopCalls}. */
+    public final void checkAfterStop() {
         tracker.awaitCalls();
         tracker.throwIfFailed();
-        tracker.throwUnheard();
+        tracker.throwOldestRejection();
     }
 
-    /** Takes back the memory that it has lent. It must have been shut, and its stream drained. */
-    public final void retire() {
-        guard.evenIfShut(launch.hostTimeout(), () -> retired = true);
+    /** Invalidates every view of the queue's memory. Calls must have been stopped, and the stream must be idle. */
+    public final void release() {
+        runWhenIdle(() -> released = true);
         lifetime.end();
     }
 
     @Override
     public final boolean isClosed() {
-        return retired;
+        return released;
     }
 
-    /** Waits until no call made so far can touch what it was given. */
     @Override
     public final void awaitIdle() {
-        guard.evenIfShut(launch.hostTimeout(), () -> {
-            if (!retired) {
-                stream.drain();
+        runWhenIdle(() -> {
+            if (!released) {
+                stream.awaitIdle();
             }
         });
     }
 
+    private void runWhenIdle(Runnable action) {
+        if (!guard.runWhenIdle(launch.hostTimeout(), action)) {
+            throw new GroupFailedException(
+                    "rank " + rank
+                            + ": a call on another thread does not end, so the memory that was passed to that call cannot be freed; close the call's group first");
+        }
+    }
+
     /** Starts a call; {@link #leave} must follow. */
-    public final void enter(Operation operation) {
+    protected final void enter(Operation operation) {
         guard.enter();
         recorder.begin(operation);
     }
 
-    public final void leave() {
+    protected final void leave() {
         try {
             recorder.end();
         } finally {
@@ -97,22 +109,27 @@ public abstract class CallQueue implements TrackedLifetime.User {
         }
     }
 
-    /** Returns a new call's ticket: 0 in a graph, where it would mean nothing. */
-    public final int ticket() {
-        return stream.isCapturing() ? 0 : tracker.nextTicket();
+    /**
+     * Returns a new call's host sequence number. A captured call gets 0, since every replay would repeat its number.
+     */
+    protected final int nextSequence() {
+        return stream.isCapturing() ? 0 : tracker.nextSequence();
     }
 
-    /** Ends a call of all ranks by throwing what the host knows by now. */
-    public final void end(int ticket) {
-        tracker.launched(ticket);
+    /**
+     * Ends a call that all ranks make, once all its kernels are launched. If the kernels have also finished, as they
+     * have on the CPU and in lockstep, this throws the call's error.
+     */
+    protected final void finishCall(int sequence) {
+        tracker.launched(sequence);
         if (!device.asynchronous() || launch.lockstep() != null) {
             device.synchronize(stream.current(), launch.hostTimeout());
-            tracker.throwLatest();
+            tracker.throwLatestRejection();
         }
     }
 
-    /** Returns this rank's complaint, worded as the others will get it. */
-    public final BadCallException refused(String complaint) {
-        return tracker.refused("rank " + rank + ": " + KernelArgs.fitted(complaint));
+    /** Returns the exception for this rank's own bad argument, with the text that the other ranks will get. */
+    protected final BadCallException rejected(String error) {
+        return tracker.rejected("rank " + rank + ": " + KernelArgs.truncate(error));
     }
 }

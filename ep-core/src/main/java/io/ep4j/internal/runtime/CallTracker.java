@@ -9,7 +9,10 @@ import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.text.Format;
 import java.util.Arrays;
 
-/** Follows a lane's calls from the host, and turns what its kernels found into exceptions, each thrown once. */
+/**
+ * Follows a call queue's calls from the host, and turns the errors that its kernels report into exceptions. Each error
+ * is thrown once.
+ */
 public final class CallTracker {
     private static final int RING = StatusField.REJECTION_RING;
 
@@ -18,114 +21,115 @@ public final class CallTracker {
     private final LaunchConfig launch;
     private final FailureState failure;
     private final int rank;
-    private final String place;
+    private final String queueName;
 
-    /** For each place in the ring, the call whose refusal has been thrown from there. */
+    /** For each index of the ring, the number of the last call whose rejection was thrown from that index. */
     private final long[] thrownCalls = new long[RING];
 
-    private long checked;
-    private int lastTicket;
-    private int awaitedTicket;
+    private long checkedRejections;
+    private int lastSequence;
+    private int launchedSequence;
 
-    CallTracker(GroupLayout groupLayout, QueueMemory memory, LaunchConfig launch, FailureState failure, String place) {
-        kernelStatus = new KernelStatus(memory, groupLayout.islands.ranks(), place);
+    CallTracker(
+            GroupLayout groupLayout, QueueMemory memory, LaunchConfig launch, FailureState failure, String queueName) {
+        kernelStatus = new KernelStatus(memory, groupLayout.islands.ranks(), queueName);
         spec = groupLayout.capacity.spec();
         rank = memory.rank();
         this.launch = launch;
         this.failure = failure;
-        this.place = place;
+        this.queueName = queueName;
         Arrays.fill(thrownCalls, -1);
         failure.attach(kernelStatus);
     }
 
-    /** Returns a number for a call that is not being captured; never 0. */
-    int nextTicket() {
-        lastTicket += lastTicket == -1 ? 2 : 1;
-        return lastTicket;
+    /** Returns the host sequence number of a new call, which is never 0. */
+    int nextSequence() {
+        lastSequence += lastSequence == -1 ? 2 : 1;
+        return lastSequence;
     }
 
-    /** Notes that all kernels of the call with this ticket are on the stream. */
-    public void launched(int ticket) {
-        if (ticket != 0) {
-            awaitedTicket = ticket;
+    /** Records that all kernels of a call are on the stream. */
+    public void launched(int sequence) {
+        if (sequence != 0) {
+            launchedSequence = sequence;
         }
     }
 
-    /** Throws if the group has ended, here or on another lane. */
+    /** Throws if the group has ended, on this call queue or on another. */
     public void throwIfFailed() {
-        noteFailure();
+        awaitReportIfKernelFailed();
         failure.throwIfEnded();
     }
 
-    /** Waits until the dispatch with this ticket has counted its rows, and returns them. */
-    public int awaitRowCount(int ticket) {
-        int outcome = (int) await(StatusField.DISPATCH_RESULT, Integer.SIZE, ticket);
+    /** Waits until a dispatch has counted its rows, and returns the count. */
+    public int awaitRowCount(int sequence) {
+        int outcome = (int) await(StatusField.DISPATCH_RESULT, Integer.SIZE, sequence);
         throwIfFailed();
         if (outcome < 0) {
-            throw refusal(outcome & Integer.MAX_VALUE);
+            throw rejection(outcome & Integer.MAX_VALUE);
         }
         return outcome;
     }
 
-    /** Waits until every call that has been launched whole has ended its waits, or the group has ended. */
+    /** Waits until every fully launched call has finished waiting for its peers, or the group has ended. */
     void awaitCalls() {
-        await(StatusField.FINISHED_SEQUENCE, 0, awaitedTicket);
+        await(StatusField.FINISHED_SEQUENCE, 0, launchedSequence);
     }
 
-    /** Throws the refusal of the call that has just ended, if it was refused. */
-    void throwLatest() {
+    /** Throws if the call that has just finished was rejected. */
+    void throwLatestRejection() {
         throwIfFailed();
-        long refusals = kernelStatus.read(StatusField.REJECTIONS);
-        if (refusals > checked) {
-            checked = refusals;
-            throw refusal(refusals - 1);
+        long rejections = kernelStatus.read(StatusField.REJECTIONS);
+        if (rejections > checkedRejections) {
+            checkedRejections = rejections;
+            throw rejection(rejections - 1);
         }
     }
 
-    /** Returns whether a call has been refused that {@link #throwLatest} has not thrown yet. */
-    public boolean hasRefusal() {
-        return kernelStatus.read(StatusField.REJECTIONS) > checked;
+    /** Returns whether there is a rejection that {@link #throwLatestRejection} has not thrown yet. */
+    public boolean hasNewRejection() {
+        return kernelStatus.read(StatusField.REJECTIONS) > checkedRejections;
     }
 
-    /** Throws the oldest refusal that the caller has not been thrown yet, if there is one. */
-    void throwUnheard() {
-        long refusals = kernelStatus.read(StatusField.REJECTIONS);
-        for (checked = Math.max(checked, refusals - RING); checked < refusals; ) {
-            long number = checked++;
+    /** Throws the oldest rejection that has not been thrown to the caller yet, if there is one. */
+    void throwOldestRejection() {
+        long rejections = kernelStatus.read(StatusField.REJECTIONS);
+        for (checkedRejections = Math.max(checkedRejections, rejections - RING); checkedRejections < rejections; ) {
+            long number = checkedRejections++;
             ErrorReport report = kernelStatus.rejection(number);
-            boolean thrownByCall = report.cause() == ErrorCode.BAD_ARGUMENT && report.rank() == rank;
-            if (!thrownByCall && thrownCalls[(int) (number % RING)] != report.call()) {
-                throw refusal(number);
+            boolean thrownByCall = report.code() == ErrorCode.BAD_ARGUMENT && report.rank() == rank;
+            if (!thrownByCall && thrownCalls[(int) (number % RING)] != report.callNumber()) {
+                throw rejection(number);
             }
         }
     }
 
-    /** Returns the exception for a refused call, and tells the monitor of it. */
-    public BadCallException refused(String message) {
+    /** Returns the exception for a rejected call, and counts it in the monitor. */
+    public BadCallException rejected(String message) {
         failure.monitor().rejected(message);
         return new BadCallException(message);
     }
 
-    private BadCallException refusal(long number) {
+    private BadCallException rejection(long number) {
         ErrorReport report = kernelStatus.rejection(number);
-        thrownCalls[(int) (number % RING)] = report.call();
-        return refused(report.asRefusal(spec));
+        thrownCalls[(int) (number % RING)] = report.callNumber();
+        return rejected(report.rejectionMessage(spec));
     }
 
-    private void noteFailure() {
+    private void awaitReportIfKernelFailed() {
         if (kernelStatus.read(StatusField.FAILED) != 0 && !failure.hasEnded()) {
-            failure.awaitFaultReport(place);
+            failure.awaitFaultReport(queueName);
         }
     }
 
-    /** Waits until a word holds a ticket, at this shift, or the group ends; returns the word. */
-    private long await(StatusField field, int shift, int ticket) {
+    /** Waits until a status word holds a sequence number at this shift, or the group ends. Returns the word. */
+    private long await(StatusField field, int shift, int sequence) {
         long deadline = 0;
         long progress = 0;
         for (int attempt = 0; ; attempt++) {
             long word = kernelStatus.read(field);
-            noteFailure();
-            if ((int) (word >>> shift) == ticket || failure.hasEnded()) {
+            awaitReportIfKernelFailed();
+            if ((int) (word >>> shift) == sequence || failure.hasEnded()) {
                 return word;
             }
             long finished = kernelStatus.read(StatusField.FINISHED_SEQUENCE);
@@ -134,7 +138,7 @@ public final class CallTracker {
                 deadline = System.nanoTime() + launch.hostTimeout().toNanos();
             } else if (System.nanoTime() - deadline > 0) {
                 failure.end(
-                        "rank " + rank + ": the stream of " + place + " has not moved for "
+                        "rank " + rank + ": the stream of " + queueName + " has not moved for "
                                 + Format.duration(launch.hostTimeout())
                                 + "; look for a CUDA error or an endless kernel ahead of the call, or raise timeout",
                         null);

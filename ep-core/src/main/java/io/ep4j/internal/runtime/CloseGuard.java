@@ -1,11 +1,13 @@
 package io.ep4j.internal.runtime;
 
-import io.ep4j.GroupFailedException;
+import com.google.common.util.concurrent.Uninterruptibles;
 import java.time.Duration;
-import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.ReentrantLock;
 
-/** Keeps a lane's memory from being freed under a call: a use after close is an exception, never a crash. */
+/**
+ * Keeps a call queue's memory from being freed during a call, so that a use after close is an exception and never a
+ * crash. A call holds the guard's lock from start to end.
+ */
 public final class CloseGuard {
     private final ReentrantLock lock = new ReentrantLock();
     private final int rank;
@@ -15,7 +17,9 @@ public final class CloseGuard {
         this.rank = rank;
     }
 
-    /** Enters; {@link #leave} must follow. A call that is inside is bounded, and so this is. */
+    /**
+     * Takes the lock for a call; {@link #leave} must follow. Every call is bounded in time, and so this wait is too.
+     */
     @SuppressWarnings("LockNotBeforeTry")
     void enter() {
         lock.lock();
@@ -29,8 +33,8 @@ public final class CloseGuard {
         lock.unlock();
     }
 
-    /** Runs an action inside. It is for calls off the hot path, where a lambda may be allocated. */
-    public void during(Runnable action) {
+    /** Runs an action under the lock. Only calls off the hot path use this, because the lambda is allocated. */
+    public void run(Runnable action) {
         enter();
         try {
             action.run();
@@ -45,45 +49,26 @@ public final class CloseGuard {
         }
     }
 
-    /** Lets no one else in, and returns whether whoever was inside left in time. */
-    boolean shut(Duration patience) {
+    /** Rejects all later calls, and returns whether a call in progress ended within the timeout. */
+    boolean close(Duration timeout) {
         closed = true;
-        if (!acquire(patience)) {
-            return false;
-        }
-        lock.unlock();
-        return true;
+        return runWhenIdle(timeout, () -> {});
     }
 
-    /** Runs an action once no call is inside. */
-    void evenIfShut(Duration patience, Runnable action) {
-        if (!acquire(patience)) {
-            throw new GroupFailedException("rank " + rank + ": a call on another thread does not end, so the memory"
-                    + " that it was given cannot be freed; close its group first");
+    /**
+     * Runs an action once no call is in progress, even after {@link #close}. Returns false, without running the action,
+     * if the timeout passes first. An interrupt does not end the wait, because a thread is often interrupted just
+     * before it closes its resources.
+     */
+    boolean runWhenIdle(Duration timeout, Runnable action) {
+        if (!Uninterruptibles.tryLockUninterruptibly(lock, timeout)) {
+            return false;
         }
         try {
             action.run();
+            return true;
         } finally {
             lock.unlock();
-        }
-    }
-
-    /** An interrupt does not cut it short: a thread is often interrupted just before it closes what it holds. */
-    private boolean acquire(Duration patience) {
-        long deadline = System.nanoTime() + patience.toNanos();
-        boolean interrupted = false;
-        try {
-            while (true) {
-                try {
-                    return lock.tryLock(deadline - System.nanoTime(), TimeUnit.NANOSECONDS);
-                } catch (InterruptedException e) {
-                    interrupted = true;
-                }
-            }
-        } finally {
-            if (interrupted) {
-                Thread.currentThread().interrupt();
-            }
         }
     }
 }

@@ -1,86 +1,98 @@
 package io.ep4j.internal.runtime;
 
+import io.ep4j.internal.abi.BatchField;
+import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.ErrorCode;
 import io.ep4j.internal.abi.ErrorField;
 import io.ep4j.internal.abi.Kernel;
-import io.ep4j.internal.abi.StepField;
+import io.ep4j.internal.abi.KernelSizes;
+import io.ep4j.internal.abi.LaneField;
+import io.ep4j.internal.abi.ProtocolField;
 import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.layout.GroupLayout;
-import io.ep4j.spi.Device;
 import io.ep4j.spi.Network;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import org.jspecify.annotations.Nullable;
 
-/** An argument block in host memory. It is filled once, changed where a call differs, and read by each launch. */
+/**
+ * The arguments of a call queue's kernels, in host memory. A launch copies them, so they may be changed as soon as
+ * {@link #launch} returns. They have four parts, which differ in how long their values last.
+ */
 public final class KernelArgs {
-    public static final int BYTES = Struct.sizeOf(StepField.class) + ErrorField.REPORT_BYTES;
+    private static final int PROTOCOL_AT = Struct.sizeOf(LaneField.class);
+    private static final int BATCH_AT = PROTOCOL_AT + Struct.sizeOf(ProtocolField.class);
+    private static final int CALL_AT = BATCH_AT + Struct.sizeOf(BatchField.class);
+    private static final int ERROR_AT = CALL_AT + Struct.sizeOf(CallField.class);
+    private static final byte[] ZEROED_CALL = new byte[Struct.sizeOf(CallField.class)];
 
-    public final Struct<StepField> fields;
-    private final Struct<ErrorField> refusal;
-    private final ByteBuffer text;
-    private final Device device;
+    public final Struct<LaneField> lane;
+    public final Struct<ProtocolField> protocol;
+    public final Struct<BatchField> batch;
+    public final Struct<CallField> call;
+    private final Struct<ErrorField> hostError;
+    private final ByteBuffer bytes;
+    private final QueueMemory memory;
     private final long address;
-    private final @Nullable Network network;
-    private final int outbox;
 
-    /** Takes one of a lane's two blocks, and fills in what lanes and channels have in common. */
-    public KernelArgs(int slot, GroupLayout groupLayout, QueueMemory memory) {
-        int start = slot * BYTES;
-        ByteBuffer bytes = memory.host().view(start, BYTES);
-        fields = new Struct<>(bytes, 0);
-        refusal = new Struct<>(bytes, Struct.sizeOf(StepField.class));
-        text = bytes.slice(BYTES - ErrorField.TEXT_BYTES, ErrorField.TEXT_BYTES);
-        device = memory.device();
+    /**
+     * Fills in what all call queues have in common.
+     *
+     * @param index which of a lane's two sets of arguments this is; 0 for the collectives and the channels
+     */
+    public KernelArgs(int index, GroupLayout groupLayout, QueueMemory memory) {
+        this.memory = memory;
+        int start = index * KernelSizes.ARGS_BYTES;
+        bytes = memory.host().view(start, KernelSizes.ARGS_BYTES);
         address = memory.host().hostAddress() + start;
+        lane = new Struct<>(bytes, 0);
+        protocol = new Struct<>(bytes, PROTOCOL_AT);
+        batch = new Struct<>(bytes, BATCH_AT);
+        call = new Struct<>(bytes, CALL_AT);
+        hostError = new Struct<>(bytes, ERROR_AT);
 
-        refusal.set(ErrorField.RANK, memory.rank());
-        fields.set(StepField.RANK, memory.rank());
-        fields.set(StepField.RANKS, groupLayout.islands.ranks());
-        fields.set(StepField.WINDOW, memory.window());
-        fields.set(StepField.STATE, memory.scratch());
-        fields.set(StepField.STATUS, memory.host().address() + KernelStatus.STATUS_AT);
-        network = memory.network();
-        outbox = memory.index();
+        hostError.set(ErrorField.RANK, memory.rank());
+        lane.set(LaneField.RANK, memory.rank());
+        lane.set(LaneField.RANKS, groupLayout.islands.ranks());
+        lane.set(
+                LaneField.ISLAND_RANKS,
+                groupLayout.islands.islandMembers(memory.rank()).size());
+        lane.set(LaneField.WINDOW, memory.window());
+        lane.set(LaneField.STATE, memory.scratch());
+        lane.set(LaneField.STATUS, memory.host().address() + KernelStatus.STATUS_AT);
+        Network network = memory.network();
         if (network != null) {
-            long offset = groupLayout.stagingOffset(memory.index());
-            fields.set(StepField.STAGING, network.staging().address() + offset);
-            fields.set(StepField.STAGING_OFFSET, offset);
-            fields.set(StepField.OUTBOX, network.outboxAddress(memory.index()));
-            fields.set(StepField.OUTBOX_ENTRIES, network.outboxEntries());
+            lane.set(LaneField.STAGING, memory.staging(groupLayout));
+            lane.set(LaneField.STAGING_OFFSET, groupLayout.stagingOffset(memory.index()));
+            lane.set(LaneField.OUTBOX, network.outboxAddress(memory.index()));
+            lane.set(LaneField.OUTBOX_ENTRIES, network.outboxEntries());
         }
     }
 
-    /** Makes the next call carry this complaint to every rank in place of rows; null for a sound call. */
-    public void refuse(@Nullable String complaint) {
-        refusal.set(ErrorField.CODE, complaint == null ? ErrorCode.NONE : ErrorCode.BAD_ARGUMENT);
-        if (complaint != null) {
-            byte[] bytes = fitted(complaint).getBytes(StandardCharsets.US_ASCII);
-            text.put(0, bytes).put(bytes.length, (byte) 0);
+    /**
+     * Zeroes the {@link #call} part for a new call, and returns it.
+     *
+     * @param error null for a valid call. Otherwise the kernels send this text to every rank in place of rows
+     */
+    public Struct<CallField> beginCall(int sequence, int signature, @Nullable String error) {
+        bytes.put(CALL_AT, ZEROED_CALL);
+        call.set(CallField.HOST_SEQUENCE, sequence);
+        call.set(CallField.SIGNATURE, signature);
+        hostError.set(ErrorField.CODE, error == null ? ErrorCode.NONE : ErrorCode.BAD_ARGUMENT);
+        if (error != null) {
+            bytes.put(
+                    ERROR_AT + Struct.sizeOf(ErrorField.class),
+                    (truncate(error) + '\0').getBytes(StandardCharsets.US_ASCII));
         }
+        return call;
     }
 
-    /** Returns a complaint as the other ranks will read it. */
-    static String fitted(String complaint) {
-        return complaint.substring(0, Math.min(complaint.length(), ErrorField.TEXT_BYTES - 1));
+    /** Returns as much of an error's text as an error report can carry to the other ranks. */
+    static String truncate(String error) {
+        return error.substring(0, Math.min(error.length(), ErrorField.TEXT_BYTES - 1));
     }
 
     public void launch(Kernel kernel, int blocks, long stream) {
-        device.launch(kernel.ordinal(), address, blocks, stream);
-        if (kernel == Kernel.CHANNEL_SEND) {
-            // A channel's flush takes a retired put's source to be free.
-            drain(true, stream);
-        }
-    }
-
-    /** Sends what the last kernel posted, where the network does not take it by itself. */
-    public void drain(boolean complete, long stream) {
-        if (network != null) {
-            network.drain(outbox, complete, stream);
-        }
-    }
-
-    public boolean drainsOnStream() {
-        return network != null && network.drainsOnStream();
+        memory.device().launch(kernel.ordinal(), address, blocks, stream);
     }
 }

@@ -1,15 +1,12 @@
 package io.ep4j.internal.runtime;
 
-import io.ep4j.DataType;
-import io.ep4j.Tensor;
 import io.ep4j.internal.abi.CallKind;
 import io.ep4j.internal.abi.ErrorCode;
 import io.ep4j.internal.abi.ErrorField;
+import io.ep4j.internal.abi.KernelSizes;
 import io.ep4j.internal.abi.StatusField;
 import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.abi.WaitKind;
-import io.ep4j.internal.collectives.RoundLauncher;
-import io.ep4j.internal.dispatch.LaneSetup;
 import io.ep4j.internal.fault.LocalFailure;
 import io.ep4j.internal.fault.Stall;
 import io.ep4j.internal.fault.WatchedRank;
@@ -24,10 +21,10 @@ import java.util.List;
 import java.util.concurrent.TimeUnit;
 import org.jspecify.annotations.Nullable;
 
-/** The host's end of a lane's {@link StatusField status}, which follows its argument blocks in host memory. */
+/** The host's end of a call queue's {@link StatusField status}, which follows the kernel arguments in host memory. */
 public final class KernelStatus {
     static final int STATUS_AT =
-            (int) OffsetAllocator.roundUp(Math.max(2L * KernelArgs.BYTES, RoundLauncher.BYTES), 256);
+            (int) OffsetAllocator.roundUp(Math.max(2L * KernelSizes.ARGS_BYTES, KernelSizes.ROUND_ARGS_BYTES), 256);
 
     private static final VarHandle LONGS = MethodHandles.byteBufferViewVarHandle(long[].class, ByteOrder.LITTLE_ENDIAN);
     private static final int FAILURE_AT = Struct.sizeOf(StatusField.class);
@@ -39,16 +36,16 @@ public final class KernelStatus {
     private final QueueMemory memory;
     private final ByteBuffer status;
     private final int ranks;
-    private final String place;
+    private final String queueName;
 
-    KernelStatus(QueueMemory memory, int ranks, String place) {
+    KernelStatus(QueueMemory memory, int ranks, String queueName) {
         status = memory.host().view(STATUS_AT, MARKS_AT + ranks + 1);
         this.memory = memory;
         this.ranks = ranks;
-        this.place = place;
+        this.queueName = queueName;
     }
 
-    /** Returns the host memory that a lane needs. */
+    /** Returns the bytes of host memory that a call queue needs, for its kernel arguments and its status. */
     public static long bytesFor(int ranks) {
         return (long) STATUS_AT + MARKS_AT + ranks + 1;
     }
@@ -61,25 +58,23 @@ public final class KernelStatus {
         LONGS.setVolatile(status, StatusField.ABORT.offset(), 1L);
     }
 
-    /** Acquire: pairs with the releases in fail() and publish_refusal(), which follow their reports. */
+    /** Reads a word with acquire order. That pairs with the release by which a kernel publishes an error report. */
     long read(StatusField field) {
         return (long) LONGS.getAcquire(status, field.offset());
     }
 
-    /** Returns the refusal with this number, which must be one of the last {@link StatusField#REJECTION_RING}. */
+    /** Returns the report of a rejected call. Its number must be among the last {@link StatusField#REJECTION_RING}. */
     ErrorReport rejection(long number) {
         return ErrorReport.read(
                 status, RING_AT + (int) (number % StatusField.REJECTION_RING) * ErrorField.REPORT_BYTES);
     }
 
-    /** Returns how many calls the lane has announced: the first word of its state, on the device. */
+    /** Returns how many calls the queue has announced, which is the first word of its state on the device. */
     long announcedCalls() {
-        ByteBuffer word = LaneSetup.image(Long.BYTES);
-        memory.device().readNow(Tensor.ofBuffer(word, DataType.INT64, 1).address(), memory.scratch(), Long.BYTES);
-        return word.getLong(0);
+        return new ScratchImage(memory, 0, Long.BYTES).download().getLong(0);
     }
 
-    /** Returns why a kernel has given up by itself, if one has. */
+    /** Returns the error with which a kernel has ended the group on its own, if one has. */
     @Nullable
     LocalFailure localFault() {
         if (read(StatusField.FAILED) == 0) {
@@ -87,22 +82,23 @@ public final class KernelStatus {
         }
         ErrorReport report = ErrorReport.read(status, FAILURE_AT);
         int peer = (int) report.rank();
-        if (report.cause() == ErrorCode.CALLS_DIFFER && report.first() < CALLS.size()) {
-            Stall own = currentWait(report.call(), report.second(), WaitKind.ANNOUNCEMENT, List.of(), 0);
+        if (report.code() == ErrorCode.CALLS_DIFFER && report.first() < CALLS.size()) {
+            Stall own = newStall(report.callNumber(), report.second(), WaitKind.ANNOUNCEMENT, List.of(), 0);
             return new LocalFailure.CallsDiffer(own, peer, CALLS.get((int) report.first()));
         }
-        return switch (report.cause()) {
+        return switch (report.code()) {
             case TIMEOUT -> new LocalFailure.TimedOut();
             case ABORTED -> null;
             default ->
                 new LocalFailure.Corrupt(
-                        peer, "sent a bad count, place or signal in call " + report.call() + " on " + place);
+                        peer,
+                        "sent a bad count, position or signal in call " + report.callNumber() + " on " + queueName);
         };
     }
 
     /**
-     * Returns the wait that the kernels have marked, if any. They may be changing the marks, so one reading can mix two
-     * waits; a wait that lasts reads the same each time.
+     * Returns the long wait that the kernels have marked, if there is one. The kernels may be changing the marks, so
+     * one reading can mix two waits. A wait that lasts gives the same reading each time.
      */
     @Nullable
     Stall currentWait(WatchedRank rank) {
@@ -113,7 +109,8 @@ public final class KernelStatus {
         int earliest = Integer.MAX_VALUE;
         for (int peer = 0; peer <= ranks && waiting != 0; peer++) {
             int mark = status.get(MARKS_AT + peer);
-            // A block's wait for the others of its own grid comes last.
+            // A rank's mark for itself means that a block is waiting for its own grid. Any wait for a peer explains
+            // more, and so takes precedence.
             earliest = mark == 0 ? earliest : Math.min(earliest, peer == memory.rank() ? mark + WAITS.size() : mark);
         }
         if (earliest == Integer.MAX_VALUE) {
@@ -127,10 +124,10 @@ public final class KernelStatus {
             }
         }
         long millis = TimeUnit.NANOSECONDS.toMillis(Math.max(0, read(StatusField.WAITED_NANOS)));
-        return currentWait(waiting >>> Byte.SIZE, (waiting & 0xff) - 1, wait, peers, millis);
+        return newStall(waiting >>> Byte.SIZE, (waiting & 0xff) - 1, wait, peers, millis);
     }
 
-    private Stall currentWait(long number, long call, WaitKind wait, List<Integer> peers, long millis) {
-        return new Stall(memory.index(), place, number, CALLS.get((int) call), wait, peers, millis);
+    private Stall newStall(long number, long call, WaitKind wait, List<Integer> peers, long millis) {
+        return new Stall(memory.index(), queueName, number, CALLS.get((int) call), wait, peers, millis);
     }
 }

@@ -4,22 +4,24 @@ import java.time.Duration;
 import org.jspecify.annotations.Nullable;
 
 /**
- * How a rank runs its kernels.
+ * How a rank launches its kernels. A block fills an SM, so a count of blocks is a count of SMs.
  *
- * @param throughputBlocks the SMs that a throughput call may use
- * @param decodeBlocks the same for a low-latency call
- * @param commonBlocks the fewest {@code throughputBlocks} of any rank, for collectives, whose grids must match
- * @param chunkLead how many chunks a rank sends before it waits for the first from others
- * @param lockstep a barrier of all ranks' hosts, to pass before each kernel that waits; null to launch freely
+ * @param throughputBlocks the blocks of a throughput call
+ * @param lowLatencyBlocks the blocks of a low-latency call
+ * @param collectiveBlocks the most blocks of a collective. This is the smallest {@code throughputBlocks} of any rank,
+ *     because the ranks' grids must match
+ * @param chunkLead how many chunks a rank sends before it waits for the first chunk from other ranks
+ * @param lockstep under {@code debug.lockstep}, a barrier of all ranks' hosts to pass before each kernel that waits for
+ *     a peer; otherwise null
  */
 public record LaunchConfig(
         Timeouts timeouts,
         int throughputBlocks,
-        int decodeBlocks,
-        int commonBlocks,
+        int lowLatencyBlocks,
+        int collectiveBlocks,
         int chunkLead,
         @Nullable Runnable lockstep) {
-    /** Returns how long the host waits, as of now, for a device that shows no progress. */
+    /** Returns how long the host waits for a device that shows no progress. The caller can change it at any time. */
     public Duration hostTimeout() {
         return timeouts.host();
     }

@@ -1,5 +1,6 @@
 package io.ep4j.internal.runtime;
 
+import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Network;
@@ -7,13 +8,13 @@ import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The memory of a lane, or of the channels, all borrowed from the group.
+ * The memory of one call queue. The group owns all of it.
  *
- * @param windows the address of the window of each rank of the island
- * @param scratch the address of its private device memory
- * @param host host memory of {@link KernelStatus#bytesFor} bytes
- * @param network null in one island
- * @param index its number, which is also that of its outbox and of its part of the staging
+ * @param windows for each rank of the island, the address at which this rank has mapped that rank's window
+ * @param scratch the address of the queue's private device memory
+ * @param host {@link KernelStatus#bytesFor} bytes of host memory, for the kernel arguments and the status
+ * @param network null in a group of one island
+ * @param index the queue's number, which is also the number of its outbox and of its part of the staging
  */
 public record QueueMemory(
         int rank,
@@ -23,12 +24,28 @@ public record QueueMemory(
         Memory host,
         @Nullable Network network,
         int index) {
+    /** Returns the address of this rank's own window. */
     public long window() {
         return windowOf(rank);
     }
 
-    /** Returns 0 for a rank of another island. */
+    /** Returns the address of a rank's window, or 0 for a rank of another island. */
     public long windowOf(int peer) {
         return windows.getOrDefault(peer, 0L);
+    }
+
+    /** Returns the address of the queue's part of the staging, or 0 in a group of one island. */
+    public long staging(GroupLayout groupLayout) {
+        return network == null ? 0 : network.staging().address() + groupLayout.stagingOffset(index);
+    }
+
+    /**
+     * Sends the puts that the last kernel posted, on a network that does not poll the outbox. See {@link
+     * Network#drain}.
+     */
+    public void drainOutbox(boolean complete, long stream) {
+        if (network != null) {
+            network.drain(index, complete, stream);
+        }
     }
 }

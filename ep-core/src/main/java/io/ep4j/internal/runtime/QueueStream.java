@@ -3,7 +3,10 @@ package io.ep4j.internal.runtime;
 import io.ep4j.Tensor;
 import io.ep4j.spi.Device;
 
-/** The stream that a lane's calls are ordered on, which is its own or the caller's, and the host's waits for it. */
+/**
+ * The stream that a lane's calls are ordered on, which is the lane's own or the caller's, and the host's waits for that
+ * stream. The collectives and the channels share lane 0's.
+ */
 public final class QueueStream {
     private final int rank;
     private final Device device;
@@ -11,10 +14,12 @@ public final class QueueStream {
     private final long own;
     private volatile long current;
 
-    /** Whether kernels may be on other streams than the own: the caller's, or wherever a graph was launched. */
-    private volatile boolean strayed;
+    /**
+     * Whether kernels may be running on streams other than the lane's own: the caller's, or one that replays a graph.
+     */
+    private volatile boolean usedOtherStreams;
 
-    /** Borrows the lane's own stream. */
+    /** Takes the lane's own stream, which the group destroys. */
     public QueueStream(int rank, Device device, long own, Timeouts timeouts) {
         this.rank = rank;
         this.device = device;
@@ -23,16 +28,16 @@ public final class QueueStream {
         current = own;
     }
 
-    /** Waits until no kernel that went through this can still be running. */
-    public void drain() {
-        if (strayed) {
+    /** Waits until no kernel that was launched or captured on this stream can still be running. */
+    public void awaitIdle() {
+        if (usedOtherStreams) {
             device.synchronizeAll(timeouts.host());
         } else {
             device.synchronize(own, timeouts.host());
         }
     }
 
-    /** Throws, for a call that waits on the host, if the stream is being captured. */
+    /** Throws if the stream is being captured in a graph. Every call that waits on the host checks this first. */
     public void requireUncaptured(String call) {
         if (isCapturing()) {
             throw cannotCapture(call);
@@ -55,7 +60,7 @@ public final class QueueStream {
 
     public void use(long stream) {
         if (stream != own) {
-            strayed = true;
+            usedOtherStreams = true;
         }
         current = stream;
     }
@@ -63,7 +68,7 @@ public final class QueueStream {
     public boolean isCapturing() {
         boolean capturing = device.isCapturing(current);
         if (capturing) {
-            strayed = true;
+            usedOtherStreams = true;
         }
         return capturing;
     }
@@ -76,7 +81,7 @@ public final class QueueStream {
     public void copy(Tensor from, Tensor to) {
         requireUncaptured("copy()");
         TensorCopy copy = new TensorCopy(from, to, rank, device);
-        // First, so that the copy does not hold a copy engine while a kernel ahead of it waits for a peer.
+        // Waiting first keeps the copy from holding a copy engine while a kernel ahead of it waits for a peer.
         device.synchronize(current, timeouts.host());
         copy.run(current, timeouts.host());
     }

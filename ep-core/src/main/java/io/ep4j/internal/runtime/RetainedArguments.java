@@ -4,21 +4,25 @@ import io.ep4j.Tensor;
 import io.ep4j.internal.lifetime.TrackedLifetime;
 import org.jspecify.annotations.Nullable;
 
-/** What an endpoint's latest call was given. It stays reachable until the next, so no buffer is collected under a kernel. */
+/**
+ * The tensors and the handle that were passed to a call queue's latest call. They stay reachable until the next call,
+ * so that the garbage collector frees no buffer under a running kernel. For memory that ep4j owns, the queue also
+ * registers as a user of the memory's lifetime.
+ */
 public final class RetainedArguments {
-    /** A dispatch's tokens, scales, ids, weights and handle; a combine has as many. */
-    private static final int MOST = 5;
+    /** A dispatch has tokens, scales, ids, weights and a handle. A combine has as many arguments. */
+    private static final int MAX_ARGUMENTS = 5;
 
-    private final CallQueue borrower;
-    private final @Nullable Object[] held = new Object[MOST];
+    private final CallQueue queue;
+    private final @Nullable Object[] arguments = new Object[MAX_ARGUMENTS];
     private int count;
 
-    public RetainedArguments(CallQueue borrower) {
-        this.borrower = borrower;
+    public RetainedArguments(CallQueue queue) {
+        this.queue = queue;
     }
 
-    /** Starts a call, whose arguments must be added before they are judged. */
-    public RetainedArguments renew() {
+    /** Starts a new call. Its arguments must be added before they are validated, so that a concurrent close is seen. */
+    public RetainedArguments clear() {
         count = 0;
         return this;
     }
@@ -28,21 +32,24 @@ public final class RetainedArguments {
             if (tensor.lifetime() instanceof TrackedLifetime lifetime) {
                 add(lifetime);
             } else {
-                held[count++] = tensor;
+                arguments[count++] = tensor;
             }
         }
         return this;
     }
 
-    public void add(TrackedLifetime lifetime) {
-        lifetime.addUser(borrower);
-        held[count++] = lifetime;
+    public RetainedArguments add(@Nullable TrackedLifetime lifetime) {
+        if (lifetime != null) {
+            lifetime.addUser(queue);
+            arguments[count++] = lifetime;
+        }
+        return this;
     }
 
-    /** Returns whether any of it has been closed since. */
-    public boolean isAnyRevoked() {
+    /** Returns whether the owner of any argument has been closed since the argument was added. */
+    public boolean isAnyClosed() {
         for (int i = 0; i < count; i++) {
-            if (held[i] instanceof TrackedLifetime lifetime && lifetime.isEnding()) {
+            if (arguments[i] instanceof TrackedLifetime lifetime && lifetime.isEnding()) {
                 return true;
             }
         }

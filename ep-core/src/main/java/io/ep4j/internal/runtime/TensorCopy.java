@@ -12,9 +12,9 @@ import java.util.Arrays;
 import java.util.Comparator;
 import java.util.List;
 
-/** A copy between tensors of any strides, as few two-dimensional copies as they allow. */
+/** A copy between tensors of any strides, made of as few two-dimensional device copies as the strides allow. */
 public final class TensorCopy {
-    /** A dimension, with its distances in bytes. */
+    /** One dimension of the copy, with its pitch in bytes in each tensor. */
     private record Axis(long size, long fromPitch, long toPitch) {}
 
     private final Tensor from;
@@ -30,14 +30,14 @@ public final class TensorCopy {
         this.device = device;
         if (from.type() != to.type()
                 || !Arrays.equals(from.shape(), to.shape())
-                || !isReachable(from)
-                || !isReachable(to)) {
+                || !isAccessible(from)
+                || !isAccessible(to)) {
             throw new BadCallException("rank " + rank + ": cannot copy " + from + " to " + to
-                    + "; both need one type and shape, and to be in host memory or on " + device.id());
+                    + "; both tensors must have the same type and shape, and be in host memory or on " + device.id());
         }
         if (TrackedLifetime.isEnding(from) || TrackedLifetime.isEnding(to)) {
             throw new BadCallException("rank " + rank + ": cannot copy " + from + " to " + to
-                    + ", as the group of one is closed; copy before closing it");
+                    + ", because one of them belongs to a group that is closed; copy before closing that group");
         }
         long element = from.type().bytes();
         for (int i = 0; i < from.dimensions(); i++) {
@@ -83,7 +83,7 @@ public final class TensorCopy {
         }
     }
 
-    private boolean isReachable(Tensor tensor) {
+    private boolean isAccessible(Tensor tensor) {
         return tensor.device().equals(DeviceId.CPU) || tensor.device().equals(device.id());
     }
 }

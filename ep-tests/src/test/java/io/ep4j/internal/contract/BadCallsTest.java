@@ -29,96 +29,78 @@ class BadCallsTest {
     private static final int TOP_K = 3;
 
     /**
-     * A way to spoil one rank's call.
+     * A way to make one rank's call invalid.
      *
      * @param words what the error must mention, besides the rank
      */
-    private record Fault(String name, Consumer<RankStep> spoil, String... words) {}
+    private record Fault(String name, Consumer<RankStep> corrupt, String... words) {}
 
     @OnTargets
     void anIdOutOfRange(Target target) {
         int experts = 2 * target.ranks() + 1;
         checkDispatchFaults(
                 target,
-                new Fault("one too high", rankStep -> setId(rankStep, experts), "token 7", "slot 2", " " + experts),
-                new Fault("below -1", rankStep -> setId(rankStep, -2), "token 7", "slot 2", "-2"),
-                new Fault(
-                        "valid in its low half", rankStep -> setId(rankStep, (1L << 32) + 1), "token 7", "4294967297"),
-                new Fault("-1 in its low half", rankStep -> setId(rankStep, (1L << 32) - 1), "token 7", "4294967295"));
+                new Fault("one too high", step -> setId(step, experts), "token 7", "top-k position 2", " " + experts),
+                new Fault("below -1", step -> setId(step, -2), "token 7", "top-k position 2", "-2"),
+                new Fault("valid in its low half", step -> setId(step, (1L << 32) + 1), "token 7", "4294967297"),
+                new Fault("-1 in its low half", step -> setId(step, (1L << 32) - 1), "token 7", "4294967295"));
     }
 
     @OnTargets
     void tooManyTokens(Target target) {
-        Consumer<RankStep> spoil = rankStep -> {
-            rankStep.tokens = rankStep.group.allocate(DataType.BF16, TOKENS + 1, HIDDEN);
-            rankStep.ids = rankStep.group.allocate(DataType.INT64, TOKENS + 1, TOP_K);
-            rankStep.weights = rankStep.group.allocate(DataType.FP32, TOKENS + 1, TOP_K);
+        Consumer<RankStep> corrupt = step -> {
+            step.tokens = step.group.allocate(DataType.BF16, TOKENS + 1, HIDDEN);
+            step.ids = step.group.allocate(DataType.INT64, TOKENS + 1, TOP_K);
+            step.weights = step.group.allocate(DataType.FP32, TOKENS + 1, TOP_K);
         };
-        checkDispatchFaults(target, new Fault("one too many", spoil, "13", "12", "Tokens"));
+        checkDispatchFaults(target, new Fault("one too many", corrupt, "13", "12", "Tokens"));
     }
 
     @OnTargets
     void aDispatchTensorOfTheWrongShape(Target target) {
         checkDispatchFaults(
                 target,
-                new Fault(
-                        "short rows",
-                        rankStep -> rankStep.tokens = shaped(rankStep.tokens, TOKENS, HIDDEN - 1),
-                        "199",
-                        "200"),
-                new Fault("flat tokens", rankStep -> rankStep.tokens = shaped(rankStep.tokens, HIDDEN), "tokens"),
-                new Fault("fewer ids", rankStep -> rankStep.ids = rankStep.ids.slice(0, TOKENS - 1), "ids", "11"),
-                new Fault("narrow ids", rankStep -> rankStep.ids = shaped(rankStep.ids, TOKENS, TOP_K - 1), "ids"),
-                new Fault("fewer weights", rankStep -> rankStep.weights = rankStep.weights.slice(0, 1), "weights"));
+                new Fault("short rows", step -> step.tokens = shaped(step.tokens, TOKENS, HIDDEN - 1), "199", "200"),
+                new Fault("flat tokens", step -> step.tokens = shaped(step.tokens, HIDDEN), "tokens"),
+                new Fault("fewer ids", step -> step.ids = step.ids.slice(0, TOKENS - 1), "ids", "11"),
+                new Fault("narrow ids", step -> step.ids = shaped(step.ids, TOKENS, TOP_K - 1), "ids"),
+                new Fault("fewer weights", step -> step.weights = step.weights.slice(0, 1), "weights"));
     }
 
     @OnTargets
     void aDispatchTensorOfTheWrongType(Target target) {
         checkDispatchFaults(
                 target,
+                new Fault("integer tokens", step -> step.tokens = typed(step.tokens, DataType.UINT8), "UINT8"),
+                new Fault("not in the spec", step -> step.tokens = typed(step.tokens, DataType.FP16), "FP16"),
+                new Fault("float ids", step -> step.ids = typed(step.ids, DataType.FP32), "ids", "FP32"),
                 new Fault(
-                        "integer tokens",
-                        rankStep -> rankStep.tokens = typed(rankStep.tokens, DataType.UINT8),
-                        "UINT8"),
-                new Fault(
-                        "not in the spec", rankStep -> rankStep.tokens = typed(rankStep.tokens, DataType.FP16), "FP16"),
-                new Fault("float ids", rankStep -> rankStep.ids = typed(rankStep.ids, DataType.FP32), "ids", "FP32"),
-                new Fault(
-                        "BF16 weights",
-                        rankStep -> rankStep.weights = typed(rankStep.weights, DataType.BF16),
-                        "weights",
-                        "BF16"));
+                        "BF16 weights", step -> step.weights = typed(step.weights, DataType.BF16), "weights", "BF16"));
     }
 
     @OnTargets
     void aDispatchTensorOnTheWrongDevice(Target target) {
         checkDispatchFaults(
                 target,
-                new Fault("tokens", rankStep -> rankStep.tokens = elsewhere(rankStep.tokens), "tokens", "cuda:63"),
-                new Fault("ids", rankStep -> rankStep.ids = elsewhere(rankStep.ids), "ids", "cuda:63"),
-                new Fault("weights", rankStep -> rankStep.weights = elsewhere(rankStep.weights), "weights", "cuda:63"));
+                new Fault("tokens", step -> step.tokens = elsewhere(step.tokens), "tokens", "cuda:63"),
+                new Fault("ids", step -> step.ids = elsewhere(step.ids), "ids", "cuda:63"),
+                new Fault("weights", step -> step.weights = elsewhere(step.weights), "weights", "cuda:63"));
     }
 
     @OnTargets(gpuOnly = true)
     void hostMemoryOnAGpu(Target target) {
         checkDispatchFaults(
                 target,
-                new Fault(
-                        "tokens",
-                        rankStep -> rankStep.tokens = rankStep.part().tokens().view(),
-                        "cpu"));
+                new Fault("tokens", step -> step.tokens = step.part().tokens().view(), "cpu"));
     }
 
     @OnTargets
     void fp8TokensWithoutTheirScales(Target target) {
-        Function<RankStep, Tensor> fp8 = rankStep -> typed(rankStep.tokens, DataType.FP8_E4M3);
+        Function<RankStep, Tensor> fp8 = step -> typed(step.tokens, DataType.FP8_E4M3);
         checkDispatchFaults(
                 target,
-                new Fault("none", rankStep -> rankStep.tokens = fp8.apply(rankStep), "scales"),
-                new Fault(
-                        "misshapen",
-                        rankStep -> rankStep.tokens = fp8.apply(rankStep).withScales(rankStep.weights),
-                        "scales"));
+                new Fault("none", step -> step.tokens = fp8.apply(step), "scales"),
+                new Fault("misshapen", step -> step.tokens = fp8.apply(step).withScales(step.weights), "scales"));
     }
 
     @OnTargets
@@ -126,60 +108,37 @@ class BadCallsTest {
         DispatchOptions byExpert = DispatchOptions.defaults().withLayout(Layout.EXPERT);
         checkDispatchFaults(
                 target,
-                new Fault(
-                        "alignment",
-                        rankStep -> rankStep.options = byExpert.withExpertAlignment(16),
-                        "16",
-                        "Alignment"));
+                new Fault("alignment", step -> step.options = byExpert.withExpertAlignment(16), "16", "Alignment"));
     }
 
     @OnTargets
     void optionsThatDifferBetweenRanks(Target target) {
-        Consumer<RankStep> fp8 = rankStep -> rankStep.options = rankStep.options.withCastToFp8(true);
+        Consumer<RankStep> fp8 = step -> step.options = step.options.withCastToFp8(true);
         checkDispatchFaults(target, new Fault("cast on one rank", fp8, "FP8", "same options"));
         checkDispatchFaults(
-                target,
-                new Fault(
-                        "layout", rankStep -> rankStep.options = rankStep.options.withLayout(Layout.EXPERT), "EXPERT"));
+                target, new Fault("layout", step -> step.options = step.options.withLayout(Layout.EXPERT), "EXPERT"));
     }
 
     @OnTargets
     void tokensThatAreNotContiguousAlongARow(Target target) {
         checkDispatchFaults(
-                target,
-                new Fault(
-                        "transposed", rankStep -> rankStep.tokens = rankStep.tokens.withStrides(1, TOKENS), "stride"));
+                target, new Fault("transposed", step -> step.tokens = step.tokens.withStrides(1, TOKENS), "stride"));
     }
 
     @OnTargets(paths = {DataPath.FULL, DataPath.PROXY})
     void aLayoutThatTheSpecDidNotName(Target target) {
         checkDispatchFaults(
-                target,
-                new Fault(
-                        "masked", rankStep -> rankStep.options = rankStep.options.withLayout(Layout.MASKED), "MASKED"));
+                target, new Fault("masked", step -> step.options = step.options.withLayout(Layout.MASKED), "MASKED"));
     }
 
     @OnTargets
     void aCombineTensorThatDoesNotFit(Target target) {
         checkCombineFaults(
                 target,
-                new Fault(
-                        "fewer results",
-                        rankStep -> rankStep.result = rankStep.result.slice(0, TOKENS - 1),
-                        "result",
-                        "11"),
-                new Fault(
-                        "short results",
-                        rankStep -> rankStep.result = shaped(rankStep.result, TOKENS, 8),
-                        "result",
-                        "200"),
-                new Fault(
-                        "result type",
-                        rankStep -> rankStep.result = typed(rankStep.result, DataType.FP16),
-                        "result",
-                        "FP16"),
-                new Fault(
-                        "result device", rankStep -> rankStep.result = elsewhere(rankStep.result), "result", "cuda:63"),
+                new Fault("fewer results", step -> step.result = step.result.slice(0, TOKENS - 1), "result", "11"),
+                new Fault("short results", step -> step.result = shaped(step.result, TOKENS, 8), "result", "200"),
+                new Fault("result type", step -> step.result = typed(step.result, DataType.FP16), "result", "FP16"),
+                new Fault("result device", step -> step.result = elsewhere(step.result), "result", "cuda:63"),
                 new Fault("outputs shape", outputs(own -> shaped(own, 1, 8)), "outputs"),
                 new Fault("outputs too few", outputs(own -> own.slice(0, 1)), "outputs"),
                 new Fault("outputs type", outputs(own -> typed(own, DataType.FP16)), "outputs", "FP16"),
@@ -191,19 +150,19 @@ class BadCallsTest {
         Inputs.Stored inputs = inputs(target);
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
-            testGroup.onRank(steps, 0, rankStep -> rankStep.ids = rankStep.ids.slice(0, 1));
-            testGroup.onRank(steps, 1, rankStep -> rankStep.weights = elsewhere(rankStep.weights));
+            testGroup.onRank(steps, 0, step -> step.ids = step.ids.slice(0, 1));
+            testGroup.onRank(steps, 1, step -> step.weights = elsewhere(step.weights));
             List<String> errors = testGroup.map(rank -> {
-                RankStep rankStep = steps.get(rank.rank());
+                RankStep step = steps.get(rank.rank());
                 if (!target.isGpu() || rank.rank() != 1) {
-                    return rankStep.rejectedDispatch();
+                    return step.rejectedDispatch();
                 }
                 // A GPU's host throws its own fault at once, and hears later of the one that all agreed on.
-                assertThat(catchThrowableOfType(BadCallException.class, rankStep::dispatch))
+                assertThat(catchThrowableOfType(BadCallException.class, step::dispatch))
                         .hasMessageContainingAll("rank 1", "weights");
                 return catchThrowableOfType(BadCallException.class, rank::check).getMessage();
             });
-            assertAllSay(errors, new Fault("the lowest rank's", rankStep -> {}, "ids"), 0);
+            assertAllSay(errors, new Fault("the lowest rank's", step -> {}, "ids"), 0);
             testGroup.roundTrip(inputs, DispatchOptions.defaults());
         }
     }
@@ -240,7 +199,7 @@ class BadCallsTest {
 
     private static void checkDispatchFaults(Target target, Fault... faults) {
         checkFaults(target, faults, (testGroup, steps, culprit, fault) -> {
-            testGroup.onRank(steps, culprit, fault.spoil());
+            testGroup.onRank(steps, culprit, fault.corrupt());
             return testGroup.map(rank -> steps.get(rank.rank()).rejectedDispatch());
         });
     }
@@ -249,19 +208,19 @@ class BadCallsTest {
         checkFaults(target, faults, (testGroup, steps, culprit, fault) -> {
             testGroup.runOnEach(steps, RankStep::dispatch);
             testGroup.runOnEach(steps, RankStep::checkDispatchAndRunExperts);
-            testGroup.onRank(steps, culprit, fault.spoil());
+            testGroup.onRank(steps, culprit, fault.corrupt());
             return testGroup.map(rank -> {
-                RankStep rankStep = steps.get(rank.rank());
+                RankStep step = steps.get(rank.rank());
                 BadCallException error = catchThrowableOfType(BadCallException.class, () -> {
-                    rankStep.combine();
+                    step.combine();
                     rank.check();
                 });
                 assertThat(error)
                         .as("the error of rank %d: %s", rank.rank(), fault.name())
                         .isNotNull();
                 rank.check();
-                if (rank.rank() != culprit || rankStep.combineOptions.outputs() != null) {
-                    assertThat(rankStep.downloadResult().floats()).containsOnly(Float.NaN);
+                if (rank.rank() != culprit || step.combineOptions.outputs() != null) {
+                    assertThat(step.downloadResult().floats()).containsOnly(Float.NaN);
                 }
                 return error.getMessage();
             });
@@ -276,17 +235,16 @@ class BadCallsTest {
                 .contains(fault.words());
     }
 
-    private static void setId(RankStep rankStep, long id) {
-        HostTensor ids = HostTensor.download(rankStep.lane, rankStep.ids);
+    private static void setId(RankStep step, long id) {
+        HostTensor ids = HostTensor.download(step.lane, step.ids);
         ids.row(7).setLong(2, id);
-        rankStep.lane.copy(ids.view(), rankStep.ids);
+        step.lane.copy(ids.view(), step.ids);
     }
 
     private static Consumer<RankStep> outputs(Function<Tensor, Tensor> change) {
-        return rankStep -> {
-            Tensor own = rankStep.group.allocate(
-                    DataType.BF16, rankStep.batch.outputs().shape());
-            rankStep.combineOptions = CombineOptions.defaults().withOutputs(change.apply(own));
+        return step -> {
+            Tensor own = step.group.allocate(DataType.BF16, step.batch.outputs().shape());
+            step.combineOptions = CombineOptions.defaults().withOutputs(change.apply(own));
         };
     }
 

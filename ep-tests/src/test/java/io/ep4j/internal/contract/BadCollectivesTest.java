@@ -30,14 +30,14 @@ class BadCollectivesTest {
     private static final int PART = 24;
 
     /**
-     * A way to spoil one rank's call.
+     * A way to make one rank's call invalid.
      *
      * @param words what the error must mention
      */
     private record Fault(
             String name,
             Function<TestGroup, CollectiveCase> good,
-            Consumer<CollectiveCase.RankCall> spoil,
+            Consumer<CollectiveCase.RankCall> corrupt,
             String... words) {}
 
     @OnTargets
@@ -163,8 +163,8 @@ class BadCollectivesTest {
                 CollectiveCase collectiveCase = fault.good().apply(testGroup);
                 testGroup.run(rank -> collectiveCase.forRank(rank).load(1));
                 testGroup.onRank(
-                        testGroup.ranks(), culprit, rank -> fault.spoil().accept(collectiveCase.forRank(rank)));
-                List<String> errors = testGroup.map(rank -> refusal(collectiveCase.forRank(rank), fault));
+                        testGroup.ranks(), culprit, rank -> fault.corrupt().accept(collectiveCase.forRank(rank)));
+                List<String> errors = testGroup.map(rank -> rejection(collectiveCase.forRank(rank), fault));
                 assertThat(errors).as(fault.name()).containsOnly(errors.get(0));
                 assertThat(errors.get(0)).as(fault.name()).contains("rank ");
                 if (fault.words().length > 0) {
@@ -180,7 +180,7 @@ class BadCollectivesTest {
         }
     }
 
-    private static String refusal(CollectiveCase.RankCall rankCall, Fault fault) {
+    private static String rejection(CollectiveCase.RankCall rankCall, Fault fault) {
         BadCallException error = catchThrowableOfType(BadCallException.class, () -> {
             rankCall.call();
             rankCall.group.check();

@@ -26,13 +26,13 @@ class CapacityTest {
     private static final int TOKENS = 12;
 
     @OnTargets
-    void aBatchOverCapacityIsRefusedAndOneThatJustFitsIsNot(Target target) {
+    void aBatchOverCapacityIsRejectedAndOneThatJustFitsIsNot(Target target) {
         int last = target.ranks() - 1;
         int rows = TOKENS * target.ranks();
         InputsBuilder inputsBuilder = InputsBuilder.forTarget(target)
                 .experts(target.ranks())
                 .tokens(TOKENS)
-                .router((token, slot, drawn) -> slot == 0 ? last : -1);
+                .router((token, k, drawn) -> k == 0 ? last : -1);
         Inputs.Stored over = inputsBuilder.build();
         Inputs.Stored fits = inputsBuilder.build();
         fits.ids(0).setLong(0, 0);
@@ -40,7 +40,7 @@ class CapacityTest {
                 TestGroup.open(target, TestGroup.spec(target, over).maxReceivedRows(rows - 1), over.ranks())) {
             for (Layout layout : List.of(Layout.TOKEN, Layout.EXPERT)) {
                 DispatchOptions options = DispatchOptions.defaults().withLayout(layout);
-                assertThat(refusal(testGroup, over, options))
+                assertThat(rejection(testGroup, over, options))
                         .contains("rank " + last + ":", " " + rows, "maxReceivedRows");
                 // Padding comes on top of the capacity.
                 testGroup.roundTrip(fits, options.withExpertAlignment(7));
@@ -58,7 +58,7 @@ class CapacityTest {
         DispatchOptions decode = DispatchOptions.defaults().withProtocol(Protocol.LOW_LATENCY);
         try (TestGroup testGroup = TestGroup.open(
                 target, TestGroup.spec(target, over).maxTokens(TOKENS).maxDecodeTokens(4), over.ranks())) {
-            assertThat(refusal(testGroup, over, decode)).contains("rank 1:", "5 tokens", "maxDecodeTokens");
+            assertThat(rejection(testGroup, over, decode)).contains("rank 1:", "5 tokens", "maxDecodeTokens");
             testGroup.roundTrip(inputsBuilder.tokens(4).build(), decode);
         }
     }
@@ -73,9 +73,9 @@ class CapacityTest {
                 .layouts(Layout.TOKEN)
                 .rowTypes(DataType.BF16);
         try (TestGroup testGroup = TestGroup.open(target, spec, inputs.ranks())) {
-            testGroup.runOnEach(testGroup.prepare(inputs, DispatchOptions.defaults()), rankStep -> {
-                rankStep.dispatch();
-                try (Dispatched batch = rankStep.batch) {
+            testGroup.runOnEach(testGroup.prepare(inputs, DispatchOptions.defaults()), step -> {
+                step.dispatch();
+                try (Dispatched batch = step.batch) {
                     assertThat(batch.rows().size(0)).isBetween(4096L, 2 * 4096L);
                 }
             });
@@ -130,7 +130,7 @@ class CapacityTest {
     }
 
     /** Returns the error of a dispatch, which every rank must word alike. */
-    private static String refusal(TestGroup testGroup, Inputs.Stored inputs, DispatchOptions options) {
+    private static String rejection(TestGroup testGroup, Inputs.Stored inputs, DispatchOptions options) {
         List<RankStep> steps = testGroup.prepare(inputs, options);
         List<String> errors = testGroup.map(rank -> steps.get(rank.rank()).rejectedDispatch());
         assertThat(errors).containsOnly(errors.get(0));

@@ -91,7 +91,7 @@ class ChannelsTest {
     }
 
     @OnTargets
-    void aRangeOutsideTheWindowIsRefusedAndTheChannelStillWorks(Target target) {
+    void aRangeOutsideTheWindowIsRejectedAndTheChannelStillWorks(Target target) {
         long size = (long) PART * target.ranks();
         try (TestGroup testGroup = open(target, size)) {
             ExpertGroup first = testGroup.ranks().get(testGroup.firstLocalRank());
@@ -112,13 +112,13 @@ class ChannelsTest {
         Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
         try (TestGroup testGroup = open(target, (long) PART * target.ranks())) {
             List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
-            testGroup.runOnEach(steps, rankStep -> {
-                rankStep.dispatch();
-                allGatherAndCheck(rankStep.group, 0);
-                rankStep.checkDispatchAndRunExperts();
-                rankStep.combine();
-                allGatherAndCheck(rankStep.group, 1);
-                rankStep.checkCombine();
+            testGroup.runOnEach(steps, step -> {
+                step.dispatch();
+                allGatherAndCheck(step.group, 0);
+                step.checkDispatchAndRunExperts();
+                step.combine();
+                allGatherAndCheck(step.group, 1);
+                step.checkCombine();
             });
         }
     }

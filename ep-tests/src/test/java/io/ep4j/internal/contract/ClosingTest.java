@@ -41,7 +41,7 @@ class ClosingTest {
     private static final int ROUNDS = Integer.getInteger("closing.rounds", 6);
 
     @OnTargets(heavy = true)
-    void everythingThatAGroupLentRefusesUseAfterItsClose(Target target) {
+    void everythingThatAGroupOwnsRejectsUseAfterItsClose(Target target) {
         TestGroup testGroup = open(target);
         ExpertGroup group = testGroup.ranks().get(testGroup.firstLocalRank());
         Lane second = group.lane(1);
@@ -49,20 +49,20 @@ class ClosingTest {
         RoutingHandle handle = group.newHandle();
         Tensor window = group.window();
         List<RankStep> steps = testGroup.prepare(inputs(target), DispatchOptions.defaults());
-        RankStep rankStep = steps.get(group.rank());
+        RankStep step = steps.get(group.rank());
         testGroup.runOnEach(steps, RankStep::dispatch);
-        Dispatched batch = rankStep.batch;
-        List<Tensor> lent = List.of(window, batch.rows(), batch.expertCounts(), rankStep.tokens.slice(0, 1));
+        Dispatched batch = step.batch;
+        List<Tensor> lent = List.of(window, batch.rows(), batch.expertCounts(), step.tokens.slice(0, 1));
         List<Pending<Tensor>> combines = testGroup.map(rank ->
-                rank.sendCombine(steps.get(rank.rank()).batch, steps.get(rank.rank()).result, rankStep.combineOptions));
+                rank.sendCombine(steps.get(rank.rank()).batch, steps.get(rank.rank()).result, step.combineOptions));
         testGroup.close();
 
         List<ThrowingCallable> uses = new ArrayList<>(List.of(
-                rankStep::dispatch,
+                step::dispatch,
                 combines.get(group.rank())::receive,
-                () -> second.sendDispatch(rankStep.tokens, handle, rankStep.options),
-                () -> second.combine(batch, rankStep.result),
-                () -> second.copy(rankStep.tokens, rankStep.result),
+                () -> second.sendDispatch(step.tokens, handle, step.options),
+                () -> second.combine(batch, step.result),
+                () -> second.copy(step.tokens, step.result),
                 () -> second.useStream(0),
                 second::stream,
                 second::synchronize,
@@ -73,7 +73,7 @@ class ClosingTest {
                 channel::flush,
                 () -> channel.put(0, 0, 8),
                 group.collectives()::barrier,
-                () -> group.collectives().allReduce(rankStep.tokens, rankStep.result),
+                () -> group.collectives().allReduce(step.tokens, step.result),
                 () -> group.allocate(DataType.FP32, 1),
                 () -> group.setPlacement(group.placement()),
                 group::newHandle,
@@ -88,33 +88,32 @@ class ClosingTest {
     }
 
     @OnTargets(heavy = true)
-    void anotherGroupRefusesAClosedGroupsTensorsAndGoesOn(Target target) {
+    void anotherGroupRejectsAClosedGroupsTensorsAndGoesOn(Target target) {
         try (TestGroup testGroup = open(target)) {
             List<RankStep> steps = testGroup.prepare(inputs(target), DispatchOptions.defaults());
             RankStep first = steps.get(testGroup.firstLocalRank());
-            Tensor sound = first.tokens;
+            Tensor valid = first.tokens;
             Tensor freed;
             try (TestGroup other = open(target.forSecondGroup())) {
-                freed = other.ranks().get(first.rank()).allocate(sound.type(), sound.shape());
+                freed = other.ranks().get(first.rank()).allocate(valid.type(), valid.shape());
             }
-            testGroup.onRank(steps, 0, rankStep -> rankStep.tokens = freed);
+            testGroup.onRank(steps, 0, step -> step.tokens = freed);
             testGroup.runOnEach(
-                    steps,
-                    rankStep -> assertThat(rankStep.rejectedDispatch()).contains("tokens whose group is closed"));
-            first.tokens = sound;
-            assertThatExceptionOfType(BadCallException.class).isThrownBy(() -> first.lane.copy(sound, freed));
+                    steps, step -> assertThat(step.rejectedDispatch()).contains("tokens whose group is closed"));
+            first.tokens = valid;
+            assertThatExceptionOfType(BadCallException.class).isThrownBy(() -> first.lane.copy(valid, freed));
 
             testGroup.runOnEach(steps, RankStep::dispatch);
             testGroup.runOnEach(
                     steps,
-                    rankStep -> assertRefused(rankStep.group, () -> {
-                        try (Dispatched batch = rankStep.batch) {
-                            rankStep.lane.combine(batch, rankStep.rank() == 0 ? freed : rankStep.result);
+                    step -> assertRejected(step.group, () -> {
+                        try (Dispatched batch = step.batch) {
+                            step.lane.combine(batch, step.rank() == 0 ? freed : step.result);
                         }
                     }));
-            testGroup.runOnEach(steps, rankStep -> {
-                Tensor output = rankStep.rank() == 0 ? freed : rankStep.result;
-                assertRefused(rankStep.group, () -> rankStep.group.collectives().allReduce(rankStep.tokens, output));
+            testGroup.runOnEach(steps, step -> {
+                Tensor output = step.rank() == 0 ? freed : step.result;
+                assertRejected(step.group, () -> step.group.collectives().allReduce(step.tokens, output));
             });
             testGroup.roundTrip(steps);
         }
@@ -144,9 +143,9 @@ class ClosingTest {
                 LockSupport.parkNanos(100_000_000);
                 assertThat(closing).noneMatch(CompletableFuture::isDone);
             });
-            testGroup.runOnEach(steps, rankStep -> {
-                if (rankStep.rank() != 0) {
-                    rankStep.combine();
+            testGroup.runOnEach(steps, step -> {
+                if (step.rank() != 0) {
+                    step.combine();
                 }
             });
             combining.forEach(combined -> assertThat(combined.join()).isNull());
@@ -154,7 +153,7 @@ class ClosingTest {
         }
     }
 
-    /** On the CPU the timeout outlasts the test's patience, so a wait that the close did not end fails the test. */
+    /** On the CPU the timeout outlasts the test's own deadline, so a wait that the close did not end fails the test. */
     @OnTargets(threadsOnly = true)
     void severalThreadsMayCloseInMidCall(Target target) {
         Random random = new Random(Targets.seed());
@@ -163,9 +162,9 @@ class ClosingTest {
             List<RankStep> steps = testGroup.prepare(INPUTS, DispatchOptions.defaults());
             List<CompletableFuture<Throwable>> users = new ArrayList<>();
             int kind = round;
-            steps.forEach(rankStep -> rankStep.keepIn = rankStep.group.newHandle());
+            steps.forEach(step -> step.keepIn = step.group.newHandle());
             List<Tensor> sums = testGroup.map(rank -> rank.allocate(DataType.FP32, 64));
-            steps.forEach(rankStep -> users.add(inThread(() -> useForEver(rankStep, sums.get(rankStep.rank()), kind))));
+            steps.forEach(step -> users.add(inThread(() -> useForEver(step, sums.get(step.rank()), kind))));
             LockSupport.parkNanos(random.nextInt(10_000_000));
             boolean interrupted = random.nextBoolean();
             List<CompletableFuture<Throwable>> closers = new ArrayList<>();
@@ -211,34 +210,34 @@ class ClosingTest {
         }
     }
 
-    private static void useForEver(RankStep rankStep, Tensor sum, int kind) {
-        ExpertGroup group = rankStep.group;
+    private static void useForEver(RankStep step, Tensor sum, int kind) {
+        ExpertGroup group = step.group;
         while (true) {
             switch (kind % 6) {
                 case 0 -> {
-                    rankStep.dispatch();
-                    rankStep.batch.rowCount();
-                    rankStep.combine();
+                    step.dispatch();
+                    step.batch.rowCount();
+                    step.combine();
                 }
                 case 1 -> {
                     try (Dispatched batch = group.lane(1)
-                            .sendDispatch(rankStep.tokens, rankStep.routing(), rankStep.options)
+                            .sendDispatch(step.tokens, step.routing(), step.options)
                             .receive()) {
                         group.lane(1)
-                                .sendCombine(batch, rankStep.result, rankStep.combineOptions)
+                                .sendCombine(batch, step.result, step.combineOptions)
                                 .receive();
                     }
                     group.lane(1).synchronize();
                 }
                 case 2 -> group.collectives().allReduce(sum, sum);
                 case 3 -> {
-                    group.channel(1 - rankStep.rank()).putWithSignal(0, 512, 512);
-                    group.channel(1 - rankStep.rank()).await();
+                    group.channel(1 - step.rank()).putWithSignal(0, 512, 512);
+                    group.channel(1 - step.rank()).await();
                 }
                 case 4 -> group.setPlacement(group.placement());
                 default -> {
                     // Ranks that wait for each other in different ways, which only a close can end.
-                    if (rankStep.rank() == 0) {
+                    if (step.rank() == 0) {
                         group.setPlacement(group.placement());
                     } else {
                         group.channel(0).await();
@@ -249,7 +248,7 @@ class ClosingTest {
         }
     }
 
-    private static void assertRefused(ExpertGroup group, Runnable call) {
+    private static void assertRejected(ExpertGroup group, Runnable call) {
         assertThatExceptionOfType(BadCallException.class)
                 .isThrownBy(() -> {
                     call.run();

@@ -231,21 +231,21 @@ class CollectivesTest {
             CollectiveCase after = CollectiveCase.uneven(testGroup, ALL_TO_ALL, DataType.INT32, 5, 0, 900);
             for (DispatchOptions options : testGroup.layoutVariants()) {
                 List<RankStep> steps = testGroup.prepare(inputs, options);
-                testGroup.runOnEach(steps, rankStep -> {
+                testGroup.runOnEach(steps, step -> {
                     long seed = options.layout().ordinal();
-                    before.forRank(rankStep.group).run(seed);
-                    between.forRank(rankStep.group).load(seed);
-                    after.forRank(rankStep.group).load(seed);
-                    rankStep.dispatch();
-                    between.forRank(rankStep.group).call();
-                    rankStep.checkDispatchAndRunExperts();
-                    rankStep.combine();
-                    after.forRank(rankStep.group).call();
-                    rankStep.group.collectives().barrier();
-                    between.forRank(rankStep.group).fetch();
-                    after.forRank(rankStep.group).fetch();
-                    rankStep.checkCombine();
-                    rankStep.group.check();
+                    before.forRank(step.group).run(seed);
+                    between.forRank(step.group).load(seed);
+                    after.forRank(step.group).load(seed);
+                    step.dispatch();
+                    between.forRank(step.group).call();
+                    step.checkDispatchAndRunExperts();
+                    step.combine();
+                    after.forRank(step.group).call();
+                    step.group.collectives().barrier();
+                    between.forRank(step.group).fetch();
+                    after.forRank(step.group).fetch();
+                    step.checkCombine();
+                    step.group.check();
                 });
                 List.of(before, between, after).forEach(CollectiveCase::check);
             }

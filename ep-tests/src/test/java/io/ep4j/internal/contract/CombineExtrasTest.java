@@ -27,19 +27,19 @@ import java.util.function.Function;
 class CombineExtrasTest {
     private static final CombineOptions PLAIN = CombineOptions.defaults();
 
-    /** Token 2 is routed nowhere, every third token repeats an id, and slots are skipped here and there. */
-    private static InputsBuilder recipe(Target target) {
-        return InputsBuilder.forTarget(target).topK(5).tokens(13, 5, 0, 20).router((token, slot, drawn) -> {
-            if (token == 2 || (token + slot) % 4 == 0) {
+    /** Token 2 is routed nowhere, every third token repeats an id, and some choices are skipped. */
+    private static InputsBuilder builder(Target target) {
+        return InputsBuilder.forTarget(target).topK(5).tokens(13, 5, 0, 20).router((token, k, drawn) -> {
+            if (token == 2 || (token + k) % 4 == 0) {
                 return -1;
             }
-            return token % 3 == 0 && slot % 2 == 1 ? token % 5 : drawn;
+            return token % 3 == 0 && k % 2 == 1 ? token % 5 : drawn;
         });
     }
 
     @OnTargets
-    void weightGradientsComeBackToTheirSlots(Target target) {
-        Inputs.Stored inputs = recipe(target).build();
+    void weightGradientsComeBackToTheirChoices(Target target) {
+        Inputs.Stored inputs = builder(target).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             testGroup
                     .allVariants()
@@ -50,7 +50,7 @@ class CombineExtrasTest {
 
     @OnTargets
     void weightGradientsComeBackFromReplicasWithTop40(Target target) {
-        Inputs.Stored inputs = recipe(target).experts(50).topK(40).hidden(24).build();
+        Inputs.Stored inputs = builder(target).experts(50).topK(40).hidden(24).build();
         try (TestGroup testGroup =
                 TestGroup.open(target, TestGroup.spec(target, inputs).spareSlots(7), inputs.ranks())) {
             PlacementReference placementReference =
@@ -64,37 +64,36 @@ class CombineExtrasTest {
     private static void checkWeightGradients(
             TestGroup testGroup, Inputs.Stored inputs, DispatchOptions options, PlacementReference placementReference) {
         List<RankStep> steps = placementReference.applyTo(testGroup.prepare(inputs, options));
-        for (RankStep rankStep : steps) {
-            Tensor gradients = nans(rankStep.weights).upload(rankStep.group);
-            rankStep.combineOptions = PLAIN.withWeighted(options.castToFp8()).withWeightGradients(gradients);
+        for (RankStep step : steps) {
+            Tensor gradients = nans(step.weights).upload(step.group);
+            step.combineOptions = PLAIN.withWeighted(options.castToFp8()).withWeightGradients(gradients);
         }
         testGroup.runOnEach(steps, RankStep::dispatch);
-        testGroup.runOnEach(steps, rankStep -> {
-            rankStep.checkDispatchAndRunExperts();
+        testGroup.runOnEach(steps, step -> {
+            step.checkDispatchAndRunExperts();
             // What belongs to no local expert stays NaN, and must reach no one.
-            HostTensor owned = nans(rankStep.batch.weightGradients());
-            HostRouting hostRouting = rankStep.hostBatch.routing();
-            for (ExpertInput expertInput : ExpertInput.allOf(rankStep.hostBatch)) {
-                long expert =
-                        placementReference.table().expertsOn(rankStep.rank()).get(expertInput.localExpert());
+            HostTensor owned = nans(step.batch.weightGradients());
+            HostRouting hostRouting = step.hostBatch.routing();
+            for (ExpertInput expertInput : ExpertInput.allOf(step.hostBatch)) {
+                long expert = placementReference.table().expertsOn(step.rank()).get(expertInput.localExpert());
                 long source = hostRouting.sourceRanks().getLong(expertInput.row());
                 owned.setFloat(
                         expertInput.weightIndex(),
                         gradient(source, hostRouting.sourceTokens().getLong(expertInput.row()), expert));
             }
-            rankStep.lane.copy(owned.view(), rankStep.batch.weightGradients());
+            step.lane.copy(owned.view(), step.batch.weightGradients());
         });
         testGroup.runOnEach(steps, RankStep::combine);
-        testGroup.runOnEach(steps, rankStep -> {
-            rankStep.checkCombine();
-            HostTensor ids = inputs.ids(rankStep.rank());
+        testGroup.runOnEach(steps, step -> {
+            step.checkCombine();
+            HostTensor ids = inputs.ids(step.rank());
             float[] expected = new float[ids.elements()];
             for (int i = 0; i < expected.length; i++) {
-                expected[i] = ids.getLong(i) < 0 ? 0 : gradient(rankStep.rank(), i / inputs.topK(), ids.getLong(i));
+                expected[i] = ids.getLong(i) < 0 ? 0 : gradient(step.rank(), i / inputs.topK(), ids.getLong(i));
             }
-            assertThat(HostTensor.download(rankStep.lane, rankStep.combineOptions.weightGradients())
+            assertThat(HostTensor.download(step.lane, step.combineOptions.weightGradients())
                             .floats())
-                    .as("the gradients of rank %d with %s", rankStep.rank(), options)
+                    .as("the gradients of rank %d with %s", step.rank(), options)
                     .containsExactly(expected);
         });
     }
@@ -113,91 +112,85 @@ class CombineExtrasTest {
     @OnTargets
     void aBiasIsAddedOnceInEveryType(Target target) {
         for (DataType type : List.of(DataType.BF16, DataType.FP16, DataType.FP32)) {
-            checkBias(target, recipe(target).type(type), (rankStep, bias) -> bias);
+            checkBias(target, builder(target).type(type), (step, bias) -> bias);
         }
     }
 
     @OnTargets
     void aBiasMayBeUnalignedAndStrided(Target target) {
-        checkBias(target, recipe(target), (rankStep, bias) -> rankStep.copyWithStrides(bias, 1, 203, 1));
+        checkBias(target, builder(target), (step, bias) -> step.copyWithStrides(bias, 1, 203, 1));
     }
 
     @OnTargets
     void aBiasMayBeTheResult(Target target) {
-        checkBias(target, recipe(target), (rankStep, bias) -> rankStep.result);
+        checkBias(target, builder(target), (step, bias) -> step.result);
         checkBias(
-                target,
-                recipe(target).hidden(77),
-                (rankStep, bias) -> rankStep.result = rankStep.copyWithStrides(bias, 3, 79, 1));
+                target, builder(target).hidden(77), (step, bias) -> step.result = step.copyWithStrides(bias, 3, 79, 1));
     }
 
     private static void checkBias(
-            Target target, InputsBuilder inputsBuilder, BiFunction<RankStep, Tensor, Tensor> place) {
+            Target target, InputsBuilder inputsBuilder, BiFunction<RankStep, Tensor, Tensor> locate) {
         Inputs.Stored inputs = inputsBuilder.build();
         Inputs.Stored biases = inputsBuilder.seed(1).build();
         Function<RankStep, HostTensor> biasOf =
-                rankStep -> biases.parts().get(rankStep.rank()).tokens();
+                step -> biases.parts().get(step.rank()).tokens();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             for (DispatchOptions options : testGroup.layoutVariants()) {
                 List<RankStep> steps = testGroup.roundTrip(inputs, options);
                 List<HostTensor> plain = testGroup.mapOnCallingThread(
                         rank -> steps.get(rank.rank()).downloadResult());
-                steps.forEach(rankStep -> rankStep.combineOptions = PLAIN.withBias(
-                        place.apply(rankStep, biasOf.apply(rankStep).upload(rankStep.group))));
-                testGroup.runOnEach(steps, rankStep -> {
-                    rankStep.dispatch();
-                    rankStep.checkDispatchAndRunExperts();
-                    rankStep.lane.copy(biasOf.apply(rankStep).view(), rankStep.combineOptions.bias());
-                    rankStep.combine();
-                    rankStep.group.check();
+                steps.forEach(step -> step.combineOptions =
+                        PLAIN.withBias(locate.apply(step, biasOf.apply(step).upload(step.group))));
+                testGroup.runOnEach(steps, step -> {
+                    step.dispatch();
+                    step.checkDispatchAndRunExperts();
+                    step.lane.copy(biasOf.apply(step).view(), step.combineOptions.bias());
+                    step.combine();
+                    step.group.check();
                 });
-                for (RankStep rankStep : steps) {
-                    HostTensor result = rankStep.downloadResult();
+                for (RankStep step : steps) {
+                    HostTensor result = step.downloadResult();
                     for (int token = 0; token < result.size(0); token++) {
                         ExpectedSum expected = new ExpectedSum(inputs.hidden());
-                        expected.add(1, plain.get(rankStep.rank()).row(token).floats());
-                        expected.add(1, biasOf.apply(rankStep).row(token).floats());
-                        expected.check(rankStep.rank(), token, result.row(token));
+                        expected.add(1, plain.get(step.rank()).row(token).floats());
+                        expected.add(1, biasOf.apply(step).row(token).floats());
+                        expected.check(step.rank(), token, result.row(token));
                     }
                 }
                 testGroup.onRank(
                         steps,
                         0,
-                        rankStep -> assertThat(rankStep.downloadResult().row(2).floats())
+                        step -> assertThat(step.downloadResult().row(2).floats())
                                 .as("a token routed nowhere")
-                                .containsExactly(biasOf.apply(rankStep).row(2).floats()));
+                                .containsExactly(biasOf.apply(step).row(2).floats()));
             }
         }
     }
 
     @OnTargets
-    void aBiasOrGradientsThatDoNotFitAreRefusedOnEveryRank(Target target) {
-        Inputs.Stored inputs = recipe(target).build();
+    void aBiasOrGradientsThatDoNotFitAreRejectedOnEveryRank(Target target) {
+        Inputs.Stored inputs = builder(target).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
-            assertRefused(testGroup, inputs, rankStep -> PLAIN.withBias(rankStep.result.slice(0, 4)), "bias");
-            assertRefused(
-                    testGroup,
-                    inputs,
-                    rankStep -> PLAIN.withBias(rankStep.group.allocate(DataType.FP32, 5, 200)),
-                    "bias");
-            assertRefused(
-                    testGroup, inputs, rankStep -> PLAIN.withWeightGradients(rankStep.weights.slice(0, 4)), "radients");
-            assertRefused(testGroup, inputs, rankStep -> PLAIN.withWeightGradients(rankStep.ids), "radients");
+            assertRejected(testGroup, inputs, step -> PLAIN.withBias(step.result.slice(0, 4)), "bias");
+            assertRejected(
+                    testGroup, inputs, step -> PLAIN.withBias(step.group.allocate(DataType.FP32, 5, 200)), "bias");
+            assertRejected(testGroup, inputs, step -> PLAIN.withWeightGradients(step.weights.slice(0, 4)), "radients");
+            assertRejected(testGroup, inputs, step -> PLAIN.withWeightGradients(step.ids), "radients");
             // These fit, but no other rank asks for gradients.
-            assertRefused(testGroup, inputs, rankStep -> PLAIN.withWeightGradients(rankStep.weights), "radients");
+            assertRejected(testGroup, inputs, step -> PLAIN.withWeightGradients(step.weights), "radients");
         }
     }
 
-    private static void assertRefused(
+    private static void assertRejected(
             TestGroup testGroup, Inputs.Stored inputs, Function<RankStep, CombineOptions> bad, String word) {
         List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
-        testGroup.onRank(steps, 1, rankStep -> rankStep.combineOptions = bad.apply(rankStep));
+        testGroup.onRank(steps, 1, step -> step.combineOptions = bad.apply(step));
         List<String> errors = testGroup.map(rank -> {
-            RankStep rankStep = steps.get(rank.rank());
-            rankStep.dispatch();
-            rankStep.checkDispatchAndRunExperts();
+            RankStep step = steps.get(rank.rank());
+            step.dispatch();
+            step.checkDispatchAndRunExperts();
             BadCallException error = catchThrowableOfType(BadCallException.class, () -> {
-                rankStep.combine();
+                step.combine();
                 rank.check();
             });
             return error == null ? "no error" : error.getMessage();

@@ -27,8 +27,8 @@ class CombineTest {
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             for (DispatchOptions options : testGroup.layoutVariants()) {
                 List<RankStep> steps = testGroup.prepare(inputs, options);
-                steps.forEach(rankStep ->
-                        rankStep.combineOptions = CombineOptions.defaults().withWeighted(false));
+                steps.forEach(
+                        step -> step.combineOptions = CombineOptions.defaults().withWeighted(false));
                 testGroup.roundTrip(steps);
             }
         }
@@ -43,17 +43,16 @@ class CombineTest {
                 List<RankStep> steps = testGroup.prepare(inputs, options);
                 testGroup.runOnEach(steps, RankStep::dispatch);
                 testGroup.run(rank -> rank.check());
-                testGroup.runOnEach(steps, rankStep -> {
-                    Tensor own = rankStep.group.allocate(
-                            DataType.BF16, rankStep.batch.outputs().shape());
-                    if (rankStep.rank() % 4 == 0 && options.layout() != Layout.MASKED) {
-                        own = rankStep.copyWithStrides(
-                                own.slice(0, rankStep.batch.rowCount()), 1, inputs.hidden() + 3, 1);
+                testGroup.runOnEach(steps, step -> {
+                    Tensor own = step.group.allocate(
+                            DataType.BF16, step.batch.outputs().shape());
+                    if (step.rank() % 4 == 0 && options.layout() != Layout.MASKED) {
+                        own = step.copyWithStrides(own.slice(0, step.batch.rowCount()), 1, inputs.hidden() + 3, 1);
                     }
-                    if (rankStep.rank() % 2 == 0) {
-                        rankStep.combineOptions = CombineOptions.defaults().withOutputs(own);
+                    if (step.rank() % 2 == 0) {
+                        step.combineOptions = CombineOptions.defaults().withOutputs(own);
                     }
-                    rankStep.checkDispatchAndRunExperts();
+                    step.checkDispatchAndRunExperts();
                 });
                 List<ByteBuffer> before = ownOutputs(steps);
                 testGroup.runOnEach(steps, RankStep::combine);
@@ -65,8 +64,8 @@ class CombineTest {
 
     private static List<ByteBuffer> ownOutputs(List<RankStep> steps) {
         return steps.stream()
-                .filter(rankStep -> rankStep.combineOptions.outputs() != null)
-                .map(rankStep -> HostTensor.download(rankStep.lane, rankStep.combineOptions.outputs())
+                .filter(step -> step.combineOptions.outputs() != null)
+                .map(step -> HostTensor.download(step.lane, step.combineOptions.outputs())
                         .bytes())
                 .toList();
     }
@@ -77,14 +76,14 @@ class CombineTest {
         Inputs.Stored inputs = InputsBuilder.forTarget(target)
                 .experts(5 * target.ranks())
                 .topK(5)
-                .router((token, slot, drawn) -> slot)
+                .router((token, k, drawn) -> k)
                 .build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             List<RankStep> steps =
                     testGroup.prepare(inputs, DispatchOptions.defaults().withLayout(Layout.EXPERT));
-            for (RankStep rankStep : steps) {
-                rankStep.combineOptions = CombineOptions.defaults().withWeighted(false);
-                rankStep.referenceExperts = (expert, token) -> {
+            for (RankStep step : steps) {
+                step.combineOptions = CombineOptions.defaults().withWeighted(false);
+                step.referenceExperts = (expert, token) -> {
                     float[] output = new float[token.length];
                     Arrays.fill(output, expert == 2 ? 256 : 1);
                     return output;
@@ -92,7 +91,7 @@ class CombineTest {
             }
             testGroup.runOnEach(
                     testGroup.roundTrip(steps),
-                    rankStep -> assertThat(rankStep.downloadResult().floats()).containsOnly(260f));
+                    step -> assertThat(step.downloadResult().floats()).containsOnly(260f));
         }
     }
 
@@ -110,7 +109,7 @@ class CombineTest {
                 for (int repeat = 0; repeat < 2; repeat++) {
                     runs.add(testGroup.layoutVariants().stream()
                             .flatMap(options -> testGroup.roundTrip(inputs, options).stream())
-                            .map(rankStep -> rankStep.downloadResult().bytes())
+                            .map(step -> step.downloadResult().bytes())
                             .toList());
                 }
             }

@@ -34,11 +34,11 @@ class HandlesTest {
     @OnTargets
     void severalAreKeptAtOnceAndReplayedInReverse(Target target) {
         try (TestGroup testGroup =
-                TestGroup.open(target, recipe(target).tokens(20).build())) {
+                TestGroup.open(target, builder(target).tokens(20).build())) {
             List<List<RankStep>> backward = new ArrayList<>();
             for (DispatchOptions options : testGroup.allVariants()) {
                 InputsBuilder inputsBuilder =
-                        recipe(target).tokens(20 - backward.size(), 0, 7).seed(backward.size());
+                        builder(target).tokens(20 - backward.size(), 0, 7).seed(backward.size());
                 List<RankStep> forward = forward(testGroup, inputsBuilder.build(), options);
                 // Gradients travel in their own type, whatever the forward pass was cast to.
                 backward.add(
@@ -53,22 +53,22 @@ class HandlesTest {
 
     @OnTargets
     void aHandleServesOtherTypesAndSplitCallsOnAnotherLane(Target target) {
-        Inputs.Stored inputs = recipe(target).idType(DataType.INT32).build();
+        Inputs.Stored inputs = builder(target).idType(DataType.INT32).build();
         var spec = TestGroup.spec(target, inputs).lanes(2).rowTypes(DataType.BF16, DataType.FP32, DataType.FP8_E4M3);
         try (TestGroup testGroup = TestGroup.open(target, spec, inputs.ranks())) {
             for (DispatchOptions options : testGroup.layoutVariants()) {
                 List<RankStep> forward = forward(testGroup, inputs, options);
-                Inputs.Stored wide = recipe(target).type(DataType.FP32).seed(1).build();
+                Inputs.Stored wide = builder(target).type(DataType.FP32).seed(1).build();
                 testGroup.roundTrip(backward(testGroup, forward, wide, options.withCastToFp8(true)));
                 List<RankStep> backward = backward(testGroup, forward, wide, options);
-                testGroup.runOnEach(backward, rankStep -> {
-                    rankStep.lane = rankStep.group.lane(1);
-                    rankStep.batch = rankStep.lane
-                            .sendDispatch(rankStep.tokens, rankStep.routeBy, options)
+                testGroup.runOnEach(backward, step -> {
+                    step.lane = step.group.lane(1);
+                    step.batch = step.lane
+                            .sendDispatch(step.tokens, step.routeBy, options)
                             .receive();
-                    rankStep.checkDispatchAndRunExperts();
-                    rankStep.combine();
-                    rankStep.checkCombine();
+                    step.checkDispatchAndRunExperts();
+                    step.combine();
+                    step.checkCombine();
                 });
             }
         }
@@ -76,8 +76,8 @@ class HandlesTest {
 
     @OnTargets
     void aHandleKeepsThePlacementOfItsTime(Target target) {
-        Inputs.Stored inputs = recipe(target).build();
-        Inputs.Stored gradients = recipe(target).seed(1).build();
+        Inputs.Stored inputs = builder(target).build();
+        Inputs.Stored gradients = builder(target).seed(1).build();
         try (TestGroup testGroup =
                 TestGroup.open(target, TestGroup.spec(target, inputs).spareSlots(target.ranks()), inputs.ranks())) {
             for (DispatchOptions options : testGroup.layoutVariants()) {
@@ -97,7 +97,7 @@ class HandlesTest {
 
     @OnTargets
     void graphsFillAndUseAHandle(Target target) {
-        InputsBuilder inputsBuilder = recipe(target);
+        InputsBuilder inputsBuilder = builder(target);
         try (TestGroup testGroup = TestGroup.open(target, inputsBuilder.build());
                 GraphRecorder graphRecorder = new GraphRecorder(testGroup)) {
             List<RankStep> kept = keeping(testGroup.prepare(inputsBuilder.build(), BY_EXPERT));
@@ -121,26 +121,26 @@ class HandlesTest {
 
     @OnTargets
     void aHandleThatIsEmptyClosedOrAnothers(Target target) {
-        Inputs.Stored inputs = recipe(target).build();
+        Inputs.Stored inputs = builder(target).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs);
                 TestGroup other = TestGroup.open(target.forSecondGroup(), inputs)) {
             List<RankStep> forward = forward(testGroup, inputs, BY_TOKEN);
             List<RankStep> closed = forward(testGroup, inputs, BY_TOKEN);
-            testGroup.onRank(closed, 1, rankStep -> {
-                rankStep.keepIn.close();
-                rankStep.keepIn.close();
+            testGroup.onRank(closed, 1, step -> {
+                step.keepIn.close();
+                step.keepIn.close();
             });
             List<RankStep> foreign = forward(other, inputs, BY_TOKEN);
-            assertRefused(testGroup, forward, 1, rankStep -> rankStep.routeBy = rankStep.group.newHandle(), "handle");
-            assertRefused(testGroup, forward, 1, rankStep -> rankStep.routeBy = () -> {}, "handle");
+            assertRejected(testGroup, forward, 1, step -> step.routeBy = step.group.newHandle(), "handle");
+            assertRejected(testGroup, forward, 1, step -> step.routeBy = () -> {}, "handle");
             if (!SuiteJob.isEnabled()) {
                 // Only a thread can get hold of a peer's.
-                assertRefused(testGroup, forward, 1, rankStep -> rankStep.routeBy = forward.get(0).keepIn, "handle");
+                assertRejected(testGroup, forward, 1, step -> step.routeBy = forward.get(0).keepIn, "handle");
             }
             for (List<RankStep> bad : List.of(closed, foreign)) {
-                assertRefused(testGroup, forward, 1, rankStep -> rankStep.routeBy = bad.get(1).keepIn, "handle");
+                assertRejected(testGroup, forward, 1, step -> step.routeBy = bad.get(1).keepIn, "handle");
                 List<RankStep> steps = testGroup.prepare(inputs, BY_TOKEN);
-                testGroup.onRank(steps, 1, rankStep -> rankStep.keepIn = bad.get(1).keepIn);
+                testGroup.onRank(steps, 1, step -> step.keepIn = bad.get(1).keepIn);
                 assertAllSay(testGroup, steps, 1, "handle");
             }
             testGroup.roundTrip(forward);
@@ -149,61 +149,55 @@ class HandlesTest {
 
     @OnTargets
     void aHandleOfAnotherTokenCountOrLayout(Target target) {
-        Inputs.Stored inputs = recipe(target).build();
+        Inputs.Stored inputs = builder(target).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             List<RankStep> forward = forward(testGroup, inputs, BY_TOKEN);
             List<RankStep> byExpert = forward(testGroup, inputs, BY_EXPERT);
-            assertRefused(
-                    testGroup, forward, 0, rankStep -> rankStep.tokens = rankStep.tokens.slice(0, 12), "12", "13");
-            assertRefused(
-                    testGroup, forward, 1, rankStep -> rankStep.routeBy = byExpert.get(1).keepIn, "handle", "EXPERT");
+            assertRejected(testGroup, forward, 0, step -> step.tokens = step.tokens.slice(0, 12), "12", "13");
+            assertRejected(testGroup, forward, 1, step -> step.routeBy = byExpert.get(1).keepIn, "handle", "EXPERT");
         }
     }
 
     @OnTargets(paths = {DataPath.FULL, DataPath.PROXY})
     void aHandleOfAnotherProtocol(Target target) {
-        Inputs.Stored inputs = recipe(target).build();
+        Inputs.Stored inputs = builder(target).build();
         try (TestGroup testGroup = TestGroup.open(
                 target, TestGroup.spec(target, inputs).maxDecodeTokens(inputs.maxTokens()), inputs.ranks())) {
             List<RankStep> large = forward(testGroup, inputs, BY_TOKEN.withProtocol(Protocol.THROUGHPUT));
             List<RankStep> small = forward(testGroup, inputs, BY_TOKEN.withProtocol(Protocol.LOW_LATENCY));
-            assertRefused(testGroup, large, 1, rankStep -> rankStep.routeBy = small.get(1).keepIn, "handle");
-            assertRefused(testGroup, small, 0, rankStep -> rankStep.routeBy = large.get(0).keepIn, "handle");
+            assertRejected(testGroup, large, 1, step -> step.routeBy = small.get(1).keepIn, "handle");
+            assertRejected(testGroup, small, 0, step -> step.routeBy = large.get(0).keepIn, "handle");
         }
     }
 
     @OnTargets
-    void aHandleWhoseDispatchWasRefusedIsEmptyUntilItIsFilledAgain(Target target) {
-        Inputs.Stored inputs = recipe(target).build();
-        Inputs.Stored bad = recipe(target).build();
+    void aHandleWhoseDispatchWasRejectedIsEmptyUntilItIsFilledAgain(Target target) {
+        Inputs.Stored inputs = builder(target).build();
+        Inputs.Stored bad = builder(target).build();
         bad.ids(0).setLong(4, bad.experts());
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             List<RankStep> good = forward(testGroup, inputs, BY_TOKEN);
-            List<RankStep> refused = forward(testGroup, inputs, BY_TOKEN);
-            testGroup.runOnEach(refused, rankStep -> rankStep.load(bad));
-            assertAllSay(testGroup, refused, 0, "token 1");
+            List<RankStep> rejected = forward(testGroup, inputs, BY_TOKEN);
+            testGroup.runOnEach(rejected, step -> step.load(bad));
+            assertAllSay(testGroup, rejected, 0, "token 1");
             // Rank 1's own routing was good, but it belongs to no batch.
             for (int culprit = 0; culprit < 2; culprit++) {
-                assertRefused(
-                        testGroup,
-                        good,
-                        culprit,
-                        rankStep -> rankStep.routeBy = refused.get(rankStep.rank()).keepIn,
-                        "handle");
+                assertRejected(
+                        testGroup, good, culprit, step -> step.routeBy = rejected.get(step.rank()).keepIn, "handle");
             }
-            testGroup.runOnEach(refused, rankStep -> rankStep.load(inputs));
-            testGroup.roundTrip(backward(testGroup, testGroup.roundTrip(refused), inputs, BY_TOKEN));
+            testGroup.runOnEach(rejected, step -> step.load(inputs));
+            testGroup.roundTrip(backward(testGroup, testGroup.roundTrip(rejected), inputs, BY_TOKEN));
         }
     }
 
-    private static InputsBuilder recipe(Target target) {
+    private static InputsBuilder builder(Target target) {
         return InputsBuilder.ofRanks(target.ranksWithLanes())
                 .hidden(136)
-                .router((token, slot, drawn) -> (token + slot) % 5 == 0 ? -1 : drawn);
+                .router((token, k, drawn) -> (token + k) % 5 == 0 ? -1 : drawn);
     }
 
     private static List<RankStep> keeping(List<RankStep> steps) {
-        steps.forEach(rankStep -> rankStep.keepIn = rankStep.group.newHandle());
+        steps.forEach(step -> step.keepIn = step.group.newHandle());
         return steps;
     }
 
@@ -217,9 +211,9 @@ class HandlesTest {
             TestGroup testGroup, List<RankStep> forward, Inputs.Stored gradients, DispatchOptions options) {
         Inputs.Stored routing = forward.get(testGroup.firstLocalRank()).inputs;
         List<RankStep> steps = testGroup.prepare(routedLike(routing, gradients), options);
-        steps.forEach(rankStep -> {
-            rankStep.routeBy = forward.get(rankStep.rank()).keepIn;
-            rankStep.combineOptions = CombineOptions.defaults().withWeighted(false);
+        steps.forEach(step -> {
+            step.routeBy = forward.get(step.rank()).keepIn;
+            step.combineOptions = CombineOptions.defaults().withWeighted(false);
         });
         return steps;
     }
@@ -233,12 +227,12 @@ class HandlesTest {
                         .toList());
     }
 
-    /** Spoils one rank's backward dispatch, and then shows that the handles still work. */
-    private static void assertRefused(
-            TestGroup testGroup, List<RankStep> forward, int culprit, Consumer<RankStep> spoil, String... words) {
+    /** Corrupts one rank's backward dispatch, and then shows that the handles still work. */
+    private static void assertRejected(
+            TestGroup testGroup, List<RankStep> forward, int culprit, Consumer<RankStep> corrupt, String... words) {
         RankStep first = forward.get(testGroup.firstLocalRank());
         List<RankStep> steps = backward(testGroup, forward, first.inputs, first.options);
-        testGroup.onRank(steps, culprit, spoil);
+        testGroup.onRank(steps, culprit, corrupt);
         assertAllSay(testGroup, steps, culprit, words);
         testGroup.roundTrip(backward(testGroup, forward, first.inputs, first.options));
     }

@@ -45,7 +45,7 @@ class LargeOffsetsTest {
                 first.result = first.copyWithStrides(first.result, 0, stride, 1);
             });
             for (DispatchOptions options : testGroup.allVariants()) {
-                steps.forEach(rankStep -> rankStep.options = options);
+                steps.forEach(step -> step.options = options);
                 testGroup.roundTrip(steps);
             }
         }

@@ -29,10 +29,10 @@ class LifecycleTest {
         GroupOptions impatient = target.options(inputs.ranks()).with("timeout", "500ms");
         untilItFails(TestGroup.open(target, TestGroup.spec(target, inputs), inputs.ranks(), impatient), testGroup -> {
             List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
-            testGroup.runOnEach(steps, rankStep -> {
-                if (rankStep.rank() != 1) {
-                    assertFails(rankStep).withMessageMatching("(?s).*ranks? 1\\b.*");
-                    assertFails(rankStep);
+            testGroup.runOnEach(steps, step -> {
+                if (step.rank() != 1) {
+                    assertFails(step).withMessageMatching("(?s).*ranks? 1\\b.*");
+                    assertFails(step);
                 }
             });
         });
@@ -44,15 +44,15 @@ class LifecycleTest {
         untilItFails(TestGroup.open(target, inputs), testGroup -> {
             List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
             testGroup.runOnEach(steps, RankStep::dispatch);
-            testGroup.runOnEach(steps, rankStep -> {
-                if (rankStep.rank() == 1) {
-                    rankStep.batch.close();
-                    assertFails(rankStep).withMessageContainingAll("dispatch", "combine");
+            testGroup.runOnEach(steps, step -> {
+                if (step.rank() == 1) {
+                    step.batch.close();
+                    assertFails(step).withMessageContainingAll("dispatch", "combine");
                 } else {
                     assertThatExceptionOfType(GroupFailedException.class)
                             .isThrownBy(() -> {
-                                rankStep.combine();
-                                rankStep.group.check();
+                                step.combine();
+                                step.group.check();
                             })
                             .withMessageContainingAll("dispatch", "combine");
                 }
@@ -62,7 +62,7 @@ class LifecycleTest {
 
     /** The rank's peers are not told, and need not be: no call was made. */
     @OnTargets
-    void callsOutOfOrderAreRefusedOnTheSpotAndDoNoHarm(Target target) {
+    void callsOutOfOrderAreRejectedAtOnceAndChangeNothing(Target target) {
         Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
@@ -70,23 +70,23 @@ class LifecycleTest {
             testGroup.runOnEach(steps, RankStep::dispatch);
             testGroup.runOnEach(steps, RankStep::checkDispatchAndRunExperts);
             assertThatIllegalStateException().isThrownBy(first::dispatch).withMessageContaining("still open");
-            testGroup.runOnEach(steps, rankStep -> rankStep.lane.combine(rankStep.batch, rankStep.result));
+            testGroup.runOnEach(steps, step -> step.lane.combine(step.batch, step.result));
             assertThatIllegalStateException().isThrownBy(first::combine).withMessageContaining("once");
             assertThatIllegalStateException().isThrownBy(first.batch::rows).withMessageContaining("closed");
             testGroup.runOnEach(steps, RankStep::checkCombine);
-            steps.forEach(rankStep -> rankStep.batch.close());
+            steps.forEach(step -> step.batch.close());
             testGroup.roundTrip(steps);
         }
     }
 
     @OnTargets
-    void closingTwiceIsSafeAndCallsAfterItAreRefused(Target target) {
+    void closingTwiceIsSafeAndCallsAfterItAreRejected(Target target) {
         Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
         TestGroup testGroup = TestGroup.open(target, inputs);
         List<RankStep> steps;
         try (testGroup) {
             steps = testGroup.roundTrip(inputs, DispatchOptions.defaults());
-            steps.forEach(rankStep -> rankStep.batch.close());
+            steps.forEach(step -> step.batch.close());
             testGroup.roundTrip(steps);
         }
         testGroup.close();
@@ -104,7 +104,7 @@ class LifecycleTest {
             steps = testGroup.prepare(inputs, DispatchOptions.defaults());
             testGroup.runOnEach(steps, RankStep::dispatch);
         }
-        steps.forEach(rankStep -> assertThatThrownBy(rankStep.batch::rowCount).hasMessageContaining("closed"));
+        steps.forEach(step -> assertThatThrownBy(step.batch::rowCount).hasMessageContaining("closed"));
     }
 
     @OnTargets(gpuOnly = true)
@@ -138,11 +138,11 @@ class LifecycleTest {
         }
     }
 
-    private static ThrowableAssertAlternative<GroupFailedException> assertFails(RankStep rankStep) {
+    private static ThrowableAssertAlternative<GroupFailedException> assertFails(RankStep step) {
         return assertThatExceptionOfType(GroupFailedException.class).isThrownBy(() -> {
-            rankStep.dispatch();
-            rankStep.batch.close();
-            rankStep.group.check();
+            step.dispatch();
+            step.batch.close();
+            step.group.check();
         });
     }
 

@@ -34,7 +34,7 @@ class LoadTest {
     void tokensPerExpertAreExactOverLanesAndSwaps(Target target) {
         InputsBuilder inputsBuilder = InputsBuilder.ofRanks(target.ranksWithLanes())
                 .hidden(24)
-                .router((token, slot, drawn) -> drawn == token ? -1 : drawn);
+                .router((token, k, drawn) -> drawn == token ? -1 : drawn);
         var spec = TestGroup.spec(target, inputsBuilder.build())
                 .spareSlots(target.ranksWithLanes())
                 .lanes(2);
@@ -46,8 +46,8 @@ class LoadTest {
                 Inputs.Stored inputs = inputsBuilder.seed(round).build();
                 List<RankStep> steps = placementReference.applyTo(
                         testGroup.prepare(inputs, testGroup.layoutVariants().get(round / 2)));
-                for (RankStep rankStep : steps) {
-                    rankStep.lane = rankStep.group.lane(round % 2);
+                for (RankStep step : steps) {
+                    step.lane = step.group.lane(round % 2);
                 }
                 ExpertGroup first = testGroup.ranks().get(testGroup.firstLocalRank());
                 Load before = first.load();
@@ -66,7 +66,7 @@ class LoadTest {
     }
 
     @OnTargets
-    void aRefusedBatchDoesNotCount(Target target) {
+    void aRejectedBatchDoesNotCount(Target target) {
         Inputs.Stored good = InputsBuilder.forTarget(target).build();
         Inputs.Stored bad = InputsBuilder.forTarget(target).build();
         bad.ids(1).setLong(7, -2);

@@ -44,27 +44,26 @@ class MonitoringTest {
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             List<DispatchOptions> ways = testGroup.allVariants();
             List<RankStep> steps = testGroup.roundTrip(inputs, ways.get(0));
-            testGroup.runOnEach(steps, rankStep -> {
+            testGroup.runOnEach(steps, step -> {
                 long[] threads = Thread.getAllStackTraces().keySet().stream()
                         .filter(thread -> thread == Thread.currentThread()
-                                || thread.getName().equals("ep4j-proxy-" + rankStep.rank()))
+                                || thread.getName().equals("ep4j-proxy-" + step.rank()))
                         .mapToLong(Thread::getId)
                         .toArray();
-                Routing routing = rankStep.routing();
+                Routing routing = step.routing();
                 long least = Long.MAX_VALUE;
                 for (int round = 0; round < 3; round++) {
                     long before = allocated(threads);
                     for (int i = 0; i < STEPS; i++) {
-                        try (Dispatched batch =
-                                rankStep.lane.dispatch(rankStep.tokens, routing, ways.get(i % ways.size()))) {
+                        try (Dispatched batch = step.lane.dispatch(step.tokens, routing, ways.get(i % ways.size()))) {
                             batch.rowCount();
                             batch.rows();
-                            rankStep.lane.combine(batch, rankStep.result);
+                            step.lane.combine(batch, step.result);
                         }
                     }
                     least = Math.min(least, allocated(threads) - before);
                 }
-                rankStep.group.check();
+                step.group.check();
                 assertThat(least / STEPS).as("the bytes of a step").isLessThan(100);
             });
         }
@@ -77,22 +76,22 @@ class MonitoringTest {
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             metrics = testGroup.ranks().stream().map(ExpertGroup::metrics).toList();
             List<RankStep> steps = testGroup.roundTrip(inputs, DispatchOptions.defaults());
-            testGroup.runOnEach(steps, rankStep -> {
-                List<Metric> own = rankStep.group.metrics();
+            testGroup.runOnEach(steps, step -> {
+                List<Metric> own = step.group.metrics();
                 double bytes = sum(own, "ep4j.link.bytes", Map.of());
-                long rowBytes = rankStep.group.networkRowBytes();
-                LockSupport.parkNanos(rankStep.rank() == 1 ? 150_000_000 : 0);
-                rankStep.roundTrip();
-                rankStep.group.collectives().barrier();
-                rankStep.group.check();
+                long rowBytes = step.group.networkRowBytes();
+                LockSupport.parkNanos(step.rank() == 1 ? 150_000_000 : 0);
+                step.roundTrip();
+                step.group.collectives().barrier();
+                step.group.check();
                 assertThat(sum(own, "ep4j.link.bytes", Map.of()) - bytes)
                         .isGreaterThanOrEqualTo(
-                                rankStep.group.plan().networkBackend().equals("proxy")
-                                        ? rankStep.group.networkRowBytes() - rowBytes
+                                step.group.plan().networkBackend().equals("proxy")
+                                        ? step.group.networkRowBytes() - rowBytes
                                         : 0);
                 assertThat(sum(own, "ep4j.link.puts", Map.of("transport", target.transport())) > 0)
-                        .isEqualTo(rankStep.group.plan().networkBackend().equals("proxy"));
-                if (rankStep.rank() == 0) {
+                        .isEqualTo(step.group.plan().networkBackend().equals("proxy"));
+                if (step.rank() == 0) {
                     assertThat(sum(own, "ep4j.wait.seconds", Map.of("peer", "1")))
                             .isGreaterThan(0.02);
                 }
@@ -114,7 +113,7 @@ class MonitoringTest {
     }
 
     @OnTargets(heavy = true, threadsOnly = true, paths = DataPath.FULL)
-    void aFlightRecordingHasCallsRefusalsAndTheFault(Target target, @TempDir Path folder) throws IOException {
+    void aFlightRecordingHasCallsRejectionsAndTheFault(Target target, @TempDir Path folder) throws IOException {
         Inputs.Stored inputs = InputsBuilder.ofRanks(2).build();
         GroupOptions options = target.options(2).withName("recorded").with("timeout", "1s");
         Throwable fault;

@@ -21,7 +21,7 @@ class NetworkTest {
         Inputs.Stored inputs = InputsBuilder.forTarget(target)
                 .topK(5)
                 .hidden(203)
-                .router((token, slot, drawn) -> token == slot ? -1 : drawn)
+                .router((token, k, drawn) -> token == k ? -1 : drawn)
                 .build();
         List<List<Integer>> islands = target.islands(inputs.ranks());
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {

@@ -25,7 +25,7 @@ import org.opentest4j.TestAbortedException;
 /** Any expert on any rank, some on several, and a new table between steps. */
 class PlacementTest {
     @OnTargets
-    void aGroupStartsWithBlocksAndEmptySpareSlots(Target target) {
+    void aGroupStartsWithContiguousRangesAndEmptySpareSlots(Target target) {
         int ranks = target.ranksOr(3);
         Inputs.Stored inputs =
                 InputsBuilder.ofRanks(ranks).experts(2 * ranks + 1).build();
@@ -42,7 +42,7 @@ class PlacementTest {
     @OnTargets
     void randomTablesFollowOneAnother(Target target) {
         InputsBuilder inputsBuilder =
-                InputsBuilder.forTarget(target).hidden(136).router((token, slot, drawn) -> drawn == token ? -1 : drawn);
+                InputsBuilder.forTarget(target).hidden(136).router((token, k, drawn) -> drawn == token ? -1 : drawn);
         int spare = target.ranks() + 1;
         try (TestGroup testGroup = open(target, inputsBuilder.build(), spare)) {
             for (int round = 0; round < testGroup.allVariants().size(); round++) {
@@ -91,7 +91,7 @@ class PlacementTest {
                 .experts(4)
                 .topK(1)
                 .tokens(tokens)
-                .router((token, slot, drawn) -> 0)
+                .router((token, k, drawn) -> 0)
                 .build();
         try (TestGroup testGroup = open(target, inputs, 4)) {
             PlacementReference placementReference = PlacementReference.of(testGroup, table("0", "1 0", "2", "3 0"))
@@ -107,12 +107,11 @@ class PlacementTest {
             };
             testGroup.runOnEach(
                     steps,
-                    rankStep ->
-                            assertThat(rankStep.hostBatch.routing().rowCount()).isEqualTo(rows.get(rankStep.rank())));
+                    step -> assertThat(step.hostBatch.routing().rowCount()).isEqualTo(rows.get(step.rank())));
             testGroup.onRank(
                     steps,
                     0,
-                    rankStep -> assertThat(rankStep.hostBatch
+                    step -> assertThat(step.hostBatch
                                     .routing()
                                     .sourceTokens()
                                     .slice(0, 3)
@@ -136,12 +135,12 @@ class PlacementTest {
                         ? PlacementReference.current(testGroup)
                         : PlacementReference.random(testGroup, round, round).install(testGroup);
                 Inputs.Stored inputs = inputsBuilder.seed(round).build();
-                Inputs.Stored seated = placementReference.withSlotIds(inputs);
+                Inputs.Stored placed = placementReference.withSlotIds(inputs);
                 for (List<RecordedStep> recorded : byLayout) {
                     testGroup.run(rank -> {
                         RecordedStep recordedStep = recorded.get(rank.rank());
                         recordedStep.replay(inputs);
-                        recordedStep.rankStep.inputs = seated;
+                        recordedStep.rankStep.inputs = placed;
                         recordedStep.check();
                     });
                 }
@@ -150,7 +149,7 @@ class PlacementTest {
     }
 
     @OnTargets
-    void aBadTableIsRefusedOnEveryRankAndChangesNothing(Target target) {
+    void aBadTableIsRejectedOnEveryRankAndChangesNothing(Target target) {
         int ranks = target.ranksOr(3);
         int last = ranks - 1;
         // The highest expert. The last rank has two slots, and the others three.
@@ -166,18 +165,18 @@ class PlacementTest {
         try (TestGroup testGroup = open(target, inputs, ranks)) {
             PlacementReference placementReference =
                     PlacementReference.of(testGroup, good).install(testGroup);
-            assertRefused(testGroup, rank -> changed(blocks, ranks, 0, 0), "expert 1");
-            assertRefused(testGroup, rank -> changed(blocks, ranks, last, top, top), "expert " + top, "rank " + last);
-            assertRefused(testGroup, rank -> changed(blocks, ranks, last, top, top + 1), Integer.toString(top + 1));
-            assertRefused(testGroup, rank -> changed(blocks, ranks, 0, 0, 1, -1), "-1");
-            assertRefused(testGroup, rank -> changed(blocks, ranks, last, 0, 1, top), "rank " + last, "slots");
-            assertRefused(
+            assertRejected(testGroup, rank -> changed(blocks, ranks, 0, 0), "expert 1");
+            assertRejected(testGroup, rank -> changed(blocks, ranks, last, top, top), "expert " + top, "rank " + last);
+            assertRejected(testGroup, rank -> changed(blocks, ranks, last, top, top + 1), Integer.toString(top + 1));
+            assertRejected(testGroup, rank -> changed(blocks, ranks, 0, 0, 1, -1), "-1");
+            assertRejected(testGroup, rank -> changed(blocks, ranks, last, 0, 1, top), "rank " + last, "slots");
+            assertRejected(
                     testGroup,
                     rank -> ExpertPlacement.contiguous(top + 1, last),
                     "for " + last + " rank",
                     "has " + ranks);
-            assertRefused(testGroup, rank -> rank == last ? other : good, "rank");
-            assertRefused(testGroup, rank -> rank == 1 ? changed(blocks, ranks, 0, 0) : other, "rank");
+            assertRejected(testGroup, rank -> rank == last ? other : good, "rank");
+            assertRejected(testGroup, rank -> rank == 1 ? changed(blocks, ranks, 0, 0) : other, "rank");
             assertPlacement(testGroup, good);
             roundTrips(testGroup, inputs, placementReference);
             roundTrips(
@@ -185,7 +184,7 @@ class PlacementTest {
         }
     }
 
-    private static void assertRefused(TestGroup testGroup, IntFunction<ExpertPlacement> tables, String... words) {
+    private static void assertRejected(TestGroup testGroup, IntFunction<ExpertPlacement> tables, String... words) {
         List<String> errors = testGroup.map(rank -> {
             BadCallException error =
                     catchThrowableOfType(BadCallException.class, () -> rank.setPlacement(tables.apply(rank.rank())));

@@ -33,7 +33,7 @@ class RandomLayersTest {
     /**
      * One dispatch and combine.
      *
-     * @param skipEvery which slots are -1
+     * @param skipEvery which choices are -1
      * @param hotExperts how many experts get all the tokens
      */
     record Call(List<Integer> tokens, DispatchOptions options, boolean weighted, int skipEvery, int hotExperts) {}
@@ -66,14 +66,14 @@ class RandomLayersTest {
                 Inputs.Stored inputs = inputsBuilder
                         .seed(i)
                         .tokens(call.tokens().stream().mapToInt(count -> count).toArray())
-                        .router((token, slot, drawn) ->
-                                (token + slot + drawn + 1) % call.skipEvery() == 0 ? -1 : drawn % call.hotExperts())
+                        .router((token, k, drawn) ->
+                                (token + k + drawn + 1) % call.skipEvery() == 0 ? -1 : drawn % call.hotExperts())
                         .build();
                 boolean served = target.layouts().contains(call.options().layout());
                 List<RankStep> steps = testGroup.prepare(
                         inputs, served ? call.options() : call.options().withLayout(Layout.EXPERT));
-                steps.forEach(rankStep ->
-                        rankStep.combineOptions = CombineOptions.defaults().withWeighted(call.weighted()));
+                steps.forEach(
+                        step -> step.combineOptions = CombineOptions.defaults().withWeighted(call.weighted()));
                 testGroup.roundTrip(steps);
             }
         }

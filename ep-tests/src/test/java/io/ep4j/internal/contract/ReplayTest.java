@@ -33,7 +33,7 @@ class ReplayTest {
     void aThousandReplaysWithChangingRoutingAndBatchSizesStayExact(Target target) {
         int replays = Targets.size(target.isOneIsland() ? 1000 : 1000 / target.ranks(), 24);
         InputsBuilder inputsBuilder =
-                InputsBuilder.forTarget(target).hidden(40).router((token, slot, drawn) -> drawn == token ? -1 : drawn);
+                InputsBuilder.forTarget(target).hidden(40).router((token, k, drawn) -> drawn == token ? -1 : drawn);
         int[] sizes = new Random(1).ints(replays, 0, BATCH_SIZES.length).toArray();
         List<Inputs.Stored> inputs = IntStream.range(0, replays)
                 .mapToObj(
@@ -99,7 +99,7 @@ class ReplayTest {
             testGroup.run(rank -> {
                 assertThatExceptionOfType(BadCallException.class)
                         .isThrownBy(rank::check)
-                        .withMessageContainingAll("rank 1", "token 4", "slot 1");
+                        .withMessageContainingAll("rank 1", "token 4", "top-k position 1");
                 rank.check();
             });
             testGroup.run(rank -> recorded.get(rank.rank()).replayAndCheck(good));
@@ -113,14 +113,14 @@ class ReplayTest {
             List<RankStep> steps = testGroup.prepare(inputs, optionsOf(target));
             testGroup.runOnEach(
                     steps,
-                    rankStep -> rankStep.group
+                    step -> step.group
                             .device()
-                            .capture(rankStep.lane.stream(), () -> {
-                                rankStep.dispatch();
+                            .capture(step.lane.stream(), () -> {
+                                step.dispatch();
                                 assertThatIllegalStateException()
-                                        .isThrownBy(rankStep.batch::rowCount)
+                                        .isThrownBy(step.batch::rowCount)
                                         .withMessageContaining("captur");
-                                rankStep.combine();
+                                step.combine();
                             })
                             .close());
             // A graph that is never launched must leave no trace.

@@ -21,7 +21,7 @@ class RoutingTest {
                 target,
                 InputsBuilder.forTarget(target)
                         .tokens(17)
-                        .router((token, slot, drawn) -> slot == 0 ? 2L * target.ranks() : -1)
+                        .router((token, k, drawn) -> k == 0 ? 2L * target.ranks() : -1)
                         .build());
     }
 
@@ -31,29 +31,28 @@ class RoutingTest {
                 target,
                 InputsBuilder.forTarget(target)
                         .tokens(17)
-                        .router((token, slot, drawn) -> slot)
+                        .router((token, k, drawn) -> k)
                         .build());
     }
 
     @OnTargets
-    void minusOneSkipsASlotWhateverItsWeight(Target target) {
+    void minusOneSkipsAChoiceWhateverItsWeight(Target target) {
         TestGroup.checkAllVariants(
                 target,
                 InputsBuilder.forTarget(target)
-                        .router((token, slot, drawn) -> (token >> slot & 1) == 0 ? -1 : drawn)
+                        .router((token, k, drawn) -> (token >> k & 1) == 0 ? -1 : drawn)
                         .build());
     }
 
     @OnTargets
     void tokensRoutedNowhereGiveZeros(Target target) {
-        Inputs.Stored inputs = InputsBuilder.forTarget(target)
-                .router((token, slot, drawn) -> -1)
-                .build();
+        Inputs.Stored inputs =
+                InputsBuilder.forTarget(target).router((token, k, drawn) -> -1).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             for (DispatchOptions options : testGroup.layoutVariants()) {
-                testGroup.runOnEach(testGroup.roundTrip(inputs, options), rankStep -> {
-                    assertThat(rankStep.hostBatch.routing().rowCount()).isZero();
-                    assertThat(rankStep.downloadResult().floats()).containsOnly(0f);
+                testGroup.runOnEach(testGroup.roundTrip(inputs, options), step -> {
+                    assertThat(step.hostBatch.routing().rowCount()).isZero();
+                    assertThat(step.downloadResult().floats()).containsOnly(0f);
                 });
             }
         }
@@ -65,7 +64,7 @@ class RoutingTest {
                 target,
                 InputsBuilder.forTarget(target)
                         .topK(4)
-                        .router((token, slot, drawn) -> slot == 1 ? drawn : token % 5)
+                        .router((token, k, drawn) -> k == 1 ? drawn : token % 5)
                         .build());
     }
 
@@ -75,7 +74,7 @@ class RoutingTest {
                 target,
                 InputsBuilder.forTarget(target)
                         .idType(DataType.INT32)
-                        .router((token, slot, drawn) -> token % 4 == slot ? -1 : drawn)
+                        .router((token, k, drawn) -> token % 4 == k ? -1 : drawn)
                         .build());
     }
 
@@ -109,11 +108,11 @@ class RoutingTest {
                 .experts(2 * ranks)
                 .topK(2)
                 .tokens(Arrays.copyOf(new int[] {3, 2}, ranks))
-                .router((token, slot, drawn) -> ids[token][slot])
+                .router((token, k, drawn) -> ids[token][k])
                 .build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
-            testGroup.onRank(testGroup.roundTrip(inputs, DispatchOptions.defaults()), 1, rankStep -> {
-                var hostRouting = rankStep.hostBatch.routing();
+            testGroup.onRank(testGroup.roundTrip(inputs, DispatchOptions.defaults()), 1, step -> {
+                var hostRouting = step.hostBatch.routing();
                 assertThat(first(3, hostRouting.sourceRanks())).containsExactly(0, 0, 1);
                 assertThat(first(3, hostRouting.sourceTokens())).containsExactly(0, 2, 0);
                 assertThat(first(4, hostRouting.expertIds())).containsExactly(0, -1, -1, 1, 0, -1, -1, -1);
@@ -121,8 +120,8 @@ class RoutingTest {
 
             DispatchOptions padded =
                     DispatchOptions.defaults().withLayout(Layout.EXPERT).withExpertAlignment(3);
-            testGroup.onRank(testGroup.roundTrip(inputs, padded), 0, rankStep -> {
-                var hostRouting = rankStep.hostBatch.routing();
+            testGroup.onRank(testGroup.roundTrip(inputs, padded), 0, step -> {
+                var hostRouting = step.hostBatch.routing();
                 assertThat(hostRouting.rowCount()).isEqualTo(6);
                 assertThat(first(6, hostRouting.sourceRanks())).containsExactly(0, 1, -1, 0, 1, -1);
                 assertThat(first(6, hostRouting.sourceTokens())).containsExactly(0, 0, -1, 1, 1, -1);

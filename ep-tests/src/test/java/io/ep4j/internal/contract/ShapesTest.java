@@ -100,7 +100,7 @@ class ShapesTest {
                         .topK(8)
                         .hidden(24)
                         .tokens(9, 4)
-                        .router((token, slot, drawn) -> slot == token ? 1024 : drawn)
+                        .router((token, k, drawn) -> k == token ? 1024 : drawn)
                         .build());
     }
 

@@ -93,9 +93,9 @@ class SoakTest {
 
     private static void run(ExpertGroup rank, List<List<RankStep>> ways, Tensor sum, SplittableRandom random) {
         for (int i = 0; i < STEPS / SAMPLES; i++) {
-            RankStep rankStep = ways.get(random.nextInt(ways.size())).get(rank.rank());
-            rankStep.dispatch();
-            rankStep.combine();
+            RankStep step = ways.get(random.nextInt(ways.size())).get(rank.rank());
+            step.dispatch();
+            step.combine();
             if (i % 8 == 0) {
                 rank.collectives().allReduce(sum, sum);
                 rank.check();

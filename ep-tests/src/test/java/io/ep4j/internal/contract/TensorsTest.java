@@ -42,28 +42,28 @@ class TensorsTest {
     private static void checkRelaid(Target target, Inputs.Stored inputs, int offset, int stride) {
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             List<RankStep> steps = testGroup.prepare(inputs, DispatchOptions.defaults());
-            testGroup.runOnEach(steps, rankStep -> {
-                Tensor scales = rankStep.tokens.scales();
-                Tensor tokens = rankStep.copyWithStrides(rankStep.tokens, offset, stride, 1);
-                rankStep.tokens = scales == null ? tokens : tokens.withScales(scales);
-                rankStep.ids = rankStep.copyWithStrides(rankStep.ids, offset, inputs.topK() + 2, 1);
-                rankStep.weights = rankStep.copyWithStrides(rankStep.weights, offset, inputs.topK() + 1, 1);
-                rankStep.result = rankStep.copyWithStrides(rankStep.result, offset, stride, 1);
+            testGroup.runOnEach(steps, step -> {
+                Tensor scales = step.tokens.scales();
+                Tensor tokens = step.copyWithStrides(step.tokens, offset, stride, 1);
+                step.tokens = scales == null ? tokens : tokens.withScales(scales);
+                step.ids = step.copyWithStrides(step.ids, offset, inputs.topK() + 2, 1);
+                step.weights = step.copyWithStrides(step.weights, offset, inputs.topK() + 1, 1);
+                step.result = step.copyWithStrides(step.result, offset, stride, 1);
             });
             for (DispatchOptions options :
                     inputs.type().isWideFloat() ? testGroup.allVariants() : testGroup.layoutVariants()) {
-                steps.forEach(rankStep -> rankStep.options = options);
+                steps.forEach(step -> step.options = options);
                 testGroup.roundTrip(steps);
             }
             // The gaps between the result's rows were allocated as zeros.
-            testGroup.onRank(steps, 0, rankStep -> {
-                Tensor result = rankStep.result;
+            testGroup.onRank(steps, 0, step -> {
+                Tensor result = step.result;
                 long gap = result.address()
                         + (long) inputs.hidden() * result.type().bytes();
                 Tensor gaps = Tensor.ofAddress(
                                 gap, result.device(), result.type(), result.size(0) - 1, stride - inputs.hidden())
                         .withStrides(stride, 1);
-                assertThat(HostTensor.download(rankStep.lane, gaps).floats()).containsOnly(0f);
+                assertThat(HostTensor.download(step.lane, gaps).floats()).containsOnly(0f);
             });
         }
     }
@@ -78,8 +78,8 @@ class TensorsTest {
             RankStep first = steps.get(testGroup.firstLocalRank());
             HostTensor result = HostTensor.zeros(DataType.BF16, first.result.shape());
             first.result = result.view();
-            for (RankStep rankStep : steps) {
-                rankStep.tokens = rankStep.part().tokens().view();
+            for (RankStep step : steps) {
+                step.tokens = step.part().tokens().view();
             }
             inputs.parts().forEach(rankInputs -> rankInputs.tokens().setFloat(0, 42));
             testGroup.roundTrip(steps);
@@ -92,17 +92,17 @@ class TensorsTest {
         Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             for (DispatchOptions options : testGroup.allVariants()) {
-                testGroup.runOnEach(testGroup.roundTrip(inputs, options), rankStep -> {
-                    assertHolds(rankStep, rankStep.tokens, rankStep.part().tokens());
-                    assertHolds(rankStep, rankStep.ids, rankStep.part().ids());
-                    assertHolds(rankStep, rankStep.weights, rankStep.part().weights());
+                testGroup.runOnEach(testGroup.roundTrip(inputs, options), step -> {
+                    assertHolds(step, step.tokens, step.part().tokens());
+                    assertHolds(step, step.ids, step.part().ids());
+                    assertHolds(step, step.weights, step.part().weights());
                 });
             }
         }
     }
 
-    private static void assertHolds(RankStep rankStep, Tensor tensor, HostTensor contents) {
-        assertThat(HostTensor.download(rankStep.lane, tensor).bytes()).isEqualTo(contents.bytes());
+    private static void assertHolds(RankStep step, Tensor tensor, HostTensor contents) {
+        assertThat(HostTensor.download(step.lane, tensor).bytes()).isEqualTo(contents.bytes());
     }
 
     @OnTargets
@@ -143,21 +143,21 @@ class TensorsTest {
         Inputs.Stored inputs = InputsBuilder.forTarget(target).tokens(5, 2).build();
         try (TestGroup testGroup = TestGroup.open(
                 target, TestGroup.spec(target, inputs).maxTokens(9).maxDecodeTokens(7), inputs.ranks())) {
-            for (RankStep rankStep :
+            for (RankStep step :
                     testGroup.roundTrip(inputs, DispatchOptions.defaults().withLayout(Layout.MASKED))) {
-                assertThat(rankStep.hostBatch.rows().shape())
-                        .containsExactly(rankStep.group.localExperts(), 7L * inputs.ranks(), inputs.hidden());
+                assertThat(step.hostBatch.rows().shape())
+                        .containsExactly(step.group.localExperts(), 7L * inputs.ranks(), inputs.hidden());
             }
         }
     }
 
     @OnTargets
-    void aTensorThatTheLayoutOrTypeLacksIsRefused(Target target) {
+    void aTensorThatTheLayoutOrTypeLacksIsRejected(Target target) {
         Inputs.Stored inputs = InputsBuilder.forTarget(target).build();
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
-            testGroup.runOnEach(testGroup.prepare(inputs, DispatchOptions.defaults()), rankStep -> {
-                rankStep.dispatch();
-                try (Dispatched batch = rankStep.batch) {
+            testGroup.runOnEach(testGroup.prepare(inputs, DispatchOptions.defaults()), step -> {
+                step.dispatch();
+                try (Dispatched batch = step.batch) {
                     assertThatIllegalStateException().isThrownBy(batch::scales);
                     assertThatIllegalStateException().isThrownBy(batch::expertEnds);
                 }

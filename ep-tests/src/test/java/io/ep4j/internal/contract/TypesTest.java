@@ -67,9 +67,9 @@ class TypesTest {
                         DispatchOptions options = layout.withCastToFp8(true)
                                 .withScaleFormat(format)
                                 .withColumnMajorScales(columnMajor);
-                        steps.forEach(rankStep -> rankStep.options = options);
+                        steps.forEach(step -> step.options = options);
                         testGroup.runOnEach(steps, RankStep::dispatch);
-                        steps.forEach(rankStep -> assertForm(rankStep.batch.scales(), options));
+                        steps.forEach(step -> assertForm(step.batch.scales(), options));
                         testGroup.runOnEach(steps, RankStep::checkDispatchAndRunExperts);
                         testGroup.runOnEach(steps, RankStep::combine);
                         testGroup.runOnEach(steps, RankStep::checkCombine);
@@ -101,10 +101,9 @@ class TypesTest {
                 Inputs.Stored inputs = inputsBuilder.fp8(format).build();
                 for (DispatchOptions layout : testGroup.layoutVariants()) {
                     List<RankStep> steps = testGroup.roundTrip(inputs, layout.withScaleFormat(format));
-                    testGroup.runOnEach(steps, rankStep -> {
-                        rankStep.tokens =
-                                rankStep.tokens.withScales(rankStep.copyWithStrides(rankStep.tokens.scales(), 0, 1, 8));
-                        rankStep.options = rankStep.options.withColumnMajorScales(true);
+                    testGroup.runOnEach(steps, step -> {
+                        step.tokens = step.tokens.withScales(step.copyWithStrides(step.tokens.scales(), 0, 1, 8));
+                        step.options = step.options.withColumnMajorScales(true);
                     });
                     testGroup.roundTrip(steps);
                 }
@@ -114,14 +113,13 @@ class TypesTest {
 
     @OnTargets
     void anAllZeroRowGetsTheSmallestScale(Target target) {
-        Inputs.Stored inputs = InputsBuilder.forTarget(target)
-                .router((token, slot, drawn) -> 0)
-                .build();
+        Inputs.Stored inputs =
+                InputsBuilder.forTarget(target).router((token, k, drawn) -> 0).build();
         inputs.parts().get(0).tokens().row(0).fill((byte) 0);
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             for (DispatchOptions layout : testGroup.layoutVariants()) {
-                testGroup.onRank(testGroup.roundTrip(inputs, layout.withCastToFp8(true)), 0, rankStep -> {
-                    var hostRow = rankStep.hostBatch.row(0);
+                testGroup.onRank(testGroup.roundTrip(inputs, layout.withCastToFp8(true)), 0, step -> {
+                    var hostRow = step.hostBatch.row(0);
                     assertThat(hostRow.values().floats()).containsOnly(0f);
                     assertThat(hostRow.scales().floats()).containsOnly(1e-4f / 448);
                 });
@@ -130,7 +128,7 @@ class TypesTest {
     }
 
     @OnTargets
-    void nanAndInfinitySpoilOnlyTheirOwnBlock(Target target) {
+    void nanAndInfinityAffectOnlyTheirOwnScaleBlock(Target target) {
         for (DataType type : WIDE) {
             Inputs.Stored inputs = InputsBuilder.forTarget(target)
                     .type(type)

@@ -1,0 +1,117 @@
+package io.ep4j.internal.abi;
+
+/**
+ * The part of the kernel arguments that is written once, when the group opens. Collectives and channels set only the
+ * members that they use.
+ *
+ * <p>A member whose name ends in {@code _AT} is a byte offset into a window, and is the same on every rank. A bucket is
+ * one of the counters that routing sorts tokens into: there is one for each expert slot, one for each rank, and one for
+ * each out link.
+ */
+public enum LaneField implements Field {
+    RANK("int32_t"),
+    RANKS("int32_t"),
+    /**
+     * The expert slots of all ranks. Routing turns a model's expert id into a slot, and later phases see only slots.
+     */
+    EXPERT_SLOTS("int32_t"),
+    /** The experts of the model, which bound the ids that the caller may pass. */
+    MODEL_EXPERTS("int32_t"),
+    /**
+     * Two words for each of the model's experts. The first is the number of replicas to choose from. The second is the
+     * only replica's slot, or else the index in this table at which the replicas' slots are listed.
+     */
+    REPLICA_TABLE("const int32_t*"),
+    /** The running total of tokens for each expert slot. */
+    SLOT_LOADS("uint64_t*"),
+    /** The running total of the time waited for each rank; null where it is not counted. */
+    WAIT_NANOS("uint64_t*"),
+    TOP_K("int32_t"),
+    HIDDEN("int32_t"),
+    /** Every rank has at least this many expert slots. */
+    SLOTS_PER_RANK("int32_t"),
+    /** This many ranks, from rank 0 on, have one more expert slot. */
+    RANKS_WITH_EXTRA_SLOT("int32_t"),
+    /** 2^32 / top-k, rounded up. Kernels multiply by the three reciprocals because a GPU divides slowly. */
+    TOP_K_RECIPROCAL("uint64_t"),
+    /** 2^32 / {@link #SLOTS_PER_RANK}, rounded up. */
+    SLOTS_RECIPROCAL("uint64_t"),
+    /** 2^32 / ({@link #SLOTS_PER_RANK} + 1), rounded up. */
+    SLOTS_PLUS_ONE_RECIPROCAL("uint64_t"),
+    /** The number of ranks in this rank's island. */
+    ISLAND_RANKS("int32_t"),
+    /** All ranks: first those of this island, then the others. */
+    RANK_ORDER("const int32_t*"),
+    /** This rank's own window. */
+    WINDOW("char*"),
+    /** This call queue's part of the staging; null in a group of one island. */
+    STAGING("char*"),
+    /** The offset of {@link #STAGING} within the whole staging, which the offsets of puts refer to. */
+    STAGING_OFFSET("int64_t"),
+    OUTBOX("char*"),
+    OUTBOX_ENTRIES("int32_t"),
+    /** The start of the queue's scratch memory. */
+    STATE("struct QueueState*"),
+    /** The size of the state and of the tables that follow it, which a kernel prefetches. */
+    TABLE_BYTES("int64_t"),
+    /** The host memory through which kernels report to the host. */
+    STATUS("Status*"),
+    /**
+     * The signals that one rank can send to another in a call. The window and the staging both start with the signal
+     * words, {@code [2][signals][ranks]}.
+     */
+    SIGNALS_PER_RANK("int32_t"),
+    /** The announcements, {@code [2][ranks]}, at the same offset in the window and in the staging. */
+    ANNOUNCEMENTS_AT("int64_t"),
+    /** The room for one announcement: an error report, and then the counts of the announced buckets. */
+    ANNOUNCEMENT_BYTES("int64_t"),
+    ROWS_AT("int64_t"),
+    SCALES_AT("int64_t"),
+    OUTPUTS_AT("int64_t"),
+    SOURCE_RANKS_AT("int64_t"),
+    SOURCE_TOKENS_AT("int64_t"),
+    /** Each received row's top-k local expert ids, in layout token. */
+    TOKEN_IDS_AT("int64_t"),
+    /** Each received row's local expert, in layout expert. */
+    ROW_EXPERTS_AT("int64_t"),
+    WEIGHTS_AT("int64_t"),
+    /** The gradients of the routing weights, which the caller writes. */
+    GRADIENTS_AT("int64_t"),
+    /** A row list for each token that has several experts on this rank: the token's rows and their weights. */
+    ROW_LISTS_AT("int64_t"),
+    MAX_ROW_LISTS("int32_t"),
+    OUTPUT_TYPE("DataType"),
+    /** The bytes from one output row to the next. */
+    OUTPUT_PITCH("int64_t"),
+    /** {@code [ranks][announced buckets]}: how many tokens of lower ranks are in each bucket. */
+    SOURCE_OFFSETS("int32_t*"),
+    /** The tokens of all ranks in each announced bucket. */
+    BUCKET_TOTALS("int32_t*"),
+    /** For each expert slot, its first row in the window of the rank that owns it. */
+    EXPERT_STARTS("int32_t*"),
+    /** {@code [2][ranks]}: the rows that each rank receives, without padding and then with it. */
+    RANK_ROWS("int64_t*"),
+    /** The routing of the records that came over the network, saved for combine. */
+    FORWARDED_CHOICES("struct Choice*"),
+    /** {@code [chunks][ranks]}: how many of a chunk's records came over each in link and the links before it. */
+    RECORD_ENDS("int32_t*"),
+    /** What {@code Dispatched.expertCounts()} shows. */
+    EXPERT_COUNTS("int32_t*"),
+    /** What {@code Dispatched.expertEnds()} shows. */
+    EXPERT_ENDS("int32_t*"),
+    /** What {@code Dispatched.deviceRowCount()} shows. */
+    ROW_COUNT("int32_t*"),
+    /** {@code [2][ranks]}: how many signals the channels have sent to each rank, and how many they have awaited. */
+    CHANNEL_COUNTS("uint64_t*");
+
+    private final String nativeType;
+
+    LaneField(String nativeType) {
+        this.nativeType = nativeType;
+    }
+
+    @Override
+    public String nativeType() {
+        return nativeType;
+    }
+}

@@ -1,0 +1,42 @@
+package io.ep4j.internal.abi;
+
+/**
+ * The part of the kernel arguments in which the throughput and low-latency protocols differ. A lane has one set of
+ * arguments for each protocol, so this part is also written once.
+ */
+public enum ProtocolField implements Field {
+    LOW_LATENCY("bool"),
+    MAX_TOKENS("int32_t"),
+    /** The base-2 logarithm of the tokens in a tile. */
+    TILE_SHIFT("int32_t"),
+    CHUNK_TOKENS("int32_t"),
+    /** The room for one chunk's records on one link. */
+    CHUNK_BYTES("int64_t"),
+    /** An entry for each rank of the group. */
+    PEERS("const Peer*"),
+    /** The links that this rank's records leave by. Those that cross the network come first. */
+    OUT_LINKS("const Link*"),
+    OUT_LINK_COUNT("int32_t"),
+    /** How many of the out links cross the network. */
+    OUT_NETWORK_LINKS("int32_t"),
+    /** The links whose records this rank forwards to their final rows. Those that cross the network come first. */
+    IN_LINKS("const Link*"),
+    IN_LINK_COUNT("int32_t"),
+    /** How many of the in links cross the network. */
+    IN_NETWORK_LINKS("int32_t"),
+    /** The bytes from the window's first inbox to its second; 0 if the protocol is single-buffered. */
+    WINDOW_INBOX_STRIDE("int64_t"),
+    /** The bytes from the staging's first inbox to its second; 0 if the protocol is single-buffered. */
+    STAGING_INBOX_STRIDE("int64_t");
+
+    private final String nativeType;
+
+    ProtocolField(String nativeType) {
+        this.nativeType = nativeType;
+    }
+
+    @Override
+    public String nativeType() {
+        return nativeType;
+    }
+}

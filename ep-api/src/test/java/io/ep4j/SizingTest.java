@@ -1,0 +1,73 @@
+package io.ep4j;
+
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import io.ep4j.topology.DataPath;
+import org.junit.jupiter.api.Test;
+
+/** These tests run with ep-api alone on the class path. */
+class SizingTest {
+    private static final GroupSpec PREFILL = GroupSpec.builder()
+            .experts(256)
+            .topK(8)
+            .hidden(7168)
+            .maxTokens(4096)
+            .build();
+
+    @Test
+    void footprintsAreThoseOfTheFirstRelease() {
+        assertThat(Sizing.of(DataPath.FULL, 8).footprint(PREFILL))
+                .isEqualTo(new Footprint(6_814_208, 1_013_397_504, 997_785_600, 16_788_480, 0));
+        assertThat(Sizing.of(DataPath.FULL, 8, 8).footprint(PREFILL))
+                .isEqualTo(new Footprint(10_498_560, 983_800_832, 968_654_848, 16_798_720, 153_164_288));
+        GroupSpec decode = PREFILL.toBuilder()
+                .maxTokens(128)
+                .layouts(Layout.MASKED)
+                .lanes(2)
+                .channelBytes(1000)
+                .build();
+        assertThat(Sizing.of(DataPath.LOW_LATENCY, 3, 2, 1).footprint(decode))
+                .isEqualTo(new Footprint(23_849_984, 961_716_736, 946_864_128, 16_782_144, 134_452_992));
+    }
+
+    @Test
+    void theLargestMaxTokensFitsAndTheNextDoesNot() {
+        Sizing sizing = Sizing.of(DataPath.FULL, 8, 8);
+        long budget = 4L << 30;
+
+        assertThat(sizing.largestMaxTokens(PREFILL, budget)).isEqualTo(8457);
+        assertThat(totalBytes(sizing, 8457)).isLessThanOrEqualTo(budget);
+        assertThat(totalBytes(sizing, 8458)).isGreaterThan(budget);
+        assertThat(sizing.largestMaxTokens(PREFILL, 1000)).isZero();
+    }
+
+    /** At 292 tokens the worst case of 64 rows for each token still fits 256 MiB; at 293 the capacity drops to 16. */
+    @Test
+    void theSearchLooksPastTheDropInTheDefaultCapacity() {
+        Sizing sizing = Sizing.of(DataPath.FULL, 8);
+        long budget = totalBytes(sizing, 400);
+
+        assertThat(totalBytes(sizing, 292)).isGreaterThan(budget);
+        assertThat(sizing.largestMaxTokens(PREFILL, budget)).isEqualTo(400);
+    }
+
+    @Test
+    void islandsWithoutRanksAreRejected() {
+        assertThatThrownBy(() -> Sizing.of(DataPath.FULL, 8, 0))
+                .isInstanceOf(BadConfigException.class)
+                .hasMessageContaining("[8, 0]");
+    }
+
+    @Test
+    void openingAGroupNamesTheMissingJar() {
+        assertThatThrownBy(() -> ExpertGroup.openLocal(PREFILL, 1))
+                .isInstanceOf(SetupException.class)
+                .hasMessageContaining("io.ep4j:ep-core");
+    }
+
+    private static long totalBytes(Sizing sizing, int maxTokens) {
+        return sizing.footprint(PREFILL.toBuilder().maxTokens(maxTokens).build())
+                .totalBytes();
+    }
+}

@@ -1,0 +1,61 @@
+package io.ep4j.internal.runtime;
+
+import io.ep4j.DataType;
+import io.ep4j.Tensor;
+import io.ep4j.internal.abi.Field;
+import io.ep4j.internal.abi.PeerField;
+import io.ep4j.internal.abi.Struct;
+import java.nio.ByteBuffer;
+import java.nio.ByteOrder;
+import java.time.Duration;
+
+/**
+ * A host copy of a range of a call queue's scratch memory. The host builds tables in it and uploads them, or downloads
+ * counters into it.
+ */
+public final class ScratchImage {
+    /** The range's bytes, which are little-endian and start as zeros. */
+    public final ByteBuffer bytes;
+
+    private final QueueMemory memory;
+    private final Tensor onHost;
+    private final Tensor onDevice;
+
+    public ScratchImage(QueueMemory memory, long offset, long length) {
+        this.memory = memory;
+        bytes = ByteBuffer.allocateDirect(Math.toIntExact(length)).order(ByteOrder.LITTLE_ENDIAN);
+        onHost = Tensor.ofBuffer(bytes, DataType.UINT8, length);
+        onDevice = Tensor.ofAddress(memory.scratch() + offset, memory.device().id(), DataType.UINT8, length);
+    }
+
+    /** Returns one entry of a table of structs that starts at an offset of the image. */
+    public <F extends Field> Struct<F> entry(Class<F> members, long tableAt, int index) {
+        return new Struct<>(bytes, (int) tableAt + index * Struct.sizeOf(members));
+    }
+
+    /** Writes the table of {@link PeerField peers} at an offset of the image, and returns its device address. */
+    public long writePeers(long tableAt, int[] outLinks) {
+        for (int peer = 0; peer < outLinks.length; peer++) {
+            Struct<PeerField> entry = entry(PeerField.class, tableAt, peer);
+            entry.set(PeerField.WINDOW, memory.windowOf(peer));
+            entry.set(PeerField.OUT_LINK, outLinks[peer]);
+        }
+        return addressOf(tableAt);
+    }
+
+    /** Returns the device address of an offset of the image. */
+    public long addressOf(long offset) {
+        return onDevice.address() + offset;
+    }
+
+    /** Copies the image to the device, and waits for the copy. */
+    public void upload(long stream, Duration timeout) {
+        new TensorCopy(onHost, onDevice, memory.rank(), memory.device()).run(stream, timeout);
+    }
+
+    /** Reads the range as it stands, without waiting for any stream, and returns {@link #bytes}. */
+    public ByteBuffer download() {
+        memory.device().readNow(onHost.address(), onDevice.address(), bytes.capacity());
+        return bytes;
+    }
+}
