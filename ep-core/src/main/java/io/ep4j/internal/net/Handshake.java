@@ -1,20 +1,18 @@
 package io.ep4j.internal.net;
 
+import com.google.common.hash.Hashing;
+import com.google.common.primitives.Bytes;
 import java.io.EOFException;
 import java.io.IOException;
 import java.net.ProtocolException;
 import java.net.Socket;
 import java.net.SocketTimeoutException;
-import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
-import java.security.GeneralSecurityException;
 import java.security.MessageDigest;
 import java.security.SecureRandom;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.HexFormat;
-import javax.crypto.Mac;
-import javax.crypto.spec.SecretKeySpec;
 
 /**
  * The challenge and response by which both ends of a new connection prove that they know the job's secret. The secret
@@ -34,7 +32,6 @@ public final class Handshake {
     /** The length of a nonce, and also of an HMAC. */
     private static final int FIELD_BYTES = 32;
 
-    private static final String HMAC = "HmacSHA256";
     private static final String CLIENT_ROLE = "caller";
     private static final String LISTENER_ROLE = "listener";
     private static final SecureRandom RANDOM = new SecureRandom();
@@ -85,10 +82,10 @@ public final class Handshake {
         send(MAGIC, listenerNonce);
         byte[] clientNonce = receive(FIELD_BYTES);
         if (!MessageDigest.isEqual(receive(FIELD_BYTES), hmac(CLIENT_ROLE, listenerNonce, clientNonce))) {
-            socket.getOutputStream().write(new byte[FIELD_BYTES]);
+            send(new byte[FIELD_BYTES]);
             throw new RejectedException();
         }
-        socket.getOutputStream().write(hmac(LISTENER_ROLE, listenerNonce, clientNonce));
+        send(hmac(LISTENER_ROLE, listenerNonce, clientNonce));
     }
 
     private void respond() throws IOException {
@@ -104,21 +101,16 @@ public final class Handshake {
     }
 
     private byte[] hmac(String role, byte[] listenerNonce, byte[] clientNonce) {
-        try {
-            Mac mac = Mac.getInstance(HMAC);
-            // The prefix makes an empty secret a valid key.
-            mac.init(new SecretKeySpec(("ep4j " + secret).getBytes(StandardCharsets.UTF_8), HMAC));
-            mac.update(listenerNonce);
-            mac.update(clientNonce);
-            return mac.doFinal((role + " " + purpose).getBytes(StandardCharsets.UTF_8));
-        } catch (GeneralSecurityException e) {
-            throw new IllegalStateException("every JDK has " + HMAC, e);
-        }
+        // The prefix makes an empty secret a valid key.
+        byte[] key = ("ep4j " + secret).getBytes(StandardCharsets.UTF_8);
+        byte[] context = (role + " " + purpose).getBytes(StandardCharsets.UTF_8);
+        return Hashing.hmacSha256(key)
+                .hashBytes(Bytes.concat(listenerNonce, clientNonce, context))
+                .asBytes();
     }
 
-    private void send(byte[] first, byte[] second) throws IOException {
-        ByteBuffer both = ByteBuffer.allocate(first.length + second.length);
-        socket.getOutputStream().write(both.put(first).put(second).array());
+    private void send(byte[]... fields) throws IOException {
+        socket.getOutputStream().write(Bytes.concat(fields));
     }
 
     /** The deadline covers all reads together, so a peer cannot prolong the handshake by sending a byte at a time. */
