@@ -2,7 +2,6 @@
 module io.ep4j.backend.proxy {
     requires io.ep4j;
     requires io.ep4j.core;
-    requires jdk.net;
     requires org.bytedeco.javacpp;
     requires org.slf4j;
 

@@ -48,29 +48,7 @@ public interface NetworkBackend extends Backend {
             int outboxes,
             FaultListener faults,
             PeerSockets.Factory sockets,
-            LinkCheck linkCheck) {
-        public Request(
-                Rendezvous rendezvous,
-                Plan plan,
-                Device device,
-                Config config,
-                long stagingBytes,
-                int outboxes,
-                FaultListener faults) {
-            this(
-                    rendezvous,
-                    plan,
-                    device,
-                    config,
-                    stagingBytes,
-                    outboxes,
-                    faults,
-                    peers -> {
-                        throw new UnsupportedOperationException();
-                    },
-                    (network, timeout) -> {});
-        }
-    }
+            LinkCheck linkCheck) {}
 
     /**
      * Is told, on any thread, of a link that is lost for good. The group then fails, which ends its waits, unless the

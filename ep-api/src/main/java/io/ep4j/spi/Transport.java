@@ -83,21 +83,6 @@ public interface Transport extends AutoCloseable {
             Config config,
             NetworkBackend.FaultListener faults,
             PeerSockets.Factory sockets) {
-        public Request(
-                int rank,
-                List<Integer> peers,
-                Plan plan,
-                Device device,
-                Memory staging,
-                int queueDepth,
-                Duration connectTimeout,
-                Config config,
-                NetworkBackend.FaultListener faults) {
-            this(rank, peers, plan, device, staging, queueDepth, connectTimeout, config, faults, ranks -> {
-                throw new UnsupportedOperationException();
-            });
-        }
-
         public Request {
             peers = List.copyOf(peers);
         }

@@ -1,14 +1,16 @@
 package io.ep4j.internal.proxy;
 
-import io.ep4j.internal.proxy.wire.StagingView;
+import io.ep4j.spi.Memory;
 import io.ep4j.spi.Outbox;
 import io.ep4j.spi.Transport;
-import java.nio.ByteBuffer;
 import org.jspecify.annotations.Nullable;
 
-/** The puts of one outbox from when the proxy takes them, in order, until it retires them, in order too. */
+/**
+ * Takes the puts from one outbox in order, and retires them in the same order. In between, puts to different peers may
+ * finish in any order.
+ */
 final class OutboxReader {
-    /** A taken put, and its place in a {@link PeerQueue}. There is one to an outbox entry, used again and again. */
+    /** A put that has been taken, and its node in a {@link PeerQueue}. Each outbox entry has one, which is reused. */
     final class Put {
         private long number;
         private boolean done;
@@ -30,9 +32,9 @@ final class OutboxReader {
 
         boolean isWithinStaging() {
             long bytes = outbox.bytes(number);
-            return StagingView.holds(stagingBytes, outbox.sourceOffset(number), bytes)
-                    && StagingView.holds(stagingBytes, outbox.destinationOffset(number), bytes)
-                    && StagingView.holdsSignal(stagingBytes, outbox.signalOffset(number));
+            return StagingView.isValidRange(stagingBytes, outbox.sourceOffset(number), bytes)
+                    && StagingView.isValidRange(stagingBytes, outbox.destinationOffset(number), bytes)
+                    && StagingView.isValidSignal(stagingBytes, outbox.signalOffset(number));
         }
 
         void start(Transport transport) {
@@ -64,9 +66,8 @@ final class OutboxReader {
     private long taken;
     private long retired;
 
-    /** @param stagingBytes how much of the staging this outbox's puts may touch */
-    OutboxReader(ByteBuffer ring, int entries, long stagingBytes) {
-        outbox = new Outbox(ring, entries);
+    OutboxReader(Memory memory, int entries, long stagingBytes) {
+        outbox = new Outbox(memory.view(0, Outbox.bytesFor(entries)), entries);
         this.stagingBytes = stagingBytes;
         puts = new Put[entries];
         for (int i = 0; i < entries; i++) {
@@ -74,7 +75,7 @@ final class OutboxReader {
         }
     }
 
-    /** Returns the next put, if it has been written. */
+    /** Returns the next put, or null if no kernel has written it yet. */
     @Nullable
     Put take() {
         if (taken - retired == puts.length || !outbox.isReady(taken)) {
@@ -87,7 +88,7 @@ final class OutboxReader {
         return put;
     }
 
-    /** Gives the kernels back the entries before the first unfinished put. */
+    /** Frees, for the kernels to reuse, the entries that come before the first unfinished put. */
     void retireFinished() {
         long before = retired;
         while (retired < taken && puts[(int) (retired % puts.length)].done) {

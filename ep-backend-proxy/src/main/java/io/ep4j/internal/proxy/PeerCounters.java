@@ -3,7 +3,7 @@ package io.ep4j.internal.proxy;
 import io.ep4j.spi.Network;
 import java.util.concurrent.atomic.AtomicLong;
 
-/** What has gone through one {@link PeerQueue}. Only the proxy thread writes it, so it needs no atomic addition. */
+/** The counters of one {@link PeerQueue}. Only the proxy thread writes them, so they need no atomic addition. */
 final class PeerCounters implements Network.LinkCounters {
     private final AtomicLong bytes = new AtomicLong();
     private final AtomicLong puts = new AtomicLong();
@@ -34,7 +34,7 @@ final class PeerCounters implements Network.LinkCounters {
         return depth.get();
     }
 
-    /** Opaque: a reader needs the value some time, and nothing that came before it. */
+    /** Opaque ordering is enough: a reader must see the value eventually, and relies on no earlier write. */
     private static void add(AtomicLong total, long amount) {
         total.setOpaque(total.getPlain() + amount);
     }

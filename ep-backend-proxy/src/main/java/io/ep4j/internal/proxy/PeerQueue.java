@@ -3,14 +3,14 @@ package io.ep4j.internal.proxy;
 import io.ep4j.spi.Transport;
 import org.jspecify.annotations.Nullable;
 
-/** The unfinished puts to one peer, oldest first. Each peer has its own, so a slow one holds up no other. */
+/** The unfinished puts to one peer, oldest first. Each peer has its own queue, so a slow peer delays no other. */
 final class PeerQueue {
-    final PeerCounters totals = new PeerCounters();
+    final PeerCounters counters = new PeerCounters();
     private final int peer;
     private final Transport transport;
     private final int depth;
     private OutboxReader.@Nullable Put oldest;
-    private OutboxReader.@Nullable Put firstWaiting;
+    private OutboxReader.@Nullable Put firstUnstarted;
     private OutboxReader.@Nullable Put newest;
     private int started;
 
@@ -29,39 +29,42 @@ final class PeerQueue {
     }
 
     void add(OutboxReader.Put put) {
-        totals.taken(put.bytes());
+        counters.taken(put.bytes());
         if (oldest == null || newest == null) {
             oldest = put;
         } else {
             newest.next = put;
         }
         newest = put;
-        if (firstWaiting == null) {
-            firstWaiting = put;
+        if (firstUnstarted == null) {
+            firstUnstarted = put;
         }
     }
 
-    /** Starts what the transport has room for, and finishes what it is done with. Returns whether anything moved. */
+    /**
+     * Starts the puts that the transport has room for, and finishes those that it has completed. Returns whether any
+     * did.
+     */
     boolean advance(LinkStates links) {
         boolean moved = false;
-        while (firstWaiting != null && started < depth && links.isUp(peer)) {
-            firstWaiting.start(transport);
-            firstWaiting = firstWaiting.next;
+        while (firstUnstarted != null && started < depth && links.isUp(peer)) {
+            firstUnstarted.start(transport);
+            firstUnstarted = firstUnstarted.next;
             started++;
             moved = true;
         }
-        // Puts to a peer that has gone are dropped, so that no kernel waits for room on their account.
+        // Puts on a link that is down are dropped, so that they do not keep a kernel waiting for room in the outbox.
         boolean up = links.isUp(peer);
         int pending = up ? transport.pending(peer) : 0;
         while (oldest != null && (started > pending || !up)) {
             oldest.finish();
-            totals.finished();
+            counters.finished();
             oldest = oldest.next;
             started--;
             moved = true;
         }
         if (!up) {
-            firstWaiting = null;
+            firstUnstarted = null;
             started = 0;
         }
         return moved;

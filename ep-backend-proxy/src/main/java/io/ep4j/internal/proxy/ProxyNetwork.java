@@ -1,6 +1,8 @@
 package io.ep4j.internal.proxy;
 
-import io.ep4j.internal.proxy.wire.Mesh;
+import io.ep4j.SetupException;
+import io.ep4j.internal.net.LinkChecker;
+import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Network;
@@ -15,135 +17,129 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.TreeMap;
+import java.util.concurrent.CopyOnWriteArrayList;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Owns a rank's staging, outboxes, transports and proxy thread, and sets them up in step with the other ranks. */
+/** Owns a rank's staging, outboxes, transports and proxy thread, and sets them up together with the other ranks. */
 final class ProxyNetwork implements Network {
     private static final Logger LOG = LoggerFactory.getLogger(ProxyNetwork.class);
-    private static final byte[] NOTHING = {};
+    private static final String TIMEOUT_HINT = " (proxy.connect-timeout sets the time limit)";
+
+    private record ConnectFailure(
+            int peer, String cause, @Nullable Throwable error) {}
 
     private final NetworkBackend.Request request;
     private final ProxyOptions options;
-    private final Rendezvous rendezvous;
     private final int rank;
-    private final List<Integer> peers;
     private final LinkStates links;
-    private final LinkCheck check;
+    private final List<ConnectFailure> connectFailures = new CopyOnWriteArrayList<>();
 
-    /** Closed from the front, so the last one opened goes first. */
+    /** A stack, so that the last resource opened is the first one closed. */
     private final Deque<AutoCloseable> owned = new ArrayDeque<>();
 
-    private final List<Memory> rings = new ArrayList<>();
+    private final List<Memory> outboxes = new ArrayList<>();
     private final Map<String, Transport> transports = new HashMap<>();
-    private final Map<Integer, LinkCounters> counters = new HashMap<>();
+    private final Map<Integer, PeerQueue> queues = new TreeMap<>();
     private @Nullable Memory staging;
-    private @Nullable Mesh mesh;
-    private @Nullable ProxyThread proxyThread;
+    private @Nullable ProxyThread thread;
 
     private ProxyNetwork(NetworkBackend.Request request, ProxyOptions options) {
         this.request = request;
         this.options = options;
-        rendezvous = request.rendezvous();
-        rank = rendezvous.rank();
-        peers = TransportPeers.peersOf(request.plan(), rank);
-        links = new LinkStates(request.plan(), rank, request.faults());
-        check = new LinkCheck(request.stagingBytes(), rank, request.plan().ranks());
+        rank = request.rendezvous().rank();
+        links = new LinkStates(
+                request.plan().ranks(),
+                (peer, cause, error) -> connectFailures.add(new ConnectFailure(peer, cause, error)));
     }
 
-    /** Every rank calls it, and all fail alike. */
+    /** Returns a network whose links have passed the link check. Every rank must call it, and all fail alike. */
     static ProxyNetwork open(NetworkBackend.Request request, ProxyOptions options, boolean stagingOnGpu) {
         ProxyNetwork network = new ProxyNetwork(request, options);
         try {
             network.setUp(stagingOnGpu);
             return network;
         } catch (RuntimeException | Error e) {
-            network.links.abandonAll();
+            network.abandon();
             network.close();
             throw e;
         }
     }
 
     private void setUp(boolean stagingOnGpu) {
-        List<byte[]> lifelineAddresses = rendezvous.agree("open its transports", () -> {
+        Rendezvous rendezvous = request.rendezvous();
+        rendezvous.runOnAll("open its transports", () -> {
             allocate(stagingOnGpu);
             TransportPeers.of(request.plan(), rank).forEach(this::openTransport);
-            mesh = own(new Mesh(rank, peers, request.plan(), request.config()));
-            return mesh.address();
         });
         for (String name : TransportPeers.transportsOf(request.plan())) {
             Transport transport = transports.get(name);
-            List<byte[]> addresses =
-                    rendezvous.agree("address its transport", () -> transport == null ? NOTHING : transport.address());
-            step("reach its peers", () -> {
+            List<byte[]> addresses = rendezvous.agree(
+                    "get its transport's address", () -> transport == null ? new byte[0] : transport.address());
+            rendezvous.runOnAll("reach its peers", () -> {
                 if (transport != null) {
                     transport.connect(addresses);
+                    throwIfConnectFailed();
                 }
             });
         }
-        step("reach its peers", () -> {
-            own(new Lifelines(
-                    rank,
-                    Objects.requireNonNull(mesh).connect(lifelineAddresses, options.connectTimeout(), links),
-                    links));
-        });
-        step("use its links", this::startAndCheck);
-        links.established();
-    }
-
-    private void step(String what, Runnable work) {
-        rendezvous.agree(what, () -> {
-            work.run();
-            links.requireAllUp();
-            return NOTHING;
-        });
+        links.reportTo(request.faults());
+        rendezvous.runOnAll("start its proxy thread", this::startThread);
+        try {
+            request.linkCheck().run(this, options.connectTimeout());
+        } catch (SetupException e) {
+            throw new SetupException(e.getMessage() + TIMEOUT_HINT, e);
+        }
     }
 
     private void allocate(boolean stagingOnGpu) {
         Device device = request.device();
-        staging = own(
-                stagingOnGpu
-                        ? device.allocate(check.stagingBytes(), Memory.Sharing.PROCESSES)
-                        : device.allocateHost(check.stagingBytes(), Memory.Sharing.PROCESSES));
+        long bytes = request.stagingBytes();
+        Memory.Sharing sharing = Memory.Sharing.PROCESSES;
+        staging = own(stagingOnGpu ? device.allocate(bytes, sharing) : device.allocateHost(bytes, sharing));
         for (int i = 0; i < request.outboxes(); i++) {
-            rings.add(own(device.allocateHost(Outbox.bytesFor(options.outboxEntries()), Memory.Sharing.THREADS)));
+            outboxes.add(own(device.allocateHost(Outbox.bytesFor(outboxEntries()), Memory.Sharing.THREADS)));
         }
     }
 
-    private void openTransport(TransportPeers transportPeers) {
-        Transport transport = transportPeers
-                .provider()
-                .open(new Transport.Request(
-                        rank,
-                        transportPeers.peers(),
-                        request.plan(),
-                        request.device(),
-                        staging(),
-                        options.queueDepth(),
-                        options.connectTimeout(),
-                        request.config(),
-                        links));
-        transports.put(transportPeers.provider().name(), own(transport));
+    private void openTransport(TransportPeers served) {
+        Transport.Request transportRequest = new Transport.Request(
+                rank,
+                served.peers(),
+                request.plan(),
+                request.device(),
+                staging(),
+                options.queueDepth(),
+                options.connectTimeout(),
+                request.config(),
+                links,
+                request.sockets());
+        Transport transport = own(served.provider().open(transportRequest));
+        transports.put(served.provider().name(), transport);
+        served.peers().forEach(peer -> queues.put(peer, new PeerQueue(peer, transport, options.queueDepth())));
     }
 
-    private void startAndCheck() {
-        int entries = options.outboxEntries();
-        List<OutboxReader> backlogs = new ArrayList<>();
-        for (Memory ring : rings) {
-            backlogs.add(new OutboxReader(ring.view(0, Outbox.bytesFor(entries)), entries, request.stagingBytes()));
+    private void throwIfConnectFailed() {
+        if (!connectFailures.isEmpty()) {
+            ConnectFailure first = connectFailures.get(0);
+            List<Integer> others =
+                    connectFailures.stream().skip(1).map(ConnectFailure::peer).toList();
+            throw new SetupException(
+                    LinkChecker.describeLink(request.plan(), rank, first.peer()) + " failed: " + first.cause()
+                            + TIMEOUT_HINT
+                            + (others.isEmpty() ? "" : "; its links to " + Format.ranks(others) + " failed too"),
+                    first.error());
         }
-        backlogs.add(check.prepare(request.device(), staging(), peers, options.timeout()));
-        List<PeerQueue> queues = new ArrayList<>();
-        for (int peer : peers) {
-            Transport transport =
-                    Objects.requireNonNull(transports.get(request.plan().transport(rank, peer)));
-            queues.add(new PeerQueue(peer, transport, options.queueDepth()));
-        }
-        queues.forEach(queue -> counters.put(queue.peer(), queue.totals));
-        proxyThread = own(new ProxyThread(rank, backlogs, queues, List.copyOf(transports.values()), links, options));
-        proxyThread.start();
-        check.await(request.device(), staging(), peers, links, options.connectTimeout());
+    }
+
+    private void startThread() {
+        List<OutboxReader> readers = outboxes.stream()
+                .map(outbox -> new OutboxReader(outbox, outboxEntries(), request.stagingBytes()))
+                .toList();
+        thread = own(new ProxyThread(rank, readers, queues.values(), transports.values(), links, options));
+        thread.start();
     }
 
     private <T extends AutoCloseable> T own(T resource) {
@@ -158,7 +154,7 @@ final class ProxyNetwork implements Network {
 
     @Override
     public long outboxAddress(int index) {
-        return rings.get(index).address();
+        return outboxes.get(index).address();
     }
 
     @Override
@@ -168,30 +164,35 @@ final class ProxyNetwork implements Network {
 
     @Override
     public long rowBytes() {
-        return Objects.requireNonNull(proxyThread).rowBytes();
+        return Objects.requireNonNull(thread).rowBytes();
     }
 
     @Override
     public @Nullable LinkCounters counters(int peer) {
-        return counters.get(peer);
+        PeerQueue queue = queues.get(peer);
+        return queue == null ? null : queue.counters;
+    }
+
+    @Override
+    public void abandon(int peer) {
+        links.markDown(peer);
     }
 
     @Override
     public void abandon() {
-        links.abandonAll();
+        queues.keySet().forEach(links::markDown);
         transports.values().forEach(Transport::abandon);
     }
 
     @Override
     public synchronized void close() {
         while (!owned.isEmpty()) {
-            AutoCloseable resource = owned.pop();
             try {
-                resource.close();
+                owned.pop().close();
             } catch (ProxyThread.StuckException e) {
-                // The thread may yet touch the transports and the memory, so they must outlive it.
+                // The thread may still touch the transports and the memory, so they cannot be freed.
                 LOG.warn("Rank {} leaks its network: {}", rank, e.getMessage());
-                owned.removeIf(rest -> !(rest instanceof Lifelines));
+                owned.clear();
             } catch (Exception e) {
                 LOG.warn("Rank {} could not close a part of its network", rank, e);
             }

@@ -8,7 +8,7 @@ import io.ep4j.topology.Site;
 import java.time.Duration;
 import java.util.List;
 
-/** The proxy's config, checked. reference.conf describes each value. */
+/** The proxy's config, validated. reference.conf describes each value. */
 record ProxyOptions(
         int outboxEntries,
         int queueDepth,
@@ -42,19 +42,19 @@ record ProxyOptions(
         }
     }
 
-    private static int count(Config config, String key, int most) {
+    private static int count(Config config, String key, int max) {
         int value = config.getInt(key);
-        if (value < 2 || value > most) {
-            throw new BadConfigException(key + " is " + value + "; set it to between 2 and " + most);
+        if (value < 2 || value > max) {
+            throw new BadConfigException(key + " is " + value + "; set it to between 2 and " + max);
         }
         return value;
     }
 
-    private static Duration duration(Config config, String key, Duration least) {
+    private static Duration duration(Config config, String key, Duration min) {
         Duration value = config.getDuration(key);
-        if (value.compareTo(least) < 0) {
+        if (value.compareTo(min) < 0) {
             throw new BadConfigException(
-                    key + " is " + config.getString(key) + "; set it to " + least.toMillis() + "ms or more");
+                    key + " is " + config.getString(key) + "; set it to " + min.toMillis() + "ms or more");
         }
         return value;
     }
@@ -68,14 +68,17 @@ record ProxyOptions(
         };
     }
 
-    /** A GPU cannot wake the proxy, so it polls for long; but where it shares a core with kernels, that slows them. */
+    /**
+     * A GPU cannot wake the proxy thread, so it polls for a long time. On a core shared with CPU kernels, polling would
+     * slow the kernels.
+     */
     private static Duration defaultPollTime(NetworkBackend.Request request) {
         List<Site> sites = request.plan().sites();
         String address = sites.get(request.rendezvous().rank()).address();
-        long neighbours =
+        long ranksOnHost =
                 sites.stream().filter(site -> site.address().equals(address)).count();
         boolean ownCore = request.device().asynchronous()
-                || 2 * neighbours <= Runtime.getRuntime().availableProcessors();
+                || 2 * ranksOnHost <= Runtime.getRuntime().availableProcessors();
         return ownCore ? POLL_WITH_OWN_CORE : POLL_ON_SHARED_CORE;
     }
 }

@@ -1,9 +1,11 @@
 package io.ep4j.internal.proxy;
 
 import io.ep4j.EpException;
+import io.ep4j.internal.concurrent.Threads;
 import io.ep4j.spi.Transport;
 import java.time.Duration;
 import java.util.Arrays;
+import java.util.Collection;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
@@ -11,25 +13,25 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * The thread that drains a rank's outboxes into its transports, and drives their receiving. It allocates nothing as it
- * runs, and never calls the device: such a call could queue behind the kernel that waits for this thread.
+ * runs. It never calls the device, because such a call could queue behind a kernel that is waiting for this thread.
  */
 final class ProxyThread implements AutoCloseable {
-    private static final long SHORTEST_NAP_NANOS = TimeUnit.MICROSECONDS.toNanos(20);
-    private static final long LONGEST_NAP_NANOS = TimeUnit.MILLISECONDS.toNanos(1);
+    private static final long MIN_SLEEP_NANOS = TimeUnit.MICROSECONDS.toNanos(20);
+    private static final long MAX_SLEEP_NANOS = TimeUnit.MILLISECONDS.toNanos(1);
 
-    /** A nap lasts this fraction of the time spent idle, which bounds the delay it adds by the same fraction. */
-    private static final int IDLE_PER_NAP = 8;
+    /** A sleep lasts the idle time divided by this number, which bounds the added latency by the same fraction. */
+    private static final int IDLE_TIME_PER_SLEEP = 8;
 
     private static final Duration EXIT_GRACE = Duration.ofSeconds(5);
 
-    /** The thread did not end, so what it uses cannot be freed. */
+    /** The thread did not end, so the memory and transports that it uses cannot be freed. */
     static final class StuckException extends EpException {
         StuckException(String message) {
             super(message);
         }
     }
 
-    private final OutboxReader[] backlogs;
+    private final OutboxReader[] readers;
     private final PeerQueue[] queues;
     private final @Nullable PeerQueue[] queueOfRank;
     private final Transport[] transports;
@@ -44,12 +46,12 @@ final class ProxyThread implements AutoCloseable {
 
     ProxyThread(
             int rank,
-            List<OutboxReader> backlogs,
-            List<PeerQueue> queues,
-            List<Transport> transports,
+            List<OutboxReader> readers,
+            Collection<PeerQueue> queues,
+            Collection<Transport> transports,
             LinkStates links,
             ProxyOptions options) {
-        this.backlogs = backlogs.toArray(OutboxReader[]::new);
+        this.readers = readers.toArray(OutboxReader[]::new);
         this.queues = queues.toArray(PeerQueue[]::new);
         queueOfRank =
                 new PeerQueue[queues.stream().mapToInt(PeerQueue::peer).max().orElse(-1) + 1];
@@ -58,8 +60,7 @@ final class ProxyThread implements AutoCloseable {
         this.links = links;
         pollNanos = options.pollTime().toNanos();
         timeout = options.timeout();
-        thread = new Thread(this::run, "ep4j-proxy-" + rank);
-        thread.setDaemon(true);
+        thread = Threads.factory("proxy-" + rank).newThread(this::run);
     }
 
     void start() {
@@ -74,7 +75,7 @@ final class ProxyThread implements AutoCloseable {
         try {
             long lastWork = System.nanoTime();
             while (!closing || !isDrained()) {
-                boolean worked = turn();
+                boolean worked = pollOnce();
                 long now = System.nanoTime();
                 if (closing && now - closeDeadline > 0) {
                     failUndelivered();
@@ -83,18 +84,20 @@ final class ProxyThread implements AutoCloseable {
                 if (worked) {
                     lastWork = now;
                 } else {
-                    rest(now - lastWork);
+                    idle(now - lastWork);
                 }
             }
         } catch (RuntimeException | Error e) {
-            links.failAll("this rank's proxy thread stopped: " + e, e);
+            for (PeerQueue queue : queues) {
+                links.linkLost(queue.peer(), "this rank's proxy thread stopped: " + e, e);
+            }
         }
     }
 
-    private boolean turn() {
+    private boolean pollOnce() {
         boolean worked = false;
-        for (OutboxReader outboxReader : backlogs) {
-            for (OutboxReader.Put put = outboxReader.take(); put != null; put = outboxReader.take()) {
+        for (OutboxReader reader : readers) {
+            for (OutboxReader.Put put = reader.take(); put != null; put = reader.take()) {
                 enqueue(put);
                 worked = true;
             }
@@ -102,8 +105,8 @@ final class ProxyThread implements AutoCloseable {
         for (PeerQueue queue : queues) {
             worked |= !queue.isEmpty() && queue.advance(links);
         }
-        for (OutboxReader outboxReader : backlogs) {
-            outboxReader.retireFinished();
+        for (OutboxReader reader : readers) {
+            reader.retireFinished();
         }
         for (Transport transport : transports) {
             worked |= transport.progress();
@@ -116,25 +119,25 @@ final class ProxyThread implements AutoCloseable {
         int peer = put.peer();
         PeerQueue queue = peer >= 0 && peer < queueOfRank.length ? queueOfRank[peer] : null;
         if (queue == null || !put.isWithinStaging()) {
-            throw new IllegalStateException("an outbox holds what no link can carry: " + put);
+            throw new IllegalStateException("an outbox holds an invalid put: " + put);
         }
         rowBytes += put.rowBytes();
         queue.add(put);
     }
 
     @SuppressWarnings("ThreadPriorityCheck") // A kernel, or another rank's proxy, may be waiting for this core.
-    private void rest(long idleNanos) {
+    private void idle(long idleNanos) {
         if (idleNanos < pollNanos) {
             Thread.yield();
         } else {
-            long nap = (idleNanos - pollNanos) / IDLE_PER_NAP;
-            LockSupport.parkNanos(Math.max(SHORTEST_NAP_NANOS, Math.min(nap, LONGEST_NAP_NANOS)));
+            long sleep = (idleNanos - pollNanos) / IDLE_TIME_PER_SLEEP;
+            LockSupport.parkNanos(Math.max(MIN_SLEEP_NANOS, Math.min(sleep, MAX_SLEEP_NANOS)));
         }
     }
 
     private boolean isDrained() {
-        for (OutboxReader outboxReader : backlogs) {
-            if (!outboxReader.isEmpty()) {
+        for (OutboxReader reader : readers) {
+            if (!reader.isEmpty()) {
                 return false;
             }
         }
@@ -144,7 +147,7 @@ final class ProxyThread implements AutoCloseable {
     private void failUndelivered() {
         Arrays.stream(queues)
                 .filter(queue -> !queue.isEmpty())
-                .forEach(queue -> links.fail(
+                .forEach(queue -> links.linkLost(
                         queue.peer(),
                         "puts were still undelivered " + timeout.toMillis() + " ms after close; check that rank "
                                 + queue.peer() + " is running, or raise timeout",
@@ -157,11 +160,11 @@ final class ProxyThread implements AutoCloseable {
         closeDeadline = System.nanoTime() + timeout.toNanos();
         closing = true;
         LockSupport.unpark(thread);
-        long giveUp = closeDeadline + EXIT_GRACE.toNanos();
+        long exitDeadline = closeDeadline + EXIT_GRACE.toNanos();
         boolean interrupted = false;
-        while (thread.isAlive() && System.nanoTime() - giveUp < 0) {
+        while (thread.isAlive() && System.nanoTime() - exitDeadline < 0) {
             try {
-                TimeUnit.NANOSECONDS.timedJoin(thread, giveUp - System.nanoTime());
+                TimeUnit.NANOSECONDS.timedJoin(thread, exitDeadline - System.nanoTime());
             } catch (InterruptedException e) {
                 interrupted = true;
                 closeDeadline = System.nanoTime();

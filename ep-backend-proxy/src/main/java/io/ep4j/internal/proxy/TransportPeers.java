@@ -1,60 +1,47 @@
 package io.ep4j.internal.proxy;
 
 import io.ep4j.SetupException;
+import io.ep4j.internal.layout.Islands;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.TransportProvider;
-import io.ep4j.topology.NicChoice;
 import io.ep4j.topology.Plan;
-import io.ep4j.topology.Site;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.ServiceLoader;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
 
-/** The peers that a rank reaches through one transport; there may be none. */
+/** A transport, and the peers that a rank reaches through it. */
 record TransportPeers(TransportProvider provider, List<Integer> peers) {
     /** Returns the ranks outside a rank's island, ascending. */
     static List<Integer> peersOf(Plan plan, int rank) {
-        return plan.islands().stream()
-                .filter(island -> !island.contains(rank))
-                .flatMap(List::stream)
-                .sorted()
+        Islands islands = new Islands(plan.islands());
+        return IntStream.range(0, plan.ranks())
+                .filter(peer -> !islands.sameIsland(rank, peer))
+                .boxed()
                 .toList();
     }
 
     /** Returns the transports that a plan names, in the same order on every rank. */
     static List<String> transportsOf(Plan plan) {
-        return List.of(plan.localTransport(), plan.remoteTransport()).stream()
+        return Stream.of(plan.localTransport(), plan.remoteTransport())
                 .filter(name -> !name.equals("none"))
                 .distinct()
                 .toList();
     }
 
-    /** Returns a rank's routes that have peers, each with a provider that can run here. */
+    /** Returns the transports that a rank uses. It throws if the provider of one is missing or cannot run here. */
     static List<TransportPeers> of(Plan plan, int rank) {
-        List<TransportPeers> routes = new ArrayList<>();
+        List<TransportPeers> result = new ArrayList<>();
         for (String name : transportsOf(plan)) {
             List<Integer> peers = peersOf(plan, rank).stream()
                     .filter(peer -> plan.transport(rank, peer).equals(name))
                     .toList();
             if (!peers.isEmpty()) {
-                routes.add(new TransportPeers(provider(name), peers));
+                result.add(new TransportPeers(provider(name), peers));
             }
         }
-        return routes;
-    }
-
-    /** Names a link for an error, with all that is needed to test it by other means. */
-    static String describe(Plan plan, int rank, int peer) {
-        return "the " + plan.transport(rank, peer) + " link between " + describe(plan, rank) + " and "
-                + describe(plan, peer);
-    }
-
-    private static String describe(Plan plan, int rank) {
-        Site site = plan.sites().get(rank);
-        NicChoice nic = site.nic();
-        String port = nic == null ? "no RDMA NIC" : "NIC " + nic.device() + ":" + nic.port();
-        String gid = nic == null || nic.gidIndex() < 0 ? "" : ", GID " + nic.gidIndex() + " = " + nic.gid();
-        return "rank " + rank + " (" + site.hostName() + ", " + site.address() + ", " + port + gid + ")";
+        return result;
     }
 
     private static TransportProvider provider(String name) {

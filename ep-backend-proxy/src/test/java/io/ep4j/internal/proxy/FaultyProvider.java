@@ -9,7 +9,10 @@ import io.ep4j.spi.TransportProvider;
 import io.ep4j.topology.Site;
 import java.util.List;
 
-/** The transport {@code faulty}: shm, but for rank 1's link to rank 2, which does what the key {@code fault} says. */
+/**
+ * The transport {@code faulty}. It is shm, except that rank 1's link to rank 2 fails as the config key {@code fault}
+ * says.
+ */
 public final class FaultyProvider implements TransportProvider {
     /** The signal from which the faults {@code stall} and {@code break} start. */
     static final long TRIGGER = 77;
@@ -35,29 +38,29 @@ public final class FaultyProvider implements TransportProvider {
         if (fault.equals("registration") && request.staging().hostAddress() == 0) {
             throw new SetupException("the driver refused");
         }
-        return new Faulty(request, new ShmProvider().open(request), fault);
+        return new FaultyTransport(request, new ShmProvider().open(request), fault);
     }
 
-    private static final class Faulty implements Transport {
+    private static final class FaultyTransport implements Transport {
         private final Request request;
-        private final Transport sound;
+        private final Transport working;
         private final String fault;
         private int stalled;
 
-        Faulty(Request request, Transport sound, String fault) {
+        FaultyTransport(Request request, Transport working, String fault) {
             this.request = request;
-            this.sound = sound;
+            this.working = working;
             this.fault = fault;
         }
 
         @Override
         public byte[] address() {
-            return sound.address();
+            return working.address();
         }
 
         @Override
         public void connect(List<byte[]> addresses) {
-            sound.connect(addresses);
+            working.connect(addresses);
         }
 
         @Override
@@ -70,7 +73,7 @@ public final class FaultyProvider implements TransportProvider {
             } else if (now.equals("break") && signalValue == TRIGGER) {
                 request.faults().linkLost(peer, "the cable was pulled", null);
             } else if (!now.equals("drop")) {
-                sound.put(
+                working.put(
                         peer,
                         source,
                         destination,
@@ -92,7 +95,7 @@ public final class FaultyProvider implements TransportProvider {
 
         @Override
         public void close() {
-            sound.close();
+            working.close();
         }
     }
 }

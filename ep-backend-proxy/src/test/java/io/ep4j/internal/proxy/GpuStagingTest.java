@@ -10,20 +10,20 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** Where the staging goes, on a CPU device that poses as a GPU. */
+/** Where the staging is allocated, tested on a CPU device that pretends to be a GPU. */
 class GpuStagingTest {
-    private static <T> T posing(Class<T> type, InvocationHandler handler) {
+    private static <T> T dynamicProxy(Class<T> type, InvocationHandler handler) {
         return type.cast(Proxy.newProxyInstance(type.getClassLoader(), new Class<?>[] {type}, handler));
     }
 
     /** Returns a device that is asynchronous, and whose own memory has no host address. */
     private static Device gpu() {
         Device cpu = ProxyRanks.cpu();
-        return posing(Device.class, (device, call, arguments) -> switch (call.getName()) {
+        return dynamicProxy(Device.class, (device, call, arguments) -> switch (call.getName()) {
             case "asynchronous" -> true;
             case "allocate" -> {
                 Memory memory = (Memory) call.invoke(cpu, arguments);
-                yield posing(
+                yield dynamicProxy(
                         Memory.class,
                         (self, method, values) ->
                                 method.getName().equals("hostAddress") ? (Object) 0L : method.invoke(memory, values));
@@ -42,19 +42,18 @@ class GpuStagingTest {
     })
     void isOnTheGpuOfEveryRankOrOfNone(String transport, String fault, String staging, boolean onGpu) {
         String settings = "fault = " + fault + ", proxy.staging = " + staging;
-        try (ProxyRanks proxyRanks = new ProxyRanks(ProxyRanks.plan(transport, 1, 1), settings, GpuStagingTest::gpu)) {
-            assertThat(proxyRanks.connect(4096)).isEmpty();
-            proxyRanks.onEachRank(
-                    rank -> assertThat(proxyRanks.network(rank).staging().hostAddress() == 0)
-                            .isEqualTo(onGpu));
+        try (ProxyRanks group = new ProxyRanks(ProxyRanks.plan(transport, 1, 1), settings, GpuStagingTest::gpu)) {
+            assertThat(group.connect(4096)).isEmpty();
+            group.onEachRank(rank ->
+                    assertThat(group.network(rank).staging().hostAddress() == 0).isEqualTo(onGpu));
         }
     }
 
     @Test
     void doesNotFallBackWhenTheGpuWasAskedFor() {
-        try (ProxyRanks proxyRanks = new ProxyRanks(
+        try (ProxyRanks group = new ProxyRanks(
                 ProxyRanks.plan("faulty", 1, 1), "fault = registration, proxy.staging = gpu", GpuStagingTest::gpu)) {
-            assertThat(proxyRanks.connect(4096))
+            assertThat(group.connect(4096))
                     .hasSize(2)
                     .allSatisfy(error -> assertThat(error).hasMessageContainingAll("rank 1", "the driver refused"));
         }

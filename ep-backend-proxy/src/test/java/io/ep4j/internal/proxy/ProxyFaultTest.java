@@ -3,19 +3,25 @@ package io.ep4j.internal.proxy;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import io.ep4j.SetupException;
+import io.ep4j.internal.net.LinkChecker;
 import io.ep4j.spi.Outbox;
 import io.ep4j.topology.NicChoice;
 import io.ep4j.topology.Plan;
 import io.ep4j.topology.Site;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
 
-/** What the proxy does about links that fail, stall or were never good, and about bad input. */
+/** How the proxy handles links that fail, stall or never worked, and invalid input. */
 class ProxyFaultTest {
     private static final String RANK_1 = "rank 1 (b, 127.0.0.2, NIC mlx5_1:1, GID 3 = ::ffff:127.0.0.2)";
     private static final String RANK_2 = "rank 2 (c, 127.0.0.3, NIC mlx5_2:1, GID 5 = ::ffff:127.0.0.3)";
+
+    /** The 4096 bytes that the tests ask for, and the link check's part for three ranks. */
+    private static final long STAGING_BYTES = 4096 + 4096 + 3 * (12 << 10);
 
     private static Plan threeHosts(String transport) {
         return ProxyRanks.plan(
@@ -27,14 +33,14 @@ class ProxyFaultTest {
     }
 
     /** Returns the one text that all ranks throw. */
-    private static String refusal(String transport, String settings) {
-        try (ProxyRanks proxyRanks = new ProxyRanks(threeHosts(transport), settings, ProxyRanks::cpu)) {
-            List<Throwable> failures = proxyRanks.connect(4096);
+    private static String setUpError(String transport, String settings) {
+        try (ProxyRanks group = new ProxyRanks(threeHosts(transport), settings, ProxyRanks::cpu)) {
+            List<Throwable> failures = group.connect(4096);
             assertThat(failures).hasSize(3).hasOnlyElementsOfType(SetupException.class);
             assertThat(failures)
                     .extracting(Throwable::getMessage)
                     .containsOnly(failures.get(0).getMessage());
-            assertThat(proxyRanks.faults).isEmpty();
+            assertThat(group.faults).isEmpty();
             assertThat(Thread.getAllStackTraces().keySet())
                     .noneMatch(thread -> thread.getName().startsWith("ep4j-proxy"));
             return failures.get(0).getMessage();
@@ -42,16 +48,16 @@ class ProxyFaultTest {
     }
 
     @ParameterizedTest
-    @CsvSource({"drop, no test put came from rank 1", "truncate, signal came without its bytes"})
+    @CsvSource({"drop, no test put came from rank 1", "truncate, test put arrived without its bytes"})
     void namesALinkThatFailsItsCheckOnEveryRank(String fault, String cause) {
-        assertThat(refusal("faulty", "proxy.connect-timeout = 2s, fault = " + fault))
+        assertThat(setUpError("faulty", "proxy.connect-timeout = 2s, fault = " + fault))
                 .contains(RANK_1, RANK_2, cause)
                 .doesNotContain("rank 0");
     }
 
     @Test
     void listsTheTransportsWhenOneIsMissing() {
-        assertThat(refusal("pigeon", "")).contains("no transport pigeon", "shm", "tcp", "ucx");
+        assertThat(setUpError("pigeon", "")).contains("no transport pigeon", "shm", "tcp", "ucx");
     }
 
     @ParameterizedTest
@@ -63,33 +69,48 @@ class ProxyFaultTest {
         "proxy.staging = disk, proxy.staging is disk",
         "proxy.staging = gpu, runs on the CPU"
     })
-    void refusesBadConfig(String setting, String complaint) {
-        assertThat(refusal("shm", setting)).contains(complaint);
+    void rejectsBadConfig(String setting, String error) {
+        assertThat(setUpError("shm", setting)).contains(error);
     }
 
     @Test
     void reportsALostLinkWithBothEnds() {
-        try (ProxyRanks proxyRanks = ProxyRanks.open(threeHosts("faulty"), 4096, "fault = break")) {
-            proxyRanks.put(1, 2, 0, 0, 0, 0, FaultyProvider.TRIGGER);
-            proxyRanks.await("the fault", () -> !proxyRanks.faults.isEmpty());
-            assertThat(proxyRanks.faults).singleElement().asString().contains(RANK_1, RANK_2, "the cable was pulled");
+        try (ProxyRanks group = ProxyRanks.open(threeHosts("faulty"), 4096, "fault = break")) {
+            group.put(1, 2, 0, 0, 0, 0, FaultyProvider.TRIGGER);
+            group.await("the fault", () -> !group.faults.isEmpty());
+            assertThat(group.faults).singleElement().asString().contains(RANK_1, RANK_2, "the cable was pulled");
         }
     }
 
     @Test
     void servesOtherPeersPastAStalledOneAndSaysSoAtClose() {
-        try (ProxyRanks proxyRanks =
+        try (ProxyRanks group =
                 ProxyRanks.open(threeHosts("faulty"), 4096, "fault = stall, proxy.queue-depth = 2, timeout = 300ms")) {
             for (int i = 0; i < 5; i++) {
-                proxyRanks.put(1, 2, 0, 0, 0, 0, FaultyProvider.TRIGGER);
+                group.put(1, 2, 0, 0, 0, 0, FaultyProvider.TRIGGER);
             }
-            proxyRanks.put(1, 0, 0, 0, 0, 0, 1);
-            proxyRanks.awaitSignal(0, 0, 1);
-            assertThat(proxyRanks.outbox(1, 0).outstanding()).isEqualTo(6);
-            assertThat(proxyRanks.faults).isEmpty();
+            group.put(1, 0, 0, 0, 0, 0, 1);
+            group.awaitSignal(0, 0, 1);
+            assertThat(group.outbox(1, 0).outstanding()).isEqualTo(6);
+            assertThat(group.faults).isEmpty();
 
-            proxyRanks.network(1).close();
-            assertThat(proxyRanks.faults).singleElement().asString().contains(RANK_2, "undelivered");
+            group.network(1).close();
+            assertThat(group.faults).singleElement().asString().contains(RANK_2, "undelivered");
+        }
+    }
+
+    /** The transport stays silent, as it may when its peer has died. */
+    @Test
+    void aCloseThatWaitsForAPeerEndsWhenThatPeerIsAbandoned() throws Exception {
+        try (ProxyRanks group = ProxyRanks.open(threeHosts("faulty"), 4096, "fault = stall, timeout = 1h")) {
+            group.put(1, 2, 0, 0, 0, 0, FaultyProvider.TRIGGER);
+            CompletableFuture<Void> closed = CompletableFuture.runAsync(group.network(1)::close);
+            Thread.sleep(200);
+            boolean waited = !closed.isDone();
+            group.network(1).abandon(2);
+            closed.get(30, TimeUnit.SECONDS);
+            assertThat(waited).isTrue();
+            assertThat(group.faults).isEmpty();
         }
     }
 
@@ -98,19 +119,20 @@ class ProxyFaultTest {
         "0, 0, 0, 8, " + Outbox.NO_SIGNAL,
         "3, 0, 0, 8, 0",
         "-1, 0, 0, 8, 0",
-        "1, 4090, 0, 8, 0",
-        "1, 0, 4090, 8, 0",
+        "1, " + (STAGING_BYTES - 6) + ", 0, 8, 0",
+        "1, 0, " + (STAGING_BYTES - 6) + ", 8, 0",
         "1, 0, 0, -8, 0",
         "1, 8, 8, 9223372036854775807, 0",
-        "1, 0, 0, 8, 4096",
+        "1, 0, 0, 8, " + STAGING_BYTES,
         "1, 0, 0, 8, 4"
     })
-    void refusesAPutOutsideTheStagingOrToNoPeer(int peer, long source, long destination, long bytes, long signal) {
-        try (ProxyRanks proxyRanks = ProxyRanks.open(threeHosts("shm"), 4096, "")) {
-            proxyRanks.put(0, peer, source, destination, bytes, signal, 1);
-            proxyRanks.await("the fault", () -> !proxyRanks.faults.isEmpty());
-            assertThat(proxyRanks.faults.get(0)).contains("what no link can carry", bytes + " bytes");
-            assertThat(proxyRanks.view(1, 0, 8).getLong()).isZero();
+    void rejectsAPutOutsideTheStagingOrToNoPeer(int peer, long source, long destination, long bytes, long signal) {
+        try (ProxyRanks group = ProxyRanks.open(threeHosts("shm"), 4096, "")) {
+            assertThat(LinkChecker.totalStagingBytes(4096, 3)).isEqualTo(STAGING_BYTES);
+            group.put(0, peer, source, destination, bytes, signal, 1);
+            group.await("the fault", () -> !group.faults.isEmpty());
+            assertThat(group.faults.get(0)).contains("an outbox holds an invalid put", bytes + " bytes");
+            assertThat(group.view(1, 0, 8).getLong()).isZero();
         }
     }
 }

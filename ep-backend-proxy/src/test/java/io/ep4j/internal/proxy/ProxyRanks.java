@@ -6,11 +6,11 @@ import com.typesafe.config.Config;
 import com.typesafe.config.ConfigFactory;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.device.cpu.CpuProvider;
+import io.ep4j.internal.net.LinkChecker;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Network;
-import io.ep4j.spi.NetworkBackend;
 import io.ep4j.spi.Outbox;
 import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.DataPath;
@@ -35,10 +35,10 @@ import java.util.function.IntConsumer;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 
-/** Ranks as threads, each with a proxy network, for which a test plays the kernels. */
+/** Ranks as threads, each with a proxy network. The test writes the outboxes in place of the kernels. */
 final class ProxyRanks implements AutoCloseable {
     static final int OUTBOXES = 2;
-    private static final Duration PATIENCE = Duration.ofSeconds(30);
+    private static final Duration TIMEOUT = Duration.ofSeconds(30);
 
     final Plan plan;
     final List<String> faults = new CopyOnWriteArrayList<>();
@@ -72,7 +72,7 @@ final class ProxyRanks implements AutoCloseable {
                 .withFallback(Settings.defaults());
     }
 
-    /** Returns a plan with an island to a host, all on IPv4 loopback. */
+    /** Returns a plan with one island for each host, all on IPv4 loopback. */
     static Plan plan(String transport, int... hostSizes) {
         List<List<Integer>> islands = new ArrayList<>();
         List<Site> sites = new ArrayList<>();
@@ -87,7 +87,7 @@ final class ProxyRanks implements AutoCloseable {
         return new Plan(DataPath.PROXY, islands, sites, "proxy", "none", transport, List.of());
     }
 
-    /** Returns a plan with an island to a rank. */
+    /** Returns a plan with one island for each rank. */
     static Plan plan(String local, String remote, Site... sites) {
         List<List<Integer>> islands =
                 IntStream.range(0, sites.length).mapToObj(List::of).toList();
@@ -96,18 +96,17 @@ final class ProxyRanks implements AutoCloseable {
 
     /** Connects every rank, and returns what they threw. */
     List<Throwable> connect(long stagingBytes) {
-        List<Rendezvous> ends = LocalRendezvous.create(plan.ranks(), PATIENCE);
+        List<Rendezvous> ends = LocalRendezvous.create(plan.ranks(), TIMEOUT);
         return failuresOf(rank -> {
             Map<Long, Memory> allocated = new HashMap<>();
-            Network network = new ProxyBackend()
-                    .connect(new NetworkBackend.Request(
+            Network network = new LinkChecker(
                             ends.get(rank),
                             plan,
                             recording(devices[rank], allocated),
-                            config,
                             stagingBytes,
                             OUTBOXES,
-                            (peer, cause, error) -> faults.add(cause)));
+                            (peer, cause, error) -> faults.add(cause))
+                    .connect(new ProxyBackend(), config);
             networks[rank] = network;
             for (int i = 0; i < OUTBOXES; i++) {
                 ByteBuffer ring =
@@ -117,7 +116,7 @@ final class ProxyRanks implements AutoCloseable {
         });
     }
 
-    /** Notes what is allocated, by address, and refuses calls from the proxy thread. */
+    /** Wraps a device to record its allocations by address, and to reject any call from the proxy thread. */
     private static Device recording(Device device, Map<Long, Memory> allocated) {
         return (Device) java.lang.reflect.Proxy.newProxyInstance(
                 Device.class.getClassLoader(), new Class<?>[] {Device.class}, (self, method, arguments) -> {
@@ -164,7 +163,7 @@ final class ProxyRanks implements AutoCloseable {
     }
 
     void await(String what, BooleanSupplier condition) {
-        long deadline = System.nanoTime() + PATIENCE.toNanos();
+        long deadline = System.nanoTime() + TIMEOUT.toNanos();
         while (!condition.getAsBoolean()) {
             assertThat(System.nanoTime() - deadline)
                     .as("waiting for %s, with faults %s", what, faults)

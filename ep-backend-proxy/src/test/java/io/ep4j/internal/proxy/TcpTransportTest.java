@@ -17,13 +17,13 @@ class TcpTransportTest extends TransportContract {
         Site four = new Site(0, "four", "127.0.0.1", null, 0);
         Site six = new Site(1, "six", "::1", null, 0);
         Plan plan = ProxyRanks.plan("shm", "tcp", four, six, six, four);
-        try (ProxyRanks proxyRanks = ProxyRanks.open(plan, 4096, "")) {
-            proxyRanks.onEachRank(rank -> {
-                proxyRanks.view(rank, 64 + rank, 1).put((byte) (rank + 1));
+        try (ProxyRanks group = ProxyRanks.open(plan, 4096, "")) {
+            group.onEachRank(rank -> {
+                group.view(rank, 64 + rank, 1).put((byte) (rank + 1));
                 TransportPeers.peersOf(plan, rank)
-                        .forEach(peer -> proxyRanks.put(rank, peer, 64 + rank, 64 + rank, 1, rank * 8L, 1));
-                TransportPeers.peersOf(plan, rank).forEach(peer -> proxyRanks.awaitSignal(rank, peer * 8L, 1));
-                assertThat(proxyRanks.view(rank, 64, 4).getInt()).isEqualTo(0x04030201);
+                        .forEach(peer -> group.put(rank, peer, 64 + rank, 64 + rank, 1, rank * 8L, 1));
+                TransportPeers.peersOf(plan, rank).forEach(peer -> group.awaitSignal(rank, peer * 8L, 1));
+                assertThat(group.view(rank, 64, 4).getInt()).isEqualTo(0x04030201);
             });
         }
     }

@@ -5,6 +5,7 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
 import io.ep4j.internal.proxy.ucx.UcxProvider;
 import io.ep4j.spi.Availability;
+import java.util.List;
 import org.junit.jupiter.api.BeforeEach;
 
 /** Over UCX's own TCP on loopback, with a put spread over two endpoints as on a bond. */
@@ -19,6 +20,15 @@ class UcxTransportTest extends TransportContract {
     @Override
     String transport() {
         return "ucx";
+    }
+
+    /**
+     * UCX cannot tell a close from a failure, so it may report that one link. The watchdog finds that it is no fault,
+     * which WatchdogTest and DepartureTest check.
+     */
+    @Override
+    void assertReportsAfterOrderlyClose(List<String> reports) {
+        assertThat(reports).hasSizeLessThan(2).allMatch(report -> report.startsWith("the ucx link between rank 1 "));
     }
 
     @Override

@@ -3,19 +3,23 @@ package io.ep4j.internal.fault;
 import io.ep4j.SetupException;
 import io.ep4j.internal.net.RecordCodec;
 import java.util.List;
-import java.util.stream.Stream;
 
-/** What sentries say to each other. A list of at most one stands for a value that may be absent. */
+/**
+ * The messages that watchdogs send each other, and the checks of those that arrive. The codec has no optional values,
+ * so a list of at most one element stands for one.
+ */
 final class ControlMessages {
     private ControlMessages() {}
 
-    /** How far a rank is with a shrink. */
+    /** How far a rank has come in a shrink. */
     enum ShrinkState {
+        /** The rank has not called shrink(). */
         RUNNING,
-        /** It frees its old group, which a kernel of the caller's can hold up for any time. */
+        /** The rank is freeing its old group. One of the application's kernels can hold that up for any time. */
         FREEING,
+        /** The rank can accept a proposal. */
         READY,
-        /** It tries to open a new group. */
+        /** The rank has accepted a proposal, and is opening that group or has opened it. */
         OPENING,
         FAILED
     }
@@ -23,8 +27,8 @@ final class ControlMessages {
     /**
      * Asks a rank for its {@link RankStatus}.
      *
-     * @param withCallCounts whether to include its calls, for which it must read its device
-     * @param exclusionReason if not empty, why its shrink must fail
+     * @param withCallCounts whether to include the call counts, for which the rank must read its device's memory
+     * @param exclusionReason if not empty, the receiver's shrink must fail for this reason
      */
     record StatusRequest(boolean withCallCounts, List<ShrinkProposal> proposal, String exclusionReason) {
         static final StatusRequest PLAIN = new StatusRequest(false, List.of(), "");
@@ -34,96 +38,104 @@ final class ControlMessages {
     /**
      * What a rank is doing.
      *
-     * @param callCounts how many each endpoint has announced; empty if it was not asked, or cannot tell
-     * @param accepted whether it has accepted the question's invitation
+     * @param callCounts how many calls each call queue has announced, or empty if they were not requested or are
+     *     unknown
+     * @param closing whether the rank is closing its network, so that the end of its links is expected
+     * @param accepted whether the rank has accepted the request's proposal
      */
     record RankStatus(
             List<Stall> stalls,
             List<Long> callCounts,
             List<Integer> peersWithPendingPuts,
+            boolean closing,
             List<FaultReport> report,
             ShrinkState shrinkState,
             boolean accepted) {
-        /** Returns how many calls an endpoint has announced, or -1 if that is not known. */
-        long callsOn(int endpoint) {
-            return endpoint < callCounts.size()
-                    ? callCounts.get(endpoint)
+        /** Returns the status of a rank that is neither closing nor shrinking. */
+        static RankStatus running(List<Stall> stalls, List<Long> callCounts, List<Integer> pendingPuts) {
+            return new RankStatus(stalls, callCounts, pendingPuts, false, List.of(), ShrinkState.RUNNING, false);
+        }
+
+        /** Returns how many calls a call queue has announced, or -1 if that is unknown. */
+        long callsOn(int queueIndex) {
+            return queueIndex < callCounts.size()
+                    ? callCounts.get(queueIndex)
                     : stalls.stream()
-                            .filter(stall -> stall.queueIndex() == endpoint)
+                            .filter(stall -> stall.queueIndex() == queueIndex)
                             .mapToLong(Stall::callNumber)
                             .findFirst()
                             .orElse(-1);
         }
+
+        boolean isShrinking() {
+            return shrinkState == ShrinkState.READY || shrinkState == ShrinkState.OPENING;
+        }
     }
 
-    /** Asks survivors to meet at the first of them, under a token that is new for each attempt. */
+    /** Proposes a new group, whose rendezvous is at a port of the first member. Each attempt has a new token. */
     record ShrinkProposal(List<Integer> members, int port, String token) {}
 
-    /** What passes from neighbour to neighbour. */
+    /** A fault report or a departure, which passes from neighbour to neighbour. */
     record Notification(List<FaultReport> report, List<Departure> departure) {}
 
     /**
-     * A rank will send no more.
+     * Says that a rank will send nothing more, because it has closed the group, aborted or died.
      *
-     * @param callCounts those that it had finished, if it closed in good order; else empty
-     * @param text what it did, to follow "it"
+     * @param callCounts the calls that the rank had finished on each call queue if it closed in good order, else empty
+     * @param text what the rank did, to follow "rank 3"
      */
     record Departure(int rank, boolean died, List<Long> callCounts, String text) {
-        /** Returns whether a wait for this rank is in vain, rather than for something that is on its way. */
-        boolean neverEnds(Stall stall) {
+        /** Returns whether a wait is for something that this rank never sent, rather than for data still in flight. */
+        boolean leavesUnanswered(Stall stall) {
+            int queue = stall.queueIndex();
             return stall.peers().contains(rank)
-                    && (stall.queueIndex() >= callCounts.size()
-                            || stall.callNumber() > callCounts.get(stall.queueIndex()));
+                    && (queue >= callCounts.size() || stall.callNumber() > callCounts.get(queue));
         }
     }
 
     static StatusRequest decodeRequest(byte[] bytes, int ranks) {
-        StatusRequest statusRequest = RecordCodec.decode(bytes, StatusRequest.class);
-        for (ShrinkProposal shrinkProposal : statusRequest.proposal()) {
-            List<Integer> members = shrinkProposal.members();
-            requireRanks(members.stream(), ranks);
+        StatusRequest request = RecordCodec.decode(bytes, StatusRequest.class);
+        for (ShrinkProposal proposal : request.proposal()) {
+            List<Integer> members = proposal.members();
+            checkRanks(members, ranks);
             if (!members.equals(members.stream().distinct().sorted().toList())
-                    || shrinkProposal.port() < 0
-                    || shrinkProposal.port() > 0xffff) {
+                    || proposal.port() < 0
+                    || proposal.port() > 0xffff) {
                 throw new SetupException(
-                        "a peer sent an invitation to " + members + " at port " + shrinkProposal.port());
+                        "a peer proposed the invalid group " + members + " at port " + proposal.port());
             }
         }
-        return statusRequest;
+        return request;
     }
 
     static RankStatus decodeStatus(byte[] bytes, int ranks) {
-        RankStatus rankStatus = RecordCodec.decode(bytes, RankStatus.class);
-        requireRanks(rankStatus.peersWithPendingPuts().stream(), ranks);
-        requireRanks(peersOf(rankStatus.stalls()), ranks);
-        rankStatus.report().forEach(faultReport -> requireRanks(ranksOf(faultReport), ranks));
-        return rankStatus;
+        RankStatus status = RecordCodec.decode(bytes, RankStatus.class);
+        checkRanks(status.peersWithPendingPuts(), ranks);
+        status.stalls().forEach(stall -> checkRanks(stall.peers(), ranks));
+        status.report().forEach(report -> checkRanks(report, ranks));
+        return status;
     }
 
     static Notification decodeNotification(byte[] bytes, int ranks) {
         Notification notification = RecordCodec.decode(bytes, Notification.class);
-        requireRanks(notification.departure().stream().map(Departure::rank), ranks);
-        notification.report().forEach(faultReport -> requireRanks(ranksOf(faultReport), ranks));
+        notification.departure().forEach(departure -> checkRanks(List.of(departure.rank()), ranks));
+        notification.report().forEach(report -> checkRanks(report, ranks));
         return notification;
     }
 
-    private static Stream<Integer> peersOf(List<Stall> stalls) {
-        return stalls.stream().flatMap(stall -> stall.peers().stream());
+    private static void checkRanks(FaultReport report, int ranks) {
+        checkRanks(List.of(report.reporter()), ranks);
+        checkRanks(report.culpritRanks(), ranks);
+        report.reporterStalls().forEach(stall -> checkRanks(stall.peers(), ranks));
+        report.others().forEach(other -> checkRanks(List.of(other.rank()), ranks));
     }
 
-    private static Stream<Integer> ranksOf(FaultReport faultReport) {
-        return Stream.of(
-                        Stream.of(faultReport.reporter()),
-                        peersOf(faultReport.reporterStalls()),
-                        faultReport.culpritRanks().stream(),
-                        faultReport.others().stream().map(FaultReport.Observation::rank))
-                .flatMap(ranks -> ranks);
-    }
-
-    private static void requireRanks(Stream<Integer> named, int ranks) {
-        named.filter(rank -> rank < 0 || rank >= ranks).findFirst().ifPresent(rank -> {
-            throw new SetupException(
-                    "a peer spoke of rank " + rank + " in a group of " + ranks + "; run the same ep4j on every rank");
-        });
+    private static void checkRanks(List<Integer> named, int ranks) {
+        for (int rank : named) {
+            if (rank < 0 || rank >= ranks) {
+                throw new SetupException(
+                        "a peer named rank " + rank + " in a group of " + ranks + "; run the same ep4j on every rank");
+            }
+        }
     }
 }

@@ -7,21 +7,24 @@ import java.time.Duration;
 import java.util.List;
 import java.util.stream.IntStream;
 
-/** How a rank's sentry reaches the others: it can ask any, and has standing lines to a few. Thread-safe. */
+/**
+ * How a rank's watchdog reaches the other watchdogs. It can send a request to any rank, and it keeps connections open
+ * to a few {@link #neighbours}, for notifications. Thread-safe.
+ */
 interface ControlPlane extends AutoCloseable {
-    /** What the others reach. It may throw {@link io.ep4j.SetupException} for bytes that make no sense. */
+    /** Takes what other ranks send. Its methods may throw {@link io.ep4j.SetupException} for malformed bytes. */
     interface Handler {
-        byte[] onRequest(byte[] question);
+        byte[] onRequest(byte[] request);
 
-        void onNotification(byte[] news);
+        void onNotification(byte[] notification);
 
-        /** Hears that a neighbour's line has ended, after all that was sent on it. */
+        /** Is called when the connection to a neighbour has ended, after every notification that was sent on it. */
         void onDisconnect(int peer);
     }
 
-    /** A rank gave no answer. The message says what it did, to follow "it". */
+    /** A rank did not reply to a request. The message says what the rank did instead, to follow "rank 3". */
     final class NoReplyException extends Exception {
-        /** {@code DIED} if nothing listens, whatever the reason; or {@code FROZEN}, or {@code UNREACHABLE}. */
+        /** {@code FROZEN}, {@code UNREACHABLE}, or {@code DIED} if nothing listens, even after an orderly close. */
         final Fault.Kind kind;
 
         NoReplyException(Fault.Kind kind, String text) {
@@ -34,35 +37,36 @@ interface ControlPlane extends AutoCloseable {
         }
     }
 
+    /** One attempt to open a smaller group: its proposal, and this rank's rendezvous, which any thread may close. */
+    record ShrinkAttempt(ShrinkProposal proposal, Rendezvous rendezvous) {}
+
     /**
-     * Returns the ranks a power of two away, either way round. So news crosses a group in a few hops and by many routes,
-     * and one of 2048 ranks has 21 lines.
+     * Returns the ranks that are a power of two away on the ring of ranks, in either direction. A notification
+     * therefore crosses the group in a few hops and by many routes, and a rank in a group of 2048 has only 21
+     * neighbours.
      */
     static List<Integer> neighbours(int rank, int ranks) {
-        return IntStream.iterate(1, step -> step < ranks, step -> 2 * step)
-                .flatMap(step -> IntStream.of((rank + step) % ranks, (rank - step + ranks) % ranks))
+        return IntStream.iterate(1, distance -> distance < ranks, distance -> 2 * distance)
+                .flatMap(distance -> IntStream.of((rank + distance) % ranks, (rank - distance + ranks) % ranks))
                 .distinct()
                 .sorted()
                 .boxed()
                 .toList();
     }
 
-    /** Makes the lines, while all ranks do the same. */
+    /** Starts to serve requests, and connects to the neighbours. All ranks call it at the same time. */
     void connect();
 
-    byte[] request(int peer, byte[] question, Duration patience) throws NoReplyException;
+    byte[] request(int peer, byte[] request, Duration timeout) throws NoReplyException;
 
-    /** Sends to every neighbour, and as a rule returns once the news would outlive this process. */
-    void notifyNeighbours(byte[] news);
+    /** Sends to every neighbour. It normally returns once the bytes would arrive even if this process exited. */
+    void notifyNeighbours(byte[] notification);
 
-    /** A rendezvous that waits for its other ranks, and how they find it. Any thread may close it. */
-    record ShrinkAttempt(ShrinkProposal proposal, Rendezvous rendezvous) {}
-
-    /** Opens a rendezvous for some ranks, of which this is the first. */
+    /** Opens a rendezvous for a new group, of which this rank is the first member. */
     ShrinkAttempt host(List<Integer> members, Duration timeout);
 
-    /** Returns this rank's end of another's {@link #host}. */
-    Rendezvous join(ShrinkProposal shrinkProposal, Duration timeout);
+    /** Returns this rank's end of the rendezvous that another rank has opened with {@link #host}. */
+    Rendezvous join(ShrinkProposal proposal, Duration timeout);
 
     @Override
     void close();

@@ -6,35 +6,41 @@ import io.ep4j.internal.fault.ControlMessages.Notification;
 import io.ep4j.internal.net.RecordCodec;
 import java.util.List;
 import java.util.Map;
-import java.util.SortedMap;
 import java.util.concurrent.ConcurrentSkipListMap;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
-/** What a rank knows of its group: who has gone, and the verdict. It passes on what is new to it. Thread-safe. */
+/**
+ * Holds what a rank knows of its group: which ranks have departed, and the fault report. It forwards what is new to the
+ * neighbours, so that the news floods the group. Thread-safe.
+ */
 final class FaultBroadcast {
-    private final Consumer<FaultReport> ending;
-    private final Consumer<byte[]> neighbours;
-    private final SortedMap<Integer, Departure> departures = new ConcurrentSkipListMap<>();
+    private final Consumer<FaultReport> endGroup;
+    private final Consumer<byte[]> notifyNeighbours;
+    private final Map<Integer, Departure> departures = new ConcurrentSkipListMap<>();
     private final AtomicReference<@Nullable FaultReport> report = new AtomicReference<>();
 
-    FaultBroadcast(Consumer<FaultReport> ending, Consumer<byte[]> neighbours) {
-        this.ending = ending;
-        this.neighbours = neighbours;
+    FaultBroadcast(Consumer<FaultReport> endGroup, Consumer<byte[]> notifyNeighbours) {
+        this.endGroup = endGroup;
+        this.notifyNeighbours = notifyNeighbours;
     }
 
-    /** The neighbours hear first: once the caller is thrown the verdict it may exit, and must not be blamed for that. */
+    /**
+     * Ends the group with this report, unless there is an earlier one. The neighbours are notified first, because the
+     * application may exit as soon as it gets the exception, and this rank must not be blamed for that.
+     */
     void publish(FaultReport found) {
         if (report.compareAndSet(null, found)) {
-            neighbours.accept(RecordCodec.encode(new Notification(List.of(found), List.of())));
-            ending.accept(found);
+            notifyNeighbours.accept(RecordCodec.encode(new Notification(List.of(found), List.of())));
+            endGroup.accept(found);
         }
     }
 
     /**
-     * An orderly goodbye goes no further than the leaver's neighbours, since every call waits for every rank; nor does
-     * any after a verdict, when all leave.
+     * Records a departure, and forwards it if it is a death or an abort. An orderly close need not go beyond the
+     * closing rank's neighbours: every call waits for every rank, so a neighbour notices any call that comes too late.
+     * An abort after a fault report is not forwarded either, since all ranks leave then.
      */
     void recordDeparture(Departure departure) {
         if (departures.putIfAbsent(departure.rank(), departure) == null
@@ -44,7 +50,7 @@ final class FaultBroadcast {
     }
 
     void sendDeparture(Departure departure) {
-        neighbours.accept(RecordCodec.encode(new Notification(List.of(), List.of(departure))));
+        notifyNeighbours.accept(RecordCodec.encode(new Notification(List.of(), List.of(departure))));
     }
 
     @Nullable
@@ -52,6 +58,7 @@ final class FaultBroadcast {
         return report.get();
     }
 
+    /** Returns the known departures by rank, ascending. */
     Map<Integer, Departure> departures() {
         return departures;
     }
@@ -61,7 +68,7 @@ final class FaultBroadcast {
         return departure != null && departure.died();
     }
 
-    /** Returns the ranks that the verdict blames, if it is of one of these kinds. */
+    /** Returns the fault report's culprits if the report is of one of these kinds, and otherwise none. */
     List<Integer> blamedFor(Fault.Kind... kinds) {
         FaultReport known = report();
         return known != null && List.of(kinds).contains(known.kind()) ? known.culpritRanks() : List.of();

@@ -3,20 +3,20 @@ package io.ep4j.internal.fault;
 import io.ep4j.Fault;
 import io.ep4j.internal.abi.WaitKind;
 import io.ep4j.internal.fault.FaultReport.Observation;
+import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.text.Format;
 import io.ep4j.topology.NicChoice;
 import io.ep4j.topology.Plan;
 import io.ep4j.topology.Site;
 import java.time.Duration;
-import java.util.Comparator;
 import java.util.List;
-import java.util.Optional;
+import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** A verdict as one rank sees it, and its wording. */
+/** A fault report as one rank's application sees it: as values, and as the exception's message. */
 public final class FaultDescription implements Fault {
-    private record Seen(int rank, String host, String link, String lastSeen) implements Peer {
+    private record PeerDescription(int rank, String host, String link, String lastSeen) implements Peer {
         @Override
         public String toString() {
             return "rank " + rank + " (" + host + ", " + link + ") " + lastSeen;
@@ -25,30 +25,30 @@ public final class FaultDescription implements Fault {
 
     private final int rank;
     private final Plan plan;
-    private final FaultReport faultReport;
+    private final Islands islands;
+    private final FaultReport report;
     private final Duration timeout;
-    private final @Nullable Stall stall;
-    private final boolean own;
-    private final List<Integer> island;
 
-    /** Takes this rank's own waits as they stood at the end. */
-    public FaultDescription(int rank, Plan plan, FaultReport faultReport, List<Stall> stalls, Duration timeout) {
+    /** The longest wait that the fault ended. It is this rank's, or the reporter's if this rank was not waiting. */
+    private final @Nullable Stall stall;
+
+    private final int waiter;
+
+    /** Takes this rank's own waits as they stood when the group ended. */
+    public FaultDescription(int rank, Plan plan, FaultReport report, List<Stall> stalls, Duration timeout) {
         this.rank = rank;
         this.plan = plan;
-        this.faultReport = faultReport;
+        islands = new Islands(plan.islands());
+        this.report = report;
         this.timeout = timeout;
-        own = !stalls.isEmpty() || faultReport.reporter() == rank;
-        stall = (stalls.isEmpty() ? faultReport.reporterStalls() : stalls)
-                .stream().max(Comparator.comparingLong(Stall::millis)).orElse(null);
-        island = plan.islands().stream()
-                .filter(ranks -> ranks.contains(rank))
-                .findFirst()
-                .orElseThrow();
+        waiter = stalls.isEmpty() ? report.reporter() : rank;
+        stall = Stall.longest(stalls.isEmpty() ? report.reporterStalls() : stalls)
+                .orElse(null);
     }
 
     @Override
     public Kind kind() {
-        return faultReport.kind();
+        return report.kind();
     }
 
     @Override
@@ -68,7 +68,7 @@ public final class FaultDescription implements Fault {
 
     @Override
     public List<Peer> culprits() {
-        return faultReport.culpritRanks().stream().map(this::peer).toList();
+        return report.culpritRanks().stream().map(this::peer).toList();
     }
 
     @Override
@@ -81,90 +81,91 @@ public final class FaultDescription implements Fault {
     /** Returns the exception's message: what happened and in which call, the fix, and then a line for each rank. */
     @Override
     public String toString() {
-        String where = stall == null
-                ? ""
-                : "; it ended" + (own ? " " : ", on rank " + faultReport.reporter() + ", ") + stall.describe()
-                        + (stall.peers().isEmpty() ? "" : ", which was waiting for " + awaited(stall));
-        List<Integer> named = Stream.concat(faultReport.culpritRanks().stream(), others())
-                .distinct()
-                .toList();
-        List<Peer> peers = named.stream().map(this::peer).toList();
-        return "rank " + rank + ": " + happening() + where + "; " + fix() + (peers.isEmpty() ? "" : "\n  ")
-                + Format.joinFirst(peers, "\n  ");
-    }
-
-    private Stream<Integer> others() {
-        return kind() == Kind.DIFFERENT_CALLS
-                ? faultReport.others().stream().map(Observation::rank)
+        Stream<Integer> involved = kind() == Kind.DIFFERENT_CALLS
+                ? report.others().stream().map(Observation::rank)
                 : unheard().stream().map(Peer::rank);
+        List<Peer> peers = Stream.concat(report.culpritRanks().stream(), involved)
+                .distinct()
+                .map(this::peer)
+                .toList();
+        return "rank " + rank + ": " + describeCause() + (stall == null ? "" : describeWait(stall)) + "; " + fix()
+                + (peers.isEmpty() ? "" : "\n  " + Format.joinFirst(peers, "\n  "));
     }
 
-    private static String awaited(Stall stall) {
-        String peers = Format.ranks(stall.peers());
-        return switch (stall.awaited()) {
-            case ANNOUNCEMENT -> peers + " to make it";
-            case ROWS -> peers + " to send rows";
-            case SIGNAL -> peers + " to signal";
-            case OUTBOX -> "the network to take its puts to " + peers;
-        };
-    }
-
-    private String happening() {
-        String who = Format.ranks(faultReport.culpritRanks());
+    private String describeCause() {
+        String who = Format.ranks(report.culpritRanks());
         return switch (kind()) {
             case DIED -> who + " died";
             case CLOSED -> who + " left the group early";
             case FROZEN -> who + " stopped answering";
             case STALLED -> who + " did not take part within the timeout of " + Format.duration(timeout);
-            case UNREACHABLE -> who + " cannot be reached from rank " + faultReport.reporter();
+            case UNREACHABLE -> who + " became unreachable from rank " + report.reporter();
             case LINK -> "the link of " + who + " failed";
             case DIFFERENT_CALLS ->
-                who + (faultReport.culprits().size() == 1 ? " made another call than the rest" : " are out of step");
-            case CORRUPT -> who + " sent what is out of range";
-            case SHRINK -> "rank " + faultReport.reporter() + " began to shrink the group";
+                who
+                        + (report.culprits().size() == 1
+                                ? " made a different call than the rest"
+                                : " made mismatched calls");
+            case CORRUPT -> who + " sent a value that is out of range";
+            case SHRINK -> "rank " + report.reporter() + " began to shrink the group";
         };
+    }
+
+    private String describeWait(Stall wait) {
+        boolean forTheCulprit =
+                kind() != Kind.LINK && wait.peers().size() == 1 && wait.peers().equals(report.culpritRanks());
+        String peers = forTheCulprit ? "it" : Format.ranks(wait.peers());
+        String awaited = switch (wait.awaited()) {
+            case ANNOUNCEMENT -> peers;
+            case ROWS -> peers + " to send rows";
+            case SIGNAL -> peers + " to signal";
+            case OUTBOX -> "the network to deliver puts to " + peers;
+        };
+        return " while " + (waiter == rank ? "this rank" : "rank " + waiter) + " was "
+                + (wait.peers().isEmpty() ? "" : "waiting for " + awaited + " ") + "in " + wait.describe();
     }
 
     private String fix() {
         return switch (kind()) {
             case DIED, CLOSED -> "see that rank's log, and shrink() the group to go on without it";
             case FROZEN -> "look for a stopped process or a long pause of its JVM, and shrink() or raise timeout";
-            case STALLED -> "see what holds it up, and shrink() or raise timeout";
-            case UNREACHABLE -> "check its host and the network, and shrink() the group to go on without it";
-            case LINK -> "check the link with ep doctor, and shrink() the group to link again";
+            case STALLED -> "find out what delays that rank, and shrink() or raise timeout";
+            case UNREACHABLE -> "check that rank's host and the network, and shrink() the group to go on without it";
+            case LINK -> "check the link with ep doctor, and shrink() the group to connect again";
             case DIFFERENT_CALLS -> "all ranks must make the same calls in the same order";
-            case CORRUPT -> "run the same ep4j on every rank, and check its link";
-            case SHRINK -> "call shrink() here too, to stay in it";
+            case CORRUPT -> "run the same ep4j on every rank, and check that rank's link";
+            case SHRINK -> "call shrink() on this rank too, to stay in the group";
         };
     }
 
     private Peer peer(int other) {
-        Site site = plan.sites().get(other);
-        Optional<String> found = Stream.concat(faultReport.culprits().stream(), faultReport.others().stream())
+        Stream<String> observed = Stream.concat(report.culprits().stream(), report.others().stream())
                 .filter(observation -> observation.rank() == other)
                 .map(Observation::text)
-                .findFirst();
-        List<String> seen = Stream.concat(heard(other).stream(), found.stream()).toList();
-        return new Seen(other, site.hostName(), link(other, site), String.join(", and then ", seen));
+                .limit(1);
+        String lastSeen = Stream.concat(Stream.ofNullable(lastReceivedFrom(other)), observed)
+                .collect(Collectors.joining(", and then "));
+        return new PeerDescription(other, plan.sites().get(other).hostName(), describeLink(other), lastSeen);
     }
 
-    /** A wait shows how far its peer had come, with no record kept on the way. */
-    private Optional<String> heard(int other) {
+    /** Infers from the wait how far an awaited peer had come, so that calls need not record what they receive. */
+    private @Nullable String lastReceivedFrom(int other) {
         if (stall == null || !stall.peers().contains(other)) {
-            return Optional.empty();
-        }
-        if (!stall.isNumbered() || stall.awaited() == WaitKind.OUTBOX) {
-            return Optional.of(stall.awaited() == WaitKind.OUTBOX ? "took no more puts" : "sent no signal");
+            return null;
+        } else if (stall.awaited() == WaitKind.OUTBOX) {
+            return "took no more puts";
+        } else if (!stall.isNumbered()) {
+            return "sent no signal";
         }
         long last = stall.awaited() == WaitKind.ANNOUNCEMENT ? stall.callNumber() - 1 : stall.callNumber();
-        return Optional.of(
-                (last < 1 ? "was never heard" : "was last heard in call " + last) + " on " + stall.queueName());
+        return (last < 1 ? "was never seen" : "was last seen in call #" + last) + " on " + stall.queueName();
     }
 
-    private String link(int other, Site site) {
-        if (island.contains(other)) {
+    private String describeLink(int other) {
+        if (islands.sameIsland(rank, other)) {
             return other == rank ? "this rank" : "peer memory";
         }
+        Site site = plan.sites().get(other);
         NicChoice nic = site.nic();
         return plan.transport(rank, other) + " to " + site.address()
                 + (nic == null ? "" : ", NIC " + nic.device() + ":" + nic.port());

@@ -4,11 +4,10 @@ import io.ep4j.Fault;
 import java.util.List;
 
 /**
- * Why a group ended, as it travels from rank to rank.
+ * Why a group ended, in the form in which it travels from rank to rank.
  *
- * @param reporter the rank that found it
- * @param reporterStalls the reporter's waits
- * @param others other ranks that were asked what they were doing
+ * @param reporter the rank that found the fault
+ * @param others the other ranks that the reporter asked what they were doing
  */
 public record FaultReport(
         Fault.Kind kind,
@@ -22,10 +21,10 @@ public record FaultReport(
         others = List.copyOf(others);
     }
 
-    /** What a rank was found doing, to follow "it". */
+    /** What a rank was found doing. The text is a predicate, to follow "rank 3". */
     public record Observation(int rank, String text) {}
 
-    List<Integer> culpritRanks() {
+    public List<Integer> culpritRanks() {
         return culprits.stream().map(Observation::rank).toList();
     }
 }

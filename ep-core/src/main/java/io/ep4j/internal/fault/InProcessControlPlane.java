@@ -10,48 +10,46 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.Executor;
 
-/** The switchboard of ranks that are all in this JVM. It opens no socket. */
+/** The control plane of a group whose ranks are all in this JVM. It opens no socket. */
 final class InProcessControlPlane implements ControlPlane {
-    private record Seat(String token, int rank) {}
+    private record Key(String token, int rank) {}
 
-    private static final Map<Seat, InProcessControlPlane> OPEN = new ConcurrentHashMap<>();
+    private static final Map<Key, InProcessControlPlane> OPEN = new ConcurrentHashMap<>();
 
-    private final Seat seat;
+    private final Key key;
     private final int ranks;
     private final Handler handler;
-    private final Executor helpers;
-    private volatile Map<String, List<Rendezvous>> hosted = Map.of();
+    private volatile Map<String, List<Rendezvous>> hostedByToken = Map.of();
 
-    InProcessControlPlane(String token, int rank, int ranks, Handler handler, Executor helpers) {
-        seat = new Seat(token, rank);
+    /** Takes a token that is the same on all of the group's ranks, and differs from every other group's. */
+    InProcessControlPlane(String token, int rank, int ranks, Handler handler) {
+        key = new Key(token, rank);
         this.ranks = ranks;
         this.handler = handler;
-        this.helpers = helpers;
     }
 
     @Override
     public void connect() {
-        OPEN.put(seat, this);
+        OPEN.put(key, this);
     }
 
     @Override
-    public byte[] request(int peer, byte[] question, Duration patience) throws NoReplyException {
-        InProcessControlPlane other = OPEN.get(new Seat(seat.token(), peer));
+    public byte[] request(int peer, byte[] request, Duration timeout) throws NoReplyException {
+        InProcessControlPlane other = OPEN.get(new Key(key.token(), peer));
         if (other == null) {
             throw new NoReplyException(Fault.Kind.DIED, "has closed the group");
         }
-        return other.handler.onRequest(question);
+        return other.handler.onRequest(request);
     }
 
-    /** Each neighbour hears on a thread of its own, or the news would pass through the whole group on this stack. */
+    /** Each neighbour gets a thread of its own, or the notification would cross the whole group on this stack. */
     @Override
-    public void notifyNeighbours(byte[] news) {
-        for (int peer : ControlPlane.neighbours(seat.rank(), ranks)) {
-            InProcessControlPlane other = OPEN.get(new Seat(seat.token(), peer));
+    public void notifyNeighbours(byte[] notification) {
+        for (int peer : ControlPlane.neighbours(key.rank(), ranks)) {
+            InProcessControlPlane other = OPEN.get(new Key(key.token(), peer));
             if (other != null) {
-                other.helpers.execute(() -> other.handler.onNotification(news));
+                Watchdog.threads(peer).execute(() -> other.handler.onNotification(notification));
             }
         }
     }
@@ -59,24 +57,24 @@ final class InProcessControlPlane implements ControlPlane {
     @Override
     public ShrinkAttempt host(List<Integer> members, Duration timeout) {
         List<Rendezvous> ends = LocalRendezvous.create(members.size(), timeout);
-        ShrinkProposal shrinkProposal = new ShrinkProposal(members, 0, Handshake.newSecret());
-        hosted = Map.of(shrinkProposal.token(), ends);
-        return new ShrinkAttempt(shrinkProposal, ends.get(0));
+        ShrinkProposal proposal = new ShrinkProposal(members, 0, Handshake.newSecret());
+        hostedByToken = Map.of(proposal.token(), ends);
+        return new ShrinkAttempt(proposal, ends.get(0));
     }
 
     @Override
-    public Rendezvous join(ShrinkProposal shrinkProposal, Duration timeout) {
-        int leader = shrinkProposal.members().get(0);
-        InProcessControlPlane other = OPEN.get(new Seat(seat.token(), leader));
-        List<Rendezvous> ends = other == null ? null : other.hosted.get(shrinkProposal.token());
+    public Rendezvous join(ShrinkProposal proposal, Duration timeout) {
+        int leader = proposal.members().get(0);
+        InProcessControlPlane other = OPEN.get(new Key(key.token(), leader));
+        List<Rendezvous> ends = other == null ? null : other.hostedByToken.get(proposal.token());
         if (ends == null) {
-            throw new SetupException("rank " + leader + " called the meeting off");
+            throw new SetupException("rank " + leader + " withdrew its proposal");
         }
-        return ends.get(shrinkProposal.members().indexOf(seat.rank()));
+        return ends.get(proposal.members().indexOf(key.rank()));
     }
 
     @Override
     public void close() {
-        OPEN.remove(seat);
+        OPEN.remove(key);
     }
 }

@@ -7,7 +7,7 @@ import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 
-/** Short waits that an interrupt ends, leaving the thread's flag set. */
+/** Short waits. An interrupt ends one early, and leaves the thread's interrupt flag set. */
 public final class ShortWaits {
     private ShortWaits() {}
 
@@ -19,10 +19,10 @@ public final class ShortWaits {
         }
     }
 
-    /** Returns a result, or nothing if it is late or has failed. */
-    static <T> Optional<T> within(Duration patience, Future<T> result) {
+    /** Returns a future's result, or nothing if the future fails or is not done within the timeout. */
+    static <T> Optional<T> within(Duration timeout, Future<T> result) {
         try {
-            return Optional.ofNullable(result.get(patience.toNanos(), TimeUnit.NANOSECONDS));
+            return Optional.ofNullable(result.get(timeout.toNanos(), TimeUnit.NANOSECONDS));
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();
             return Optional.empty();
@@ -31,7 +31,7 @@ public final class ShortWaits {
         }
     }
 
-    static Duration longer(Duration one, Duration other) {
+    static Duration max(Duration one, Duration other) {
         return one.compareTo(other) >= 0 ? one : other;
     }
 }

@@ -1,13 +1,13 @@
 package io.ep4j.internal.fault;
 
 import io.ep4j.BadConfigException;
-import io.ep4j.EpException;
 import io.ep4j.Fault;
 import io.ep4j.SetupException;
 import io.ep4j.internal.fault.ControlMessages.RankStatus;
 import io.ep4j.internal.fault.ControlMessages.ShrinkProposal;
 import io.ep4j.internal.fault.ControlMessages.ShrinkState;
 import io.ep4j.internal.fault.ControlMessages.StatusRequest;
+import io.ep4j.internal.fault.ControlPlane.NoReplyException;
 import io.ep4j.internal.fault.ControlPlane.ShrinkAttempt;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Rendezvous;
@@ -17,54 +17,60 @@ import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Objects;
 import java.util.Optional;
 import java.util.SortedSet;
 import java.util.TreeSet;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeUnit;
 import java.util.function.BiFunction;
+import java.util.function.BooleanSupplier;
 import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
 /**
- * How survivors agree on who is left. The lowest rank that is shrinking calls the roll and invites those who are ready.
- * Opening their group is the agreement: it needs every one of them, and a rank opens one at a time and keeps the first.
- * So of two strict majorities, which share a rank, only one can open.
+ * How the survivors agree on a smaller group. The lowest rank that is shrinking is the leader. It polls the other
+ * ranks, and proposes a group of those that are ready.
  *
- * <p>An attempt that fails here may have succeeded elsewhere, and those ranks could shrink in their turn. So a later
- * attempt also needs a strict majority of each earlier one that had gathered, which leaves them a minority.
+ * <p>Opening the proposed group is the agreement. Opening needs every member, and a rank opens one group at a time and
+ * keeps the first that succeeds. Any two strict majorities share a rank, so only one of them can open.
+ *
+ * <p>An attempt that fails on this rank may have succeeded on others, and those ranks could shrink again. So a later
+ * attempt also needs a strict majority of each earlier attempt whose members had all gathered. That leaves the other
+ * ranks in a minority.
  */
 final class ShrinkProtocol {
-    private static final Duration LEAST_WAIT = Duration.ofSeconds(3);
-    private static final Duration LEAST_STEP = Duration.ofSeconds(20);
-    private static final Duration ROLL_PATIENCE = Duration.ofMillis(500);
-    private static final Duration INVITE_PATIENCE = Duration.ofSeconds(3);
-    private static final int NEAREST = 4;
-    private static final int TRIES = 2;
+    private static final Duration MIN_ARRIVAL_TIMEOUT = Duration.ofSeconds(3);
+    private static final Duration MIN_SET_UP_STEP_TIMEOUT = Duration.ofSeconds(20);
+    private static final Duration POLL_TIMEOUT = Duration.ofMillis(500);
+    private static final Duration PROPOSAL_TIMEOUT = Duration.ofSeconds(3);
+
+    /** How many of the ranks just below it a rank asks first, when it looks for a leader. */
+    private static final int NEAREST_RANKS = 4;
+
+    private static final int MAX_ATTEMPTS_PER_MEMBERSHIP = 2;
 
     private final int rank;
     private final int ranks;
-    private final ControlPlane board;
-    private final FaultBroadcast faultBroadcast;
-    private final Duration longest;
+    private final ControlPlane controlPlane;
+    private final FaultBroadcast broadcast;
+    private final Duration attemptsTimeout;
 
-    // This object's lock guards these.
-    private final List<List<Integer>> gathered = new ArrayList<>();
+    // This object's lock guards the fields below.
+    private final List<List<Integer>> gatheredAttempts = new ArrayList<>();
     private ShrinkState state = ShrinkState.RUNNING;
-    private @Nullable ShrinkProposal invited;
-    private @Nullable ShrinkAttempt attempt;
-    private String dismissal = "";
+    private @Nullable ShrinkProposal accepted;
+    private @Nullable ShrinkAttempt currentAttempt;
+    private String exclusionReason = "";
     private boolean closed;
 
-    /** Takes, as {@code longest}, how long attempts may go on beyond the wait for the others. */
-    ShrinkProtocol(int rank, int ranks, ControlPlane board, FaultBroadcast faultBroadcast, Duration longest) {
+    /** Takes, as {@code attemptsTimeout}, how long attempts may go on after the wait for the other ranks to arrive. */
+    ShrinkProtocol(int rank, int ranks, ControlPlane controlPlane, FaultBroadcast broadcast, Duration attemptsTimeout) {
         this.rank = rank;
         this.ranks = ranks;
-        this.board = board;
-        this.faultBroadcast = faultBroadcast;
-        this.longest = longest;
+        this.controlPlane = controlPlane;
+        this.broadcast = broadcast;
+        this.attemptsTimeout = attemptsTimeout;
     }
 
     synchronized ShrinkState state() {
@@ -73,32 +79,37 @@ final class ShrinkProtocol {
 
     synchronized void begin() {
         state = ShrinkState.FREEING;
-        dismissal = "";
+        exclusionReason = "";
     }
 
-    /** Returns whether this rank takes a question's invitation, and so no other until that attempt has ended. */
-    synchronized boolean onRequest(StatusRequest statusRequest) {
-        dismissal = statusRequest.exclusionReason().isEmpty() ? dismissal : statusRequest.exclusionReason();
-        boolean takes = !statusRequest.proposal().isEmpty()
-                && engage(statusRequest.proposal().get(0).members());
-        invited = takes ? statusRequest.proposal().get(0) : invited;
-        if (isCalledAway()) {
+    /**
+     * Returns whether this rank accepts the request's proposal. It then accepts no other until that attempt has ended.
+     */
+    synchronized boolean onRequest(StatusRequest request) {
+        exclusionReason = request.exclusionReason().isEmpty() ? exclusionReason : request.exclusionReason();
+        List<ShrinkProposal> proposal = request.proposal();
+        boolean accepts = !proposal.isEmpty() && tryAccept(proposal.get(0).members());
+        accepted = accepts ? proposal.get(0) : accepted;
+        if (shouldStopWaiting()) {
             notifyAll();
         }
-        return takes;
+        return accepts;
     }
 
-    private synchronized boolean engage(List<Integer> members) {
-        boolean free = state == ShrinkState.READY && members.contains(rank) && isQuorum(members);
-        state = free ? ShrinkState.OPENING : state;
-        return free;
+    private synchronized boolean tryAccept(List<Integer> members) {
+        boolean accepts = state == ShrinkState.READY && members.contains(rank) && isQuorum(members);
+        state = accepts ? ShrinkState.OPENING : state;
+        return accepts;
     }
 
-    /** Ends the attempt in progress if it needs a rank that has died, which might never be missed otherwise. */
-    void cancelAttemptWith(int dead) {
-        ShrinkAttempt current = current();
-        if (current != null && current.proposal().members().contains(dead)) {
-            current.rendezvous().close();
+    /** Cancels the attempt in progress if it includes a rank that is gone, which the rendezvous might not notice. */
+    void cancelAttemptWith(int member) {
+        ShrinkAttempt attempt;
+        synchronized (this) {
+            attempt = currentAttempt;
+        }
+        if (attempt != null && attempt.proposal().members().contains(member)) {
+            attempt.rendezvous().close();
         }
     }
 
@@ -110,37 +121,33 @@ final class ShrinkProtocol {
         cancelAttemptWith(rank);
     }
 
-    private synchronized @Nullable ShrinkAttempt current() {
-        return attempt;
-    }
-
     private synchronized boolean isQuorum(Collection<Integer> members) {
         return 2 * members.size() > ranks
-                && gathered.stream()
+                && gatheredAttempts.stream()
                         .allMatch(earlier ->
                                 2 * earlier.stream().filter(members::contains).count() > earlier.size());
     }
 
     <T> T run(Duration timeout, BiFunction<List<Integer>, Rendezvous, T> opener) {
-        become(ShrinkState.READY);
+        enter(ShrinkState.READY);
         try {
-            return new Run<>(timeout, opener).run();
+            return new ShrinkCall<>(timeout, opener).run();
         } catch (RuntimeException | Error e) {
-            become(ShrinkState.FAILED);
+            enter(ShrinkState.FAILED);
             throw e;
         }
     }
 
-    private synchronized void become(ShrinkState next) {
+    private synchronized void enter(ShrinkState next) {
         state = next;
-        invited = null;
-        attempt = null;
+        accepted = null;
+        currentAttempt = null;
     }
 
-    /** Waits a little for an invitation, and throws if the shrink is over for this rank. */
-    private synchronized Optional<ShrinkProposal> awaitInvitation(long millis) {
+    /** Waits briefly for a proposal, and returns the accepted one, if any. It throws if this rank's shrink is over. */
+    private synchronized @Nullable ShrinkProposal awaitProposal(long millis) {
         try {
-            if (!isCalledAway()) {
+            if (!shouldStopWaiting()) {
                 TimeUnit.MILLISECONDS.timedWait(this, millis);
             }
         } catch (InterruptedException e) {
@@ -149,202 +156,192 @@ final class ShrinkProtocol {
         if (closed) {
             throw new IllegalStateException("rank " + rank + ": the group was closed during shrink()");
         } else if (Thread.currentThread().isInterrupted()) {
-            throw refusal("it was interrupted");
-        } else if (!dismissal.isEmpty()) {
-            throw refusal(dismissal);
+            throw cannotShrink("its thread was interrupted");
+        } else if (!exclusionReason.isEmpty()) {
+            throw cannotShrink(exclusionReason);
         }
-        return Optional.ofNullable(invited);
+        return accepted;
     }
 
-    private synchronized boolean isCalledAway() {
-        return invited != null || closed || !dismissal.isEmpty();
+    private synchronized boolean shouldStopWaiting() {
+        return accepted != null || closed || !exclusionReason.isEmpty();
     }
 
-    private SetupException refusal(String reason) {
+    private SetupException cannotShrink(String reason) {
         return new SetupException("rank " + rank + " cannot shrink the group: " + reason);
     }
 
-    private StatusPoll roll(StatusRequest statusRequest, Duration patience) {
-        return new StatusPoll(board, new WatchdogExecutor(rank), ranks, statusRequest, patience);
+    private StatusPoll newPoll(StatusRequest request, Duration timeout) {
+        return new StatusPoll(controlPlane, rank, ranks, request, timeout);
     }
 
-    private static boolean isShrinking(RankStatus rankStatus) {
-        return rankStatus.shrinkState() == ShrinkState.READY || rankStatus.shrinkState() == ShrinkState.OPENING;
-    }
-
-    /** One call of shrink(). */
-    private final class Run<T> {
+    /** The state of one call of shrink(). Its methods return the new group, or nothing if the call must try again. */
+    private final class ShrinkCall<T> {
         private final BiFunction<List<Integer>, Rendezvous, T> opener;
-        private final Duration wait;
-        private final Duration step;
-        private final long giveUp;
+        private final Duration arrivalTimeout;
+        private final Duration setUpStepTimeout;
+        private final long finalDeadline;
         private final SortedSet<Integer> ready = new TreeSet<>();
-        private final Map<List<Integer>, Integer> failures = new HashMap<>();
-        private long deadline;
-        private String lastFailure = "none got under way";
+        private final Map<List<Integer>, Integer> attemptsByMembers = new HashMap<>();
+        private long arrivalDeadline;
+        private String lastFailure = "none could be started";
 
-        Run(Duration timeout, BiFunction<List<Integer>, Rendezvous, T> opener) {
+        ShrinkCall(Duration timeout, BiFunction<List<Integer>, Rendezvous, T> opener) {
             this.opener = opener;
-            wait = ShortWaits.longer(timeout, LEAST_WAIT);
-            step = ShortWaits.longer(timeout, LEAST_STEP);
-            deadline = System.nanoTime() + wait.toNanos();
-            giveUp = deadline + longest.toNanos();
+            arrivalTimeout = ShortWaits.max(timeout, MIN_ARRIVAL_TIMEOUT);
+            setUpStepTimeout = ShortWaits.max(timeout, MIN_SET_UP_STEP_TIMEOUT);
+            arrivalDeadline = System.nanoTime() + arrivalTimeout.toNanos();
+            finalDeadline = arrivalDeadline + attemptsTimeout.toNanos();
         }
 
         T run() {
-            for (long pause = 0; System.nanoTime() - giveUp < 0; pause = Math.min(2 * pause + 10, 200)) {
-                // Two ranks that cannot reach each other both lead, and chance lets one win.
-                ShrinkProposal shrinkProposal = awaitInvitation(
-                                pause + ThreadLocalRandom.current().nextLong(pause + 1))
-                        .orElse(null);
-                Optional<T> opened = shrinkProposal != null
-                        ? open(() -> new ShrinkAttempt(shrinkProposal, board.join(shrinkProposal, step)))
-                        : followsAnother() ? Optional.empty() : lead();
+            for (long pause = 0; System.nanoTime() - finalDeadline < 0; pause = Math.min(2 * pause + 10, 200)) {
+                // Two ranks that cannot reach each other both lead. The random pause lets one of them win.
+                ShrinkProposal proposal =
+                        awaitProposal(pause + ThreadLocalRandom.current().nextLong(pause + 1));
+                Optional<T> opened = proposal != null
+                        ? open(() -> new ShrinkAttempt(proposal, controlPlane.join(proposal, setUpStepTimeout)))
+                        : hasLowerLeader() ? Optional.empty() : lead();
                 if (opened.isPresent()) {
                     return opened.get();
                 }
             }
-            throw refusal("no attempt succeeded within " + Format.duration(wait.plus(longest)) + " (" + lastFailure
-                    + "); see the other ranks' logs, or raise rendezvous.timeout");
+            throw cannotShrink("no attempt succeeded within " + Format.duration(arrivalTimeout.plus(attemptsTimeout))
+                    + " (" + lastFailure + "); see the other ranks' logs, or raise rendezvous.timeout");
         }
 
-        /** Each rank asks those just below it first, which spreads the questions over the group. */
-        private boolean followsAnother() {
+        /** Each rank asks the ranks just below it first, which spreads the requests over the group. */
+        private boolean hasLowerLeader() {
             List<Integer> lower = IntStream.iterate(rank - 1, other -> other >= 0, other -> other - 1)
-                    .filter(other -> !faultBroadcast.isDead(other))
+                    .filter(other -> !broadcast.isDead(other))
                     .boxed()
                     .toList();
-            StatusPoll roll = roll(StatusRequest.PLAIN, ROLL_PATIENCE);
-            Supplier<Boolean> found =
-                    () -> isCalledAway() || roll.statuses.values().stream().anyMatch(ShrinkProtocol::isShrinking);
-            roll.add(lower.subList(0, Math.min(NEAREST, lower.size()))).run(found::get);
-            roll.add(lower).run(found::get);
-            return found.get();
+            StatusPoll poll = newPoll(StatusRequest.PLAIN, POLL_TIMEOUT);
+            BooleanSupplier found = () -> mustFollow(poll);
+            poll.add(lower.subList(0, Math.min(NEAREST_RANKS, lower.size()))).run(found);
+            return mustFollow(poll.add(lower).run(found));
         }
 
+        private boolean mustFollow(StatusPoll poll) {
+            return shouldStopWaiting()
+                    || poll.statuses.headMap(rank).values().stream().anyMatch(RankStatus::isShrinking);
+        }
+
+        /** Polls the ranks that are not yet ready, and proposes a group once no further rank is worth waiting for. */
         private Optional<T> lead() {
             ready.add(rank);
             List<Integer> others = IntStream.range(0, ranks)
-                    .filter(other -> !ready.contains(other) && !faultBroadcast.isDead(other))
+                    .filter(other -> !ready.contains(other) && !broadcast.isDead(other))
                     .boxed()
                     .toList();
-            StatusPoll roll =
-                    roll(StatusRequest.PLAIN, ROLL_PATIENCE).add(others).run(ShrinkProtocol.this::isCalledAway);
-            if (isCalledAway() || roll.statuses.headMap(rank).values().stream().anyMatch(ShrinkProtocol::isShrinking)) {
+            StatusPoll poll = newPoll(StatusRequest.PLAIN, POLL_TIMEOUT).add(others);
+            if (mustFollow(poll.run(ShrinkProtocol.this::shouldStopWaiting))) {
                 ready.clear();
                 return Optional.empty();
             }
-            List<Integer> writtenOff =
-                    faultBroadcast.blamedFor(Fault.Kind.FROZEN, Fault.Kind.STALLED, Fault.Kind.UNREACHABLE);
-            boolean patient = System.nanoTime() - deadline < 0;
+            List<Integer> blamed = broadcast.blamedFor(Fault.Kind.FROZEN, Fault.Kind.STALLED, Fault.Kind.UNREACHABLE);
+            boolean inTime = System.nanoTime() - arrivalDeadline < 0;
             SortedSet<Integer> possible = new TreeSet<>(ready);
-            boolean awaits = false;
+            boolean awaitsMore = false;
             for (int other : others) {
-                RankStatus rankStatus = roll.statuses.get(other);
-                ShrinkState theirs = rankStatus == null ? ShrinkState.RUNNING : rankStatus.shrinkState();
-                ControlPlane.NoReplyException noReplyException = roll.noReplies.get(other);
+                RankStatus status = poll.statuses.get(other);
+                ShrinkState theirs = status == null ? ShrinkState.RUNNING : status.shrinkState();
+                NoReplyException noReply = poll.noReplies.get(other);
                 if (theirs == ShrinkState.READY) {
                     ready.add(other);
                     possible.add(other);
-                } else if (theirs != ShrinkState.FAILED
-                        && (noReplyException == null || noReplyException.kind != Fault.Kind.DIED)) {
+                } else if (theirs != ShrinkState.FAILED && (noReply == null || noReply.kind != Fault.Kind.DIED)) {
                     possible.add(other);
-                    awaits |= theirs == ShrinkState.OPENING
-                            || (patient && (theirs == ShrinkState.FREEING || !writtenOff.contains(other)));
+                    awaitsMore |= theirs == ShrinkState.OPENING
+                            || (inTime && (theirs == ShrinkState.FREEING || !blamed.contains(other)));
                 }
             }
-            ready.removeIf(faultBroadcast::isDead);
-            if (!isQuorum(possible) || (!patient && !awaits && !isQuorum(ready))) {
-                throw dismissAll(minority(possible));
+            ready.removeIf(broadcast::isDead);
+            if (!isQuorum(possible) || (!inTime && !awaitsMore && !isQuorum(ready))) {
+                throw failAll(describeMinority(possible));
             }
-            return awaits || !isQuorum(ready) ? Optional.empty() : invite(List.copyOf(ready));
+            return awaitsMore || !isQuorum(ready) ? Optional.empty() : propose(List.copyOf(ready));
         }
 
-        private String minority(SortedSet<Integer> possible) {
+        private String describeMinority(SortedSet<Integer> possible) {
             SortedSet<Integer> left = isQuorum(possible) ? ready : possible;
             return "only " + Format.ranks(left) + " of " + ranks
-                    + (isQuorum(possible) ? " came within " + Format.duration(wait) : " can still come")
-                    + ", and that is no strict majority"
-                    + (2 * left.size() > ranks ? " of an attempt that may have succeeded" : "")
-                    + "; the others may have gone on without them, so close the group and join a new generation";
+                    + (isQuorum(possible)
+                            ? " called shrink() within " + Format.duration(arrivalTimeout)
+                            : " can take part")
+                    + ", which is no strict majority"
+                    + (2 * left.size() > ranks ? " of an earlier attempt that may have succeeded" : "")
+                    + "; the other ranks may have formed a group, so close this one and join a new generation";
         }
 
-        private Optional<T> invite(List<Integer> members) {
-            int failed = failures.getOrDefault(members, 0);
-            Optional<Integer> cutOff = faultBroadcast.blamedFor(Fault.Kind.LINK, Fault.Kind.UNREACHABLE).stream()
+        private Optional<T> propose(List<Integer> members) {
+            int attempts = attemptsByMembers.getOrDefault(members, 0);
+            Optional<Integer> cutOff = broadcast.blamedFor(Fault.Kind.LINK, Fault.Kind.UNREACHABLE).stream()
                     .filter(members::contains)
                     .max(Integer::compare);
-            if (failed > 0 && cutOff.isPresent()) {
+            if (attempts > 0 && cutOff.isPresent()) {
                 ready.clear();
-                dismiss(
-                        List.of(cutOff.get()),
-                        "the others go on without it, as its link is still down: " + lastFailure);
+                exclude(List.of(cutOff.get()), "it is left out, as its link is still down: " + lastFailure);
                 return Optional.empty();
-            } else if (failed >= TRIES) {
-                throw dismissAll(
-                        "the group of " + Format.ranks(members) + ", numbered anew, cannot open: " + lastFailure);
+            } else if (attempts >= MAX_ATTEMPTS_PER_MEMBERSHIP) {
+                throw failAll("the group of " + Format.ranks(members) + ", renumbered, cannot open: " + lastFailure);
             }
             ready.clear();
-            if (!engage(members)) {
+            return tryAccept(members) ? open(() -> sendProposal(members)) : Optional.empty();
+        }
+
+        private ShrinkAttempt sendProposal(List<Integer> members) {
+            ShrinkAttempt attempt = controlPlane.host(members, setUpStepTimeout);
+            StatusPoll poll = newPoll(new StatusRequest(false, List.of(attempt.proposal()), ""), PROPOSAL_TIMEOUT);
+            poll.add(members.subList(1, members.size())).run(() -> !poll.noReplies.isEmpty());
+            if (poll.statuses.values().stream().filter(RankStatus::accepted).count() < members.size() - 1) {
+                attempt.rendezvous().close();
+                throw new SetupException("not all of " + Format.ranks(members) + " accepted the proposal");
+            }
+            return attempt;
+        }
+
+        /** Makes one attempt to open a group. If the attempt fails, this rank is ready for another. */
+        private Optional<T> open(Supplier<ShrinkAttempt> start) {
+            ShrinkAttempt attempt = null;
+            try {
+                attempt = start.get();
+                List<Integer> members = attempt.proposal().members();
+                synchronized (ShrinkProtocol.this) {
+                    currentAttempt = attempt;
+                }
+                if (members.stream().anyMatch(broadcast::isDead)) {
+                    throw new SetupException("one of " + Format.ranks(members) + " died after the proposal");
+                }
+                attempt.rendezvous().allGather(new byte[0]);
+                synchronized (ShrinkProtocol.this) {
+                    gatheredAttempts.add(members);
+                }
+                attemptsByMembers.merge(members, 1, Integer::sum);
+                T opened = opener.apply(members, attempt.rendezvous());
+                enter(ShrinkState.OPENING);
+                return Optional.of(opened);
+            } catch (SetupException | BadConfigException e) {
+                if (attempt != null) {
+                    attempt.rendezvous().close();
+                    arrivalDeadline = System.nanoTime() + arrivalTimeout.toNanos();
+                }
+                lastFailure = Format.messageOf(e);
+                enter(ShrinkState.READY);
                 return Optional.empty();
             }
-            return open(() -> {
-                ShrinkAttempt shrinkAttempt = board.host(members, step);
-                StatusPoll roll =
-                        roll(new StatusRequest(false, List.of(shrinkAttempt.proposal()), ""), INVITE_PATIENCE);
-                roll.add(members.subList(1, members.size())).run(() -> !roll.noReplies.isEmpty());
-                if (roll.statuses.values().stream().filter(RankStatus::accepted).count() < members.size() - 1) {
-                    shrinkAttempt.rendezvous().close();
-                    throw new SetupException("not all of " + Format.ranks(members) + " took the invitation");
-                }
-                return shrinkAttempt;
-            });
         }
 
-        /** Makes one attempt, and is ready for another if it fails. */
-        private Optional<T> open(Supplier<ShrinkAttempt> meeting) {
-            ShrinkAttempt shrinkAttempt = null;
-            try {
-                shrinkAttempt = meeting.get();
-                List<Integer> members = shrinkAttempt.proposal().members();
-                synchronized (ShrinkProtocol.this) {
-                    attempt = shrinkAttempt;
-                }
-                if (members.stream().anyMatch(faultBroadcast::isDead)) {
-                    throw new SetupException("one of " + Format.ranks(members) + " has gone since");
-                }
-                shrinkAttempt.rendezvous().allGather(new byte[0]);
-                synchronized (ShrinkProtocol.this) {
-                    gathered.add(members);
-                }
-                failures.merge(members, 1, Integer::sum);
-                T opened = opener.apply(members, shrinkAttempt.rendezvous());
-                become(ShrinkState.OPENING);
-                return Optional.of(Objects.requireNonNull(opened));
-            } catch (SetupException | BadConfigException e) {
-                return failed(shrinkAttempt, e);
-            }
+        /** Makes the shrink fail on every rank that is ready, and returns this rank's error. */
+        private SetupException failAll(String reason) {
+            enter(ShrinkState.FAILED);
+            exclude(ready.stream().filter(other -> other != rank).toList(), reason);
+            return cannotShrink(reason);
         }
 
-        private Optional<T> failed(@Nullable ShrinkAttempt shrinkAttempt, EpException error) {
-            if (shrinkAttempt != null) {
-                shrinkAttempt.rendezvous().close();
-                deadline = System.nanoTime() + wait.toNanos();
-            }
-            lastFailure = Format.messageOf(error);
-            become(ShrinkState.READY);
-            return Optional.empty();
-        }
-
-        private SetupException dismissAll(String reason) {
-            become(ShrinkState.FAILED);
-            dismiss(ready.stream().filter(other -> other != rank).toList(), reason);
-            return refusal(reason);
-        }
-
-        private void dismiss(List<Integer> whom, String reason) {
-            roll(new StatusRequest(false, List.of(), reason), INVITE_PATIENCE)
-                    .add(whom)
+        private void exclude(List<Integer> peers, String reason) {
+            newPoll(new StatusRequest(false, List.of(), reason), PROPOSAL_TIMEOUT)
+                    .add(peers)
                     .run(() -> false);
         }
     }

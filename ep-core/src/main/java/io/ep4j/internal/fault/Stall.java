@@ -2,16 +2,18 @@ package io.ep4j.internal.fault;
 
 import io.ep4j.internal.abi.CallKind;
 import io.ep4j.internal.abi.WaitKind;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Locale;
+import java.util.Optional;
 
 /**
- * A wait that a kernel has been in for a while, or in which it gave up.
+ * A wait that a kernel has been in for a while, or in which the kernel gave up.
  *
- * @param queueIndex its place's number among the lanes, the collectives and the channels
- * @param queueName that place's name, as in "lane 0"
- * @param callNumber the call's number there; 0 for a channel's
- * @param peers the other ranks that it is known to wait for; a CPU finds them one at a time
+ * @param queueIndex the index of the call queue, counting the lanes, then the collectives, then the channels
+ * @param queueName the call queue's name, such as "lane 0"
+ * @param callNumber the call's number on that queue, or 0 for a call on a channel
+ * @param peers the ranks that the kernel is known to wait for. A CPU kernel finds them one at a time.
  */
 public record Stall(
         int queueIndex,
@@ -25,30 +27,35 @@ public record Stall(
         peers = List.copyOf(peers);
         if (queueIndex < 0 || callNumber < 0 || millis < 0) {
             throw new IllegalArgumentException(
-                    "call " + callNumber + " of endpoint " + queueIndex + ", " + millis + " ms");
+                    "call " + callNumber + " of queue " + queueIndex + ", " + millis + " ms");
         }
     }
 
-    /** Returns a kind of call in words. */
+    static Optional<Stall> longest(List<Stall> stalls) {
+        return stalls.stream().max(Comparator.comparingLong(Stall::millis));
+    }
+
+    /** Returns a kind of call in words, such as {@code low-latency dispatch}. */
     static String name(CallKind call) {
         return call.name().toLowerCase(Locale.ROOT).replace("low_", "low-").replace('_', ' ');
     }
 
-    /** Returns, for example, {@code call 7 on lane 0, a throughput combine}. */
+    /** Names the call, as in {@code throughput combine #7 on lane 0} or {@code collective #36}. */
     String describe() {
-        return isNumbered() ? "call " + callNumber + " on " + queueName + ", a " + name(call) : "a call on a channel";
+        String queue = call == CallKind.COLLECTIVE ? "" : " on " + queueName;
+        return isNumbered() ? name(call) + " #" + callNumber + queue : "a call on a channel";
     }
 
     boolean isNumbered() {
         return call != CallKind.CHANNEL_CALL;
     }
 
-    /** Returns whether this is an earlier reading of the same wait. */
+    /** Returns whether {@code later} is a later reading of the same wait. */
     boolean continuesAs(Stall later) {
         return queueIndex == later.queueIndex
                 && callNumber == later.callNumber
                 && awaited == later.awaited
-                // A GPU's blocks each count from their own start.
+                // Each block of a GPU kernel measures from its own start, so a later reading can be somewhat shorter.
                 && millis / 2 <= later.millis
                 && later.peers.containsAll(peers);
     }

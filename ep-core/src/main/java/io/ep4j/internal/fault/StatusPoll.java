@@ -21,71 +21,77 @@ import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
+import org.jspecify.annotations.Nullable;
 
-/** One question put to many ranks at once, and their answers. One thread uses it. */
+/** Sends one request to many ranks in parallel, and collects their replies. One thread uses it. */
 final class StatusPoll {
-    private static final int AT_ONCE = 128;
-    private static final long LOOK_MILLIS = 20;
+    private static final int MAX_IN_FLIGHT = 128;
+    private static final long STOP_CHECK_MILLIS = 20;
+
+    /** The outcome of one request, which is either a status or the reason for its absence. */
+    private record Reply(
+            int peer, @Nullable RankStatus status, @Nullable NoReplyException noReply) {}
 
     final SortedMap<Integer, RankStatus> statuses = new TreeMap<>();
     final SortedMap<Integer, NoReplyException> noReplies = new TreeMap<>();
 
-    private final ControlPlane board;
-    private final Executor helpers;
+    private final ControlPlane controlPlane;
+    private final Executor threads;
     private final int ranks;
-    private final byte[] question;
-    private final Duration patience;
-    private final Set<Integer> listed = new HashSet<>();
-    private final Deque<Integer> unasked = new ArrayDeque<>();
+    private final byte[] request;
+    private final Duration timeout;
+    private final Set<Integer> added = new HashSet<>();
+    private final Deque<Integer> unsent = new ArrayDeque<>();
+    private final BlockingQueue<Reply> replies = new LinkedBlockingQueue<>();
 
-    /** What helpers have learnt, as steps for the calling thread to take. */
-    private final BlockingQueue<Consumer<Consumer<RankStatus>>> results = new LinkedBlockingQueue<>();
-
-    StatusPoll(ControlPlane board, Executor helpers, int ranks, StatusRequest statusRequest, Duration patience) {
-        this.board = board;
-        this.helpers = helpers;
+    StatusPoll(ControlPlane controlPlane, int rank, int ranks, StatusRequest request, Duration timeout) {
+        this.controlPlane = controlPlane;
+        threads = Watchdog.threads(rank);
         this.ranks = ranks;
-        this.question = RecordCodec.encode(statusRequest);
-        this.patience = patience;
+        this.request = RecordCodec.encode(request);
+        this.timeout = timeout;
     }
 
-    /** Adds ranks to ask, in this order, unless they have been added before. */
+    /** Adds ranks to ask, in this order. A rank that was added before is skipped. */
     StatusPoll add(Collection<Integer> peers) {
-        peers.stream().filter(listed::add).forEach(unasked::add);
+        peers.stream().filter(added::add).forEach(unsent::add);
         return this;
     }
 
-    /** Takes these ranks as silent without asking them. */
-    StatusPoll knowing(Map<Integer, NoReplyException> known) {
+    /** Records that these ranks do not reply, without asking them again. */
+    StatusPoll assumeNoReply(Map<Integer, NoReplyException> known) {
         noReplies.putAll(known);
-        listed.addAll(known.keySet());
+        added.addAll(known.keySet());
         return this;
     }
 
     int size() {
-        return listed.size();
+        return added.size();
     }
 
-    StatusPoll run(BooleanSupplier enough) {
-        return run(rankStatus -> {}, enough);
+    StatusPoll run(BooleanSupplier stop) {
+        return run(status -> {}, stop);
     }
 
     /**
-     * Asks until all have answered or kept silent, or there is no more need.
+     * Asks until every request has ended, or {@code stop} is true.
      *
-     * @param heard is given each answer, and may {@link #add} ranks
+     * @param onStatus is called on this thread with each status, and may {@link #add} ranks
      */
-    StatusPoll run(Consumer<RankStatus> heard, BooleanSupplier enough) {
+    StatusPoll run(Consumer<RankStatus> onStatus, BooleanSupplier stop) {
         try {
-            for (int open = 0; (open > 0 || !unasked.isEmpty()) && !enough.getAsBoolean(); ) {
-                for (; open < AT_ONCE && !unasked.isEmpty(); open++) {
-                    int peer = unasked.remove();
-                    helpers.execute(() -> results.add(ask(peer)));
+            for (int inFlight = 0; (inFlight > 0 || !unsent.isEmpty()) && !stop.getAsBoolean(); ) {
+                for (; inFlight < MAX_IN_FLIGHT && !unsent.isEmpty(); inFlight++) {
+                    int peer = unsent.remove();
+                    threads.execute(() -> replies.add(ask(peer)));
                 }
-                Consumer<Consumer<RankStatus>> result = results.poll(LOOK_MILLIS, TimeUnit.MILLISECONDS);
-                if (result != null) {
-                    open--;
-                    result.accept(heard);
+                Reply reply = replies.poll(STOP_CHECK_MILLIS, TimeUnit.MILLISECONDS);
+                inFlight -= reply == null ? 0 : 1;
+                if (reply != null && reply.status() != null) {
+                    statuses.put(reply.peer(), reply.status());
+                    onStatus.accept(reply.status());
+                } else if (reply != null) {
+                    noReplies.put(reply.peer(), reply.noReply());
                 }
             }
         } catch (InterruptedException e) {
@@ -94,19 +100,22 @@ final class StatusPoll {
         return this;
     }
 
-    private Consumer<Consumer<RankStatus>> ask(int peer) {
+    /** Returns whether a rank that was asked is closing its network, or no longer listens. */
+    boolean hasLeft(int peer) {
+        RankStatus status = statuses.get(peer);
+        NoReplyException noReply = noReplies.get(peer);
+        return status != null ? status.closing() : noReply != null && noReply.kind == Fault.Kind.DIED;
+    }
+
+    private Reply ask(int peer) {
         try {
-            RankStatus rankStatus = ControlMessages.decodeStatus(board.request(peer, question, patience), ranks);
-            return heard -> {
-                statuses.put(peer, rankStatus);
-                heard.accept(rankStatus);
-            };
+            byte[] reply = controlPlane.request(peer, request, timeout);
+            return new Reply(peer, ControlMessages.decodeStatus(reply, ranks), null);
         } catch (NoReplyException e) {
-            return heard -> noReplies.put(peer, e);
+            return new Reply(peer, null, e);
         } catch (RuntimeException e) {
             Fault.Kind kind = e instanceof SetupException ? Fault.Kind.CORRUPT : Fault.Kind.UNREACHABLE;
-            return heard ->
-                    noReplies.put(peer, new NoReplyException(kind, "gave no usable answer (" + e.getMessage() + ")"));
+            return new Reply(peer, null, new NoReplyException(kind, "gave no usable answer (" + e.getMessage() + ")"));
         }
     }
 }

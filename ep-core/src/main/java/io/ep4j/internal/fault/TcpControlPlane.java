@@ -1,14 +1,20 @@
 package io.ep4j.internal.fault;
 
+import com.typesafe.config.Config;
 import io.ep4j.Fault;
 import io.ep4j.SetupException;
 import io.ep4j.internal.fault.ControlMessages.ShrinkProposal;
+import io.ep4j.internal.net.Connector;
 import io.ep4j.internal.net.Frames;
 import io.ep4j.internal.net.Handshake;
+import io.ep4j.internal.net.Listener;
 import io.ep4j.internal.net.RecordCodec;
+import io.ep4j.internal.net.SocketSet;
 import io.ep4j.internal.rendezvous.ShrinkRendezvous;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Rendezvous;
+import io.ep4j.topology.Plan;
+import io.ep4j.topology.Site;
 import java.io.IOException;
 import java.net.ConnectException;
 import java.net.InetSocketAddress;
@@ -16,249 +22,272 @@ import java.net.ProtocolException;
 import java.net.Socket;
 import java.net.SocketTimeoutException;
 import java.time.Duration;
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.Executor;
+import java.util.stream.Stream;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
 /**
- * The switchboard of processes. Each question takes a new connection, since how that fails is the answer: a dead process
- * refuses it, a stopped one's kernel accepts it in silence, and a cut network does neither.
+ * The control plane of a group that spans processes. Each request opens a new connection, because the way in which that
+ * fails is itself the answer. A dead process refuses the connection, a stopped process accepts it and stays silent, and
+ * a host that is cut off does neither.
  */
 final class TcpControlPlane implements ControlPlane {
     static final int MAX_FRAME_BYTES = 4 << 20;
 
     private static final Logger LOG = LoggerFactory.getLogger(TcpControlPlane.class);
-    private static final Duration LINE_PATIENCE = Duration.ofSeconds(10);
-    private static final Duration TELL_PATIENCE = Duration.ofMillis(200);
+    private static final Duration CONNECT_TIMEOUT = Duration.ofSeconds(10);
+    private static final Duration NOTIFY_TIMEOUT = Duration.ofMillis(200);
 
-    /** A connection that breaks is tried again: the process may be dying, or shedding callers. */
-    private static final int TRIES = 4;
+    /** How long close() waits for unsent notifications. A rank whose departure is never sent is taken for dead. */
+    private static final Duration FLUSH_TIMEOUT = Duration.ofSeconds(3);
+
+    /** A request whose connection breaks is repeated, since the peer may be dying or shedding excess connections. */
+    private static final int MAX_TRIES = 4;
 
     /**
-     * Where a group's ranks listen.
+     * Where a group's ranks listen, and how they connect.
      *
-     * @param token new for each group, so that no rank of another generation gets in
-     * @param portRange the config's {@code network.ports}
+     * @param token is new for each group, so that no rank of another generation can connect
+     * @param portRange the value of {@code network.ports}
+     * @param shortKeepAlive whether the connections between neighbours should notice a dead host within seconds
      */
     record Directory(
-            List<String> addresses, List<Integer> ports, String secret, String token, List<Integer> portRange) {
+            List<String> addresses,
+            List<Integer> ports,
+            String secret,
+            String token,
+            List<Integer> portRange,
+            boolean shortKeepAlive) {
         String purpose(int rank) {
             return "faults " + token + " " + rank;
         }
 
+        /** Keeps the secret and the token out of logs. */
         @Override
         public String toString() {
             return "a directory of " + Format.count(ports.size(), "rank");
         }
     }
 
-    /** A caller's first frame: a question, or none to open a line. */
+    record ListenerPort(int port) {}
+
+    /** The first frame of a connection. An empty request makes it a lasting connection between neighbours. */
     @SuppressWarnings("ArrayRecordComponent") // It is only carried, never compared.
-    record FirstFrame(int rank, byte[] question) {}
+    record FirstFrame(int rank, byte[] request) {}
 
     private final int rank;
     private final Directory directory;
-    private final Porter porter;
+    private final List<Integer> neighbours;
+    private final Listener listener;
     private final Handler handler;
-    private final Executor helpers;
-    private final Map<Integer, Line> lines = new ConcurrentHashMap<>();
+    private final SocketSet outgoing = new SocketSet();
+    private final Map<Integer, NeighbourConnection> connections = new ConcurrentHashMap<>();
 
-    TcpControlPlane(int rank, Directory directory, Porter porter, Handler handler, Executor helpers) {
+    /** Takes ownership of a listener that has not been started. */
+    TcpControlPlane(int rank, Directory directory, Listener listener, Handler handler) {
         this.rank = rank;
         this.directory = directory;
-        this.porter = porter;
+        neighbours = ControlPlane.neighbours(rank, directory.ports().size());
+        this.listener = listener;
         this.handler = handler;
-        this.helpers = helpers;
+    }
+
+    /** Binds this rank's port and exchanges the ports. Every rank must call it, and all fail alike. */
+    static TcpControlPlane open(
+            Rendezvous rendezvous, Plan plan, Config config, String token, boolean shortKeepAlive, Handler handler) {
+        int rank = rendezvous.rank();
+        List<String> addresses = plan.sites().stream().map(Site::address).toList();
+        List<Integer> range = config.getIntList("network.ports");
+        List<Listener> bound = new ArrayList<>(1);
+        try {
+            List<ListenerPort> all = RecordCodec.agree(rendezvous, "listen for other ranks", ListenerPort.class, () -> {
+                bound.add(Listener.bind(addresses.get(rank), range, plan.ranks()));
+                return new ListenerPort(bound.get(0).port());
+            });
+            List<Integer> ports = all.stream().map(ListenerPort::port).toList();
+            Directory directory =
+                    new Directory(addresses, ports, config.getString("secret"), token, range, shortKeepAlive);
+            return new TcpControlPlane(rank, directory, bound.get(0), handler);
+        } catch (RuntimeException e) {
+            bound.forEach(Listener::close);
+            throw e;
+        }
     }
 
     @Override
     public void connect() {
-        porter.start(directory.secret(), directory.purpose(rank), this::serve);
-        CompletableFuture.allOf(neighbours().stream()
+        listener.start(directory.secret(), directory.purpose(rank), CONNECT_TIMEOUT, this::serve);
+        CompletableFuture.allOf(neighbours.stream()
                         .filter(peer -> peer > rank)
-                        .map(peer -> CompletableFuture.runAsync(() -> openLine(peer), helpers))
+                        .map(peer -> CompletableFuture.runAsync(() -> connectToNeighbour(peer), Watchdog.threads(rank)))
                         .toArray(CompletableFuture<?>[]::new))
                 .join();
     }
 
-    private List<Integer> neighbours() {
-        return ControlPlane.neighbours(rank, directory.ports().size());
-    }
-
-    /** A group works without its lines, so a firewall costs only the quick and exact naming of faults. */
-    private void openLine(int peer) {
+    /** A group runs without these connections, so a firewall only makes the naming of faults slower and less exact. */
+    private void connectToNeighbour(int peer) {
         Socket socket = new Socket();
         try {
-            long deadline = System.nanoTime() + LINE_PATIENCE.toNanos();
-            dial(socket, peer, deadline);
-            exchange(socket, peer, new byte[0], deadline);
-            Line line = new Line(socket);
-            lines.put(peer, line);
-            helpers.execute(() -> listen(peer, line));
+            exchange(socket, peer, new byte[0], CONNECT_TIMEOUT);
+            NeighbourConnection connection = new NeighbourConnection(socket);
+            connections.put(peer, connection);
+            Watchdog.threads(rank).execute(() -> receiveNotifications(peer, socket));
         } catch (IOException e) {
-            porter.drop(socket);
+            outgoing.close(socket);
             LOG.warn(
                     "rank {} cannot reach rank {} at {} ({}), so faults may be named late or wrongly, and shrink() may"
-                            + " fail; let TCP through between them, and see network.ports",
+                            + " fail; allow TCP between the two ranks, and see network.ports",
                     rank,
                     peer,
-                    where(peer),
+                    describeAddress(peer),
                     Format.messageOf(e));
         }
     }
 
     private void serve(Socket socket) throws IOException {
-        FirstFrame firstFrame =
-                RecordCodec.decode(Frames.read(socket.getInputStream(), MAX_FRAME_BYTES), FirstFrame.class);
-        if (firstFrame.question().length > 0) {
-            Frames.write(socket.getOutputStream(), handler.onRequest(firstFrame.question()));
+        FirstFrame first = RecordCodec.decode(Frames.read(socket.getInputStream(), MAX_FRAME_BYTES), FirstFrame.class);
+        if (first.request().length > 0) {
+            Frames.write(socket.getOutputStream(), handler.onRequest(first.request()));
             return;
         }
-        Line line = new Line(socket);
-        synchronized (line) {
-            if (!neighbours().contains(firstFrame.rank()) || lines.putIfAbsent(firstFrame.rank(), line) != null) {
-                throw new ProtocolException("rank " + firstFrame.rank() + " has no line to open here");
+        NeighbourConnection connection = new NeighbourConnection(socket);
+        // The lock keeps any notification behind the empty frame that acknowledges the connection.
+        synchronized (connection) {
+            if (!neighbours.contains(first.rank()) || connections.putIfAbsent(first.rank(), connection) != null) {
+                throw new ProtocolException("rank " + first.rank() + " is no neighbour, or is connected already");
             }
             Frames.write(socket.getOutputStream(), new byte[0]);
         }
-        listen(firstFrame.rank(), line);
+        receiveNotifications(first.rank(), socket);
     }
 
-    private void listen(int peer, Line line) {
-        try {
-            // A line may be quiet for any time; this read ends when either rank closes or dies.
-            line.socket.setSoTimeout(0);
+    private void receiveNotifications(int peer, Socket socket) {
+        try (socket) {
+            if (directory.shortKeepAlive()) {
+                Connector.useShortKeepAlive(socket);
+            }
+            // The connection may be idle for any time. The read ends when either rank closes or dies.
+            socket.setSoTimeout(0);
             while (true) {
-                handler.onNotification(Frames.read(line.socket.getInputStream(), MAX_FRAME_BYTES));
+                handler.onNotification(Frames.read(socket.getInputStream(), MAX_FRAME_BYTES));
             }
         } catch (IOException | SetupException e) {
-            LOG.debug("rank {}'s line to rank {} ended: {}", rank, peer, e.toString());
+            LOG.debug("rank {}'s connection to its neighbour {} ended: {}", rank, peer, e.toString());
         } finally {
-            lines.remove(peer);
-            porter.drop(line.socket);
+            connections.remove(peer);
         }
         handler.onDisconnect(peer);
     }
 
     @Override
-    public byte[] request(int peer, byte[] question, Duration patience) throws NoReplyException {
-        long deadline = System.nanoTime() + patience.toNanos();
-        for (int tries = 1; ; tries++) {
+    public byte[] request(int peer, byte[] request, Duration timeout) throws NoReplyException {
+        long deadline = System.nanoTime() + timeout.toNanos();
+        for (int tries = 1; tries <= MAX_TRIES; tries++) {
             Socket socket = new Socket();
             try {
-                dial(socket, peer, deadline);
-                return exchange(socket, peer, question, deadline);
+                return exchange(socket, peer, request, Duration.ofNanos(deadline - System.nanoTime()));
             } catch (ConnectException | Handshake.RejectedException | ProtocolException e) {
-                throw gone(peer);
+                // The port is free, or something else listens there now.
+                break;
+            } catch (SocketTimeoutException e) {
+                throw new NoReplyException(
+                        Fault.Kind.FROZEN, "accepted a connection but gave no answer in " + Format.duration(timeout));
             } catch (IOException e) {
-                if (!socket.isConnected()) {
+                if (e instanceof Connector.UnreachableException || !socket.isConnected()) {
                     throw new NoReplyException(
                             Fault.Kind.UNREACHABLE,
-                            "cannot be reached at " + where(peer) + " (" + Format.messageOf(e) + ")");
-                } else if (e instanceof SocketTimeoutException) {
-                    throw new NoReplyException(
-                            Fault.Kind.FROZEN,
-                            "accepted a connection but gave no answer in " + Format.duration(patience));
-                } else if (tries == TRIES) {
-                    throw gone(peer);
+                            "cannot be reached at " + describeAddress(peer) + " (" + Format.messageOf(e) + ")");
                 }
             } finally {
-                porter.drop(socket);
+                outgoing.close(socket);
             }
             ShortWaits.pause(Duration.ofMillis(10L * tries));
         }
+        throw new NoReplyException(Fault.Kind.DIED, "no longer listens at " + describeAddress(peer));
     }
 
-    private NoReplyException gone(int peer) {
-        return new NoReplyException(Fault.Kind.DIED, "no longer listens at " + where(peer));
-    }
-
-    private void dial(Socket socket, int peer, long deadline) throws IOException {
-        porter.keep(socket);
-        socket.setTcpNoDelay(true);
-        socket.connect(
-                new InetSocketAddress(
-                        directory.addresses().get(peer), directory.ports().get(peer)),
-                millisUntil(deadline));
-        if (socket.getLocalSocketAddress().equals(socket.getRemoteSocketAddress())) {
-            throw new ConnectException("the port is free, and the socket has connected to itself");
-        }
-    }
-
-    private byte[] exchange(Socket socket, int peer, byte[] question, long deadline) throws IOException {
-        Handshake.connect(
-                socket, directory.secret(), directory.purpose(peer), Duration.ofMillis(millisUntil(deadline)));
-        Frames.write(socket.getOutputStream(), RecordCodec.encode(new FirstFrame(rank, question)));
-        socket.setSoTimeout(millisUntil(deadline));
+    /** Connects a new socket to a peer, sends the first frame, and returns the reply. */
+    private byte[] exchange(Socket socket, int peer, byte[] request, Duration timeout) throws IOException {
+        outgoing.add(socket);
+        InetSocketAddress address = new InetSocketAddress(
+                directory.addresses().get(peer), directory.ports().get(peer));
+        Connector.connect(socket, address, directory.secret(), directory.purpose(peer), timeout, timeout);
+        Frames.write(socket.getOutputStream(), RecordCodec.encode(new FirstFrame(rank, request)));
         return Frames.read(socket.getInputStream(), MAX_FRAME_BYTES);
     }
 
-    /** Leaves each step a moment even past the deadline, since the delay may have been this rank's. */
-    private static int millisUntil(long deadline) {
-        return (int) Math.max(100, Math.min(Integer.MAX_VALUE, (deadline - System.nanoTime()) / 1_000_000));
-    }
-
-    private String where(int peer) {
+    private String describeAddress(int peer) {
         return directory.addresses().get(peer) + " port " + directory.ports().get(peer);
     }
 
     @Override
-    public void notifyNeighbours(byte[] news) {
-        ShortWaits.within(
-                TELL_PATIENCE,
-                CompletableFuture.allOf(
-                        lines.values().stream().map(line -> line.send(news)).toArray(CompletableFuture<?>[]::new)));
+    public void notifyNeighbours(byte[] notification) {
+        connections.values().forEach(connection -> connection.send(notification));
+        awaitSent(NOTIFY_TIMEOUT);
+    }
+
+    private void awaitSent(Duration timeout) {
+        Stream<CompletableFuture<Void>> sends = connections.values().stream().map(connection -> connection.lastSend);
+        ShortWaits.within(timeout, CompletableFuture.allOf(sends.toArray(CompletableFuture<?>[]::new)));
     }
 
     @Override
     public ShrinkAttempt host(List<Integer> members, Duration timeout) {
         String token = Handshake.newSecret();
-        ShrinkRendezvous shrinkRendezvous = ShrinkRendezvous.host(
+        ShrinkRendezvous rendezvous = ShrinkRendezvous.host(
                 directory.addresses().get(rank),
                 directory.portRange(),
                 new ShrinkRendezvous.Member(directory.secret(), token, 0, members.size(), timeout));
-        return new ShrinkAttempt(new ShrinkProposal(members, shrinkRendezvous.port(), token), shrinkRendezvous);
+        return new ShrinkAttempt(new ShrinkProposal(members, rendezvous.port(), token), rendezvous);
     }
 
     @Override
-    public Rendezvous join(ShrinkProposal shrinkProposal, Duration timeout) {
-        List<Integer> members = shrinkProposal.members();
+    public Rendezvous join(ShrinkProposal proposal, Duration timeout) {
+        List<Integer> members = proposal.members();
         return ShrinkRendezvous.join(
                 directory.addresses().get(members.get(0)),
-                shrinkProposal.port(),
+                proposal.port(),
                 new ShrinkRendezvous.Member(
-                        directory.secret(), shrinkProposal.token(), members.indexOf(rank), members.size(), timeout));
+                        directory.secret(), proposal.token(), members.indexOf(rank), members.size(), timeout));
     }
 
+    /** The listener closes before the connections, so a neighbour that sees its connection end finds the port free. */
     @Override
     public void close() {
-        porter.close();
+        // An interrupted thread must wait too, or the neighbours would take this rank for dead.
+        boolean interrupted = Thread.interrupted();
+        awaitSent(FLUSH_TIMEOUT);
+        listener.close();
+        outgoing.close();
+        if (interrupted) {
+            Thread.currentThread().interrupt();
+        }
     }
 
-    /** A standing connection. Helpers write to it, in order, so a neighbour that does not read holds up no one. */
-    private final class Line {
-        final Socket socket;
-        private CompletableFuture<Void> sent = CompletableFuture.completedFuture(null);
+    /** Other threads write the notifications, in order, so a neighbour that does not read cannot block the sender. */
+    private final class NeighbourConnection {
+        private final Socket socket;
+        private volatile CompletableFuture<Void> lastSend = CompletableFuture.completedFuture(null);
 
-        Line(Socket socket) {
+        NeighbourConnection(Socket socket) {
             this.socket = socket;
         }
 
-        synchronized CompletableFuture<Void> send(byte[] news) {
-            sent = sent.thenRunAsync(
-                    () -> {
-                        try {
-                            Frames.write(socket.getOutputStream(), news);
-                        } catch (IOException e) {
-                            // The line's reader sees it end.
-                        }
-                    },
-                    helpers);
-            return sent;
+        synchronized void send(byte[] notification) {
+            lastSend = lastSend.thenRunAsync(() -> write(notification), Watchdog.threads(rank));
+        }
+
+        private void write(byte[] notification) {
+            try {
+                Frames.write(socket.getOutputStream(), notification);
+            } catch (IOException e) {
+                // The thread that reads this connection sees it end, and reports that.
+            }
         }
     }
 }

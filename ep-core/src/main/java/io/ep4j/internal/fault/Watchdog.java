@@ -2,11 +2,14 @@ package io.ep4j.internal.fault;
 
 import com.typesafe.config.Config;
 import io.ep4j.Fault;
+import io.ep4j.internal.concurrent.Threads;
 import io.ep4j.internal.fault.ControlMessages.Departure;
 import io.ep4j.internal.fault.ControlMessages.Notification;
 import io.ep4j.internal.fault.ControlMessages.RankStatus;
 import io.ep4j.internal.fault.ControlMessages.StatusRequest;
 import io.ep4j.internal.fault.ControlPlane.NoReplyException;
+import io.ep4j.internal.fault.FaultReport.Observation;
+import io.ep4j.internal.net.Handshake;
 import io.ep4j.internal.net.RecordCodec;
 import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.Plan;
@@ -14,54 +17,74 @@ import java.time.Duration;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.TimeUnit;
+import java.util.concurrent.Executor;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.BiFunction;
 import java.util.stream.Stream;
 
 /**
- * Watches one rank from a thread of its own, so that a fault is found while the caller is in a kernel or a graph, and
- * answers for it to the other ranks. It outlives the rank's memory, for a shrink. Thread-safe.
+ * Watches one rank from a thread of its own, so that a fault is found even while the application is inside a kernel or
+ * a graph. It also replies to the other ranks' watchdogs. It outlives the rank's memory, because a shrink needs it
+ * after the old group is freed. Thread-safe.
  */
 public final class Watchdog implements AutoCloseable {
-    private static final Duration TICK = Duration.ofMillis(50);
+    private static final Duration CHECK_INTERVAL = Duration.ofMillis(50);
 
-    /** A device that is slow to be read must not make its rank look stopped. */
-    private static final Duration COUNT_PATIENCE = Duration.ofMillis(200);
+    /** A reply waits only this long for the call counts, so that a slow device does not make its rank look stopped. */
+    private static final Duration CALL_COUNTS_TIMEOUT = Duration.ofMillis(200);
 
-    private static final Duration CONFIRM_PATIENCE = Duration.ofSeconds(5);
+    /** The timeouts of the requests to a neighbour whose connection has ended. A large process takes long to die. */
+    private static final List<Duration> PROBE_TIMEOUTS = List.of(Duration.ofSeconds(1), Duration.ofSeconds(5));
+
+    private static final String PROCESS_ID = Handshake.newSecret();
+
+    /** What each rank contributes at set-up. Rank 0's token identifies the group. */
+    record Identity(String process, String token) {}
 
     private final int rank;
     private final int ranks;
-    private final WatchedRank watchedRank;
-    private final WatchdogExecutor watchdogExecutor;
-    private final ControlPlane board;
-    private final FaultBroadcast faultBroadcast;
+    private final WatchedRank watched;
+    private final ControlPlane controlPlane;
+    private final FaultBroadcast broadcast;
+    private final FaultDetector detector;
     private final ShrinkProtocol shrinkProtocol;
-    private final CompletableFuture<Boolean> closed = new CompletableFuture<>();
-    private CompletableFuture<List<Long>> counting = CompletableFuture.completedFuture(List.of());
+    private final Thread thread;
+    private final AtomicBoolean closed = new AtomicBoolean();
 
-    private Watchdog(Rendezvous rendezvous, Plan plan, Config config, WatchedRank watchedRank) {
+    /**
+     * Whether an unreachable neighbour is a fault even if no call waits. That holds where the links run on transports.
+     * A backend with a fabric of its own keeps working through an outage of the TCP network.
+     */
+    private final boolean failsWhenUnreachable;
+
+    private CompletableFuture<List<Long>> callCounts = CompletableFuture.completedFuture(List.of());
+
+    private Watchdog(Rendezvous rendezvous, Plan plan, Config config, WatchedRank watched) {
         rank = rendezvous.rank();
         ranks = rendezvous.ranks();
-        this.watchedRank = watchedRank;
-        watchdogExecutor = new WatchdogExecutor(rank);
-        board = ControlPlanes.open(rendezvous, plan, config, new OwnDesk());
-        faultBroadcast = new FaultBroadcast(watchedRank::end, board::notifyNeighbours);
+        this.watched = watched;
+        failsWhenUnreachable = plan.islands().size() > 1 && !plan.network().equals(plan.networkBackend());
+        Identity own = new Identity(PROCESS_ID, rank == 0 ? Handshake.newSecret() : "");
+        List<Identity> identities = RecordCodec.allGather(rendezvous, Identity.class, own);
+        String token = identities.get(0).token();
+        controlPlane = identities.stream()
+                        .allMatch(identity -> identity.process().equals(PROCESS_ID))
+                ? new InProcessControlPlane(token, rank, ranks, new MessageHandler())
+                : TcpControlPlane.open(rendezvous, plan, config, token, failsWhenUnreachable, new MessageHandler());
+        broadcast = new FaultBroadcast(watched::end, controlPlane::notifyNeighbours);
+        detector = new FaultDetector(rank, plan, watched, controlPlane, broadcast, this::isOver);
         shrinkProtocol =
-                new ShrinkProtocol(rank, ranks, board, faultBroadcast, config.getDuration("rendezvous.timeout"));
+                new ShrinkProtocol(rank, ranks, controlPlane, broadcast, config.getDuration("rendezvous.timeout"));
+        thread = Threads.factory("watchdog-" + rank).newThread(this::watch);
     }
 
-    /** Starts a rank's sentry. Every rank calls it, and all fail alike. */
-    public static Watchdog open(Rendezvous rendezvous, Plan plan, Config config, WatchedRank watchedRank) {
-        Watchdog watchdog = new Watchdog(rendezvous, plan, config, watchedRank);
+    /** Starts a rank's watchdog. Every rank must call it, and if it fails on one rank it fails on all. */
+    public static Watchdog open(Rendezvous rendezvous, Plan plan, Config config, WatchedRank watched) {
+        Watchdog watchdog = new Watchdog(rendezvous, plan, config, watched);
         try {
-            rendezvous.agree("reach its neighbours", () -> {
-                watchdog.board.connect();
-                return new byte[0];
-            });
-            FaultDetector faultDetector = new FaultDetector(
-                    watchdog.rank, plan, watchedRank, watchdog.board, watchdog.faultBroadcast, watchdog::isOver);
-            watchdog.watchdogExecutor.execute(() -> watchdog.watch(faultDetector));
+            rendezvous.runOnAll("connect to its neighbours", watchdog.controlPlane::connect);
+            watchdog.thread.start();
             return watchdog;
         } catch (RuntimeException | Error e) {
             watchdog.close();
@@ -69,63 +92,57 @@ public final class Watchdog implements AutoCloseable {
         }
     }
 
-    static Departure death(int peer) {
-        return new Departure(peer, true, List.of(), "ended without closing the group");
+    /** Returns the executor for a rank's blocking tasks on the control plane. */
+    static Executor threads(int rank) {
+        return Threads.perTask("watchdog-" + rank);
     }
 
     private boolean isOver() {
-        return closed.isDone() || watchedRank.hasEnded() || faultBroadcast.report() != null;
+        return closed.get() || watched.hasEnded() || broadcast.report() != null;
     }
 
-    private void watch(FaultDetector faultDetector) {
+    private void watch() {
         while (!isOver()) {
-            faultDetector.check();
-            awaitClose(TICK);
+            detector.check();
+            LockSupport.parkNanos(CHECK_INTERVAL.toNanos());
         }
-        if (!closed.isDone() && !watchedRank.localEndReason().isEmpty()) {
-            faultBroadcast.sendDeparture(farewell(List.of()));
+        if (!closed.get() && !watched.localEndReason().isEmpty()) {
+            broadcast.sendDeparture(ownDeparture(List.of()));
         }
-    }
-
-    private synchronized void awaitClose(Duration duration) {
-        try {
-            if (!closed.isDone()) {
-                TimeUnit.NANOSECONDS.timedWait(this, duration.toNanos());
-            }
-        } catch (InterruptedException e) {
-            // Nobody else has this thread, so there is nothing to pass the interrupt on to.
-        }
-    }
-
-    /** Ends the group on every rank, if nothing has, and has the others wait for this one to {@link #shrink}. */
-    public void beginShrink() {
-        shrinkProtocol.begin();
-        faultBroadcast.publish(new FaultReport(Fault.Kind.SHRINK, rank, List.of(), List.of(), List.of()));
-        // A verdict that came first may still be on its way to the neighbours.
-        watchedRank.end(Objects.requireNonNull(faultBroadcast.report()));
     }
 
     /**
-     * Agrees with the other survivors on who is left, and returns what they open together.
-     *
-     * @param opener is given their old ranks, and a rendezvous that it owns; it is called again if it throws
-     * @throws io.ep4j.SetupException if this rank is not among a strict majority, or their group cannot open
+     * Ends the group on every rank, unless it has ended, and makes the others wait for this rank to {@link #shrink}.
      */
-    public <T> T shrink(BiFunction<List<Integer>, Rendezvous, T> opener) {
-        return shrinkProtocol.run(watchedRank.timeout(), opener);
+    public void beginShrink() {
+        shrinkProtocol.begin();
+        broadcast.publish(new FaultReport(Fault.Kind.SHRINK, rank, List.of(), List.of(), List.of()));
+        // Another thread may have published an earlier report, and not have ended the group yet.
+        watched.end(Objects.requireNonNull(broadcast.report()));
     }
 
-    /** Says goodbye, with the calls that this rank has finished, or none if it was cut short, and closes. */
-    public void leave(List<Long> calls) {
-        synchronized (this) {
-            if (!closed.complete(true)) {
-                return;
-            }
-            notifyAll();
+    /**
+     * Agrees with the other survivors on the members of a new group, and returns what they open together.
+     *
+     * @param opener takes the members' old ranks and a rendezvous, which it then owns. It is called again if it throws.
+     * @throws io.ep4j.SetupException if this rank is not part of a strict majority, or the new group cannot open
+     */
+    public <T> T shrink(BiFunction<List<Integer>, Rendezvous, T> opener) {
+        return shrinkProtocol.run(watched.timeout(), opener);
+    }
+
+    /**
+     * Tells the neighbours that this rank is leaving, and closes the watchdog. Later calls do nothing.
+     *
+     * @param finishedCalls how many calls this rank finished on each call queue, or empty if it was cut short
+     */
+    public void leave(List<Long> finishedCalls) {
+        if (closed.compareAndSet(false, true)) {
+            LockSupport.unpark(thread);
+            shrinkProtocol.close();
+            broadcast.sendDeparture(ownDeparture(finishedCalls));
+            controlPlane.close();
         }
-        shrinkProtocol.close();
-        faultBroadcast.sendDeparture(farewell(calls));
-        board.close();
     }
 
     @Override
@@ -133,33 +150,35 @@ public final class Watchdog implements AutoCloseable {
         leave(List.of());
     }
 
-    private Departure farewell(List<Long> calls) {
-        String reason = watchedRank.localEndReason();
+    private Departure ownDeparture(List<Long> finishedCalls) {
+        String reason = watched.localEndReason();
         return reason.isEmpty()
-                ? new Departure(rank, false, calls, "closed the group")
+                ? new Departure(rank, false, finishedCalls, "closed the group")
                 : new Departure(rank, false, List.of(), "gave up (" + reason + ")");
     }
 
-    private synchronized CompletableFuture<List<Long>> count() {
-        if (counting.isDone()) {
-            counting = CompletableFuture.supplyAsync(watchedRank::callCounts, watchdogExecutor);
+    /** Starts to read the call counts from the device, unless an earlier read is still in progress. */
+    private synchronized CompletableFuture<List<Long>> readCallCounts() {
+        if (callCounts.isDone()) {
+            callCounts = CompletableFuture.supplyAsync(watched::callCounts, threads(rank));
         }
-        return counting;
+        return callCounts;
     }
 
-    private final class OwnDesk implements ControlPlane.Handler {
+    private final class MessageHandler implements ControlPlane.Handler {
         @Override
         public byte[] onRequest(byte[] bytes) {
-            StatusRequest statusRequest = ControlMessages.decodeRequest(bytes, ranks);
-            boolean accepted = shrinkProtocol.onRequest(statusRequest);
-            List<Long> calls = statusRequest.withCallCounts()
-                    ? ShortWaits.within(COUNT_PATIENCE, count()).orElse(List.of())
+            StatusRequest request = ControlMessages.decodeRequest(bytes, ranks);
+            boolean accepted = shrinkProtocol.onRequest(request);
+            List<Long> counts = request.withCallCounts()
+                    ? ShortWaits.within(CALL_COUNTS_TIMEOUT, readCallCounts()).orElse(List.of())
                     : List.of();
             return RecordCodec.encode(new RankStatus(
-                    watchedRank.stalls(),
-                    calls,
-                    watchedRank.peersWithPendingPuts(),
-                    Stream.ofNullable(faultBroadcast.report()).toList(),
+                    watched.stalls(),
+                    counts,
+                    watched.peersWithPendingPuts(),
+                    watched.isClosing(),
+                    Stream.ofNullable(broadcast.report()).toList(),
                     shrinkProtocol.state(),
                     accepted));
         }
@@ -167,28 +186,35 @@ public final class Watchdog implements AutoCloseable {
         @Override
         public void onNotification(byte[] bytes) {
             Notification notification = ControlMessages.decodeNotification(bytes, ranks);
-            if (!closed.isDone()) {
-                notification.report().forEach(faultBroadcast::publish);
-                notification.departure().forEach(this::note);
+            if (!closed.get()) {
+                notification.report().forEach(broadcast::publish);
+                notification.departure().forEach(this::onDeparture);
             }
         }
 
-        /** A firewall can end a line too, so the neighbour is taken for dead only if it no longer listens. */
+        /** A firewall can end a connection too, so the neighbour counts as dead only if it no longer listens. */
         @Override
         public void onDisconnect(int peer) {
-            try {
-                if (!closed.isDone() && !faultBroadcast.departures().containsKey(peer)) {
-                    board.request(peer, RecordCodec.encode(StatusRequest.PLAIN), CONFIRM_PATIENCE);
-                }
-            } catch (NoReplyException e) {
-                if (e.kind == Fault.Kind.DIED && !closed.isDone()) {
-                    note(death(peer));
+            for (Duration timeout : PROBE_TIMEOUTS) {
+                try {
+                    if (!closed.get() && !broadcast.departures().containsKey(peer)) {
+                        controlPlane.request(peer, RecordCodec.encode(StatusRequest.PLAIN), timeout);
+                    }
+                    return;
+                } catch (NoReplyException e) {
+                    if (e.kind == Fault.Kind.DIED && !closed.get()) {
+                        onDeparture(new Departure(peer, true, List.of(), "ended without closing the group"));
+                    } else if (e.kind == Fault.Kind.UNREACHABLE && failsWhenUnreachable && !isOver()) {
+                        List<Observation> culprit = List.of(new Observation(peer, e.text()));
+                        broadcast.publish(new FaultReport(e.kind, rank, watched.stalls(), culprit, List.of()));
+                    }
                 }
             }
         }
 
-        private void note(Departure departure) {
-            faultBroadcast.recordDeparture(departure);
+        private void onDeparture(Departure departure) {
+            broadcast.recordDeparture(departure);
+            watched.abandonPuts(departure.rank());
             if (departure.died()) {
                 shrinkProtocol.cancelAttemptWith(departure.rank());
             }

@@ -14,20 +14,27 @@ import io.ep4j.topology.Plan;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Optional;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** Whether a rank's group has ended, and the first reason. Ending it ends the waits on all lanes. Thread-safe. */
+/**
+ * Holds whether a rank's group has ended, and the first reason why. Ending the group aborts the kernels' waits on every
+ * call queue. This is also the rank as its watchdog sees it. Thread-safe.
+ */
 public final class FailureState implements WatchedRank {
-    /** How long aborted kernels get to say whom else they had not heard from. */
-    private static final Duration LAST_WORDS = Duration.ofMillis(20);
+    /** How long aborted kernels get to record the other ranks that they were still waiting for. */
+    private static final Duration ABORT_GRACE = Duration.ofMillis(20);
 
-    /** How long a caller whose kernel has given up waits for the sentry to say who is to blame. */
-    private static final Duration VERDICT_PATIENCE = Duration.ofSeconds(5);
+    /** How long a caller whose kernel has given up waits for the watchdog to find the culprit. */
+    private static final Duration FAULT_REPORT_TIMEOUT = Duration.ofSeconds(5);
 
-    private record End(
+    private record EndReason(
             String message,
             @Nullable Throwable cause,
             @Nullable Fault fault) {}
@@ -37,16 +44,19 @@ public final class FailureState implements WatchedRank {
     private final Plan plan;
     private final Timeouts timeouts;
 
-    /** They may be read under this object's lock, or under {@link #counting}; {@link #detach} takes both. */
-    private final List<KernelStatus> mailboxes = new CopyOnWriteArrayList<>();
+    /** Reading a status needs this object's lock or {@link #deviceReadLock}. {@link #detach} takes both. */
+    private final List<KernelStatus> statuses = new CopyOnWriteArrayList<>();
 
-    private final Object counting = new Object();
+    /** Is held instead of this object's lock for reads that may wait for the device. */
+    private final Object deviceReadLock = new Object();
+
+    private final Map<Integer, String> lostLinks = new ConcurrentHashMap<>();
+    private final Map<Integer, Throwable> linkErrors = new ConcurrentHashMap<>();
     private volatile @Nullable Network network;
+    private volatile boolean closing;
     private volatile boolean ended;
     private volatile boolean thrown;
-    private @Nullable End end;
-    private LocalFailure.@Nullable LinkLost lostLink;
-    private @Nullable Throwable linkError;
+    private @Nullable EndReason reason;
 
     public FailureState(Monitor monitor, int rank, Plan plan, Timeouts timeouts) {
         this.monitor = monitor;
@@ -63,18 +73,35 @@ public final class FailureState implements WatchedRank {
         network = opened;
     }
 
-    synchronized void attach(KernelStatus kernelStatus) {
-        mailboxes.add(kernelStatus);
-        kernelStatus.setTimeout(timeouts.kernel());
+    synchronized void attach(KernelStatus status) {
+        statuses.add(status);
+        status.setTimeout(timeouts.kernel());
     }
 
-    /** Lets go of the lanes' memory, which is about to be freed. */
+    /**
+     * Stops reading the call queues' memory, which is about to be freed, and marks the rank as closing. It must be
+     * called before the network is closed, so that peers do not take the end of their links for a fault.
+     */
     public void detach() {
-        synchronized (counting) {
+        synchronized (deviceReadLock) {
             synchronized (this) {
-                mailboxes.clear();
+                statuses.clear();
+                closing = true;
+                unblockClose();
             }
         }
+    }
+
+    /** Once the group has ended, a network that is closing must not wait to deliver its puts. */
+    private void unblockClose() {
+        if (closing && ended) {
+            IntStream.range(0, plan.ranks()).forEach(this::abandonPuts);
+        }
+    }
+
+    @Override
+    public boolean isClosing() {
+        return closing;
     }
 
     @Override
@@ -84,22 +111,27 @@ public final class FailureState implements WatchedRank {
 
     public synchronized void setTimeout(Duration timeout) {
         timeouts.set(timeout);
-        mailboxes.forEach(kernelStatus -> kernelStatus.setTimeout(timeouts.kernel()));
+        statuses.forEach(status -> status.setTimeout(timeouts.kernel()));
     }
 
-    /** Takes the network's report, for the sentry to explain. */
-    public synchronized void linkLost(int peer, String cause, @Nullable Throwable error) {
-        if (lostLink == null) {
-            lostLink = new LocalFailure.LinkLost(peer, cause);
-            linkError = error;
+    /** Records the network's report of a lost link. The watchdog decides whether it is a fault. */
+    public void linkLost(int peer, String cause, @Nullable Throwable error) {
+        if (error != null) {
+            linkErrors.putIfAbsent(peer, error);
         }
+        lostLinks.putIfAbsent(peer, cause);
+    }
+
+    @Override
+    public Map<Integer, String> lostLinks() {
+        return lostLinks;
     }
 
     @Override
     public synchronized List<Stall> stalls() {
         List<Stall> stalls = new ArrayList<>(0);
-        for (KernelStatus kernelStatus : mailboxes) {
-            Stall stall = kernelStatus.currentWait(this);
+        for (KernelStatus status : statuses) {
+            Stall stall = status.currentWait(this);
             if (stall != null) {
                 stalls.add(stall);
             }
@@ -109,69 +141,86 @@ public final class FailureState implements WatchedRank {
 
     @Override
     public List<Long> callCounts() {
-        synchronized (counting) {
-            return mailboxes.stream().map(KernelStatus::announcedCalls).toList();
+        synchronized (deviceReadLock) {
+            return statuses.stream().map(KernelStatus::announcedCalls).toList();
         }
     }
 
     @Override
     public List<Integer> peersWithPendingPuts() {
         Network links = network;
-        return IntStream.range(0, links == null ? 0 : plan.ranks())
-                .filter(peer -> {
-                    Network.LinkCounters counters = links == null ? null : links.counters(peer);
-                    return counters != null && counters.queueDepth() > 0;
-                })
-                .boxed()
-                .toList();
+        List<Integer> peers = new ArrayList<>();
+        for (int peer = 0; links != null && peer < plan.ranks(); peer++) {
+            Network.LinkCounters counters = links.counters(peer);
+            if (counters != null && counters.queueDepth() > 0) {
+                peers.add(peer);
+            }
+        }
+        return peers;
+    }
+
+    @Override
+    public void abandonPuts(int peer) {
+        Network links = network;
+        if (links != null) {
+            links.abandon(peer);
+        }
     }
 
     @Override
     public synchronized @Nullable LocalFailure localFailure() {
-        LocalFailure localFailure = lostLink;
-        for (int i = 0; i < mailboxes.size() && localFailure == null; i++) {
-            localFailure = mailboxes.get(i).localFault();
+        LocalFailure failure = null;
+        for (int i = 0; i < statuses.size() && failure == null; i++) {
+            failure = statuses.get(i).localFault();
         }
-        return localFailure;
+        return failure;
     }
 
     /** Ends the group for a reason of this rank's own, unless it has ended already. */
     public synchronized void end(String message, @Nullable Throwable cause) {
-        if (abort()) {
-            seal(new End(message, cause, null));
+        if (abortKernels()) {
+            setReason(new EndReason(message, cause, null));
         }
     }
 
     @Override
-    public synchronized void end(FaultReport faultReport) {
-        if (abort()) {
+    public synchronized void end(FaultReport report) {
+        if (abortKernels()) {
             if (!stalls().isEmpty()) {
-                ShortWaits.pause(LAST_WORDS);
+                ShortWaits.pause(ABORT_GRACE);
             }
-            FaultDescription fault = new FaultDescription(rank, plan, faultReport, stalls(), timeout());
-            seal(new End(fault.toString(), linkError, fault));
+            FaultDescription fault = new FaultDescription(rank, plan, report, stalls(), timeout());
+            Optional<Throwable> cause = report.culpritRanks().stream()
+                    .map(linkErrors::get)
+                    .filter(Objects::nonNull)
+                    .findFirst();
+            setReason(new EndReason(fault.toString(), cause.orElse(null), fault));
         }
     }
 
-    /** The flag is set first, so no call that an abort has cut short can return as if it were whole. */
-    private boolean abort() {
+    /**
+     * Returns false if the group had ended already. The flag is set first, so that an aborted call cannot look
+     * complete.
+     */
+    private boolean abortKernels() {
         if (ended) {
             return false;
         }
         ended = true;
-        mailboxes.forEach(KernelStatus::abort);
+        statuses.forEach(KernelStatus::abort);
+        unblockClose();
         return true;
     }
 
-    private void seal(End reason) {
-        end = reason;
+    private void setReason(EndReason first) {
+        reason = first;
         notifyAll();
-        monitor.failed(reason.message());
+        monitor.failed(first.message());
     }
 
-    /** Returns once the group has ended, which it must, since a kernel has given up. */
-    synchronized void awaitFaultReport(String place) {
-        long deadline = System.nanoTime() + VERDICT_PATIENCE.toNanos();
+    /** Waits for the watchdog to end the group after a kernel has given up. If the watchdog is late, this ends it. */
+    synchronized void awaitFaultReport(String queueName) {
+        long deadline = System.nanoTime() + FAULT_REPORT_TIMEOUT.toNanos();
         try {
             while (!ended && deadline - System.nanoTime() > 0) {
                 TimeUnit.NANOSECONDS.timedWait(this, deadline - System.nanoTime());
@@ -179,10 +228,8 @@ public final class FailureState implements WatchedRank {
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();
         }
-        end(
-                "rank " + rank + ": a call on " + place + " has failed, and who is to blame was not found in time;"
-                        + " see the other ranks' logs",
-                null);
+        String problem = "a call on " + queueName + " has failed, and the culprit was not found in time";
+        end("rank " + rank + ": " + problem + "; see the other ranks' logs", null);
     }
 
     @Override
@@ -192,24 +239,24 @@ public final class FailureState implements WatchedRank {
 
     @Override
     public synchronized String localEndReason() {
-        return end == null || end.fault() != null ? "" : end.message();
+        return reason == null || reason.fault() != null ? "" : reason.message();
     }
 
-    /** Returns whether the caller has been thrown the reason. */
+    /** Returns whether the reason has been thrown to the application. */
     public boolean wasThrown() {
         return thrown;
     }
 
     public void throwIfEnded() {
         if (ended) {
-            throw failure();
+            throw newException();
         }
     }
 
-    private synchronized GroupFailedException failure() {
+    private synchronized GroupFailedException newException() {
         thrown = true;
-        return end == null
+        return reason == null
                 ? new GroupFailedException("rank " + rank + ": the group has ended")
-                : new GroupFailedException(end.message(), end.cause(), end.fault());
+                : new GroupFailedException(reason.message(), reason.cause(), reason.fault());
     }
 }

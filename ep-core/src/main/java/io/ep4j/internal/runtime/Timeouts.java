@@ -2,9 +2,12 @@ package io.ep4j.internal.runtime;
 
 import java.time.Duration;
 
-/** A rank's timeout, which may change at any time, and those that follow from it. Thread-safe. */
+/** A rank's timeout, which may change at any time, and the limits that are derived from it. Thread-safe. */
 public final class Timeouts {
-    /** The sentry ends a wait, once it knows whom to blame. A kernel's own deadline is for a JVM that is held up. */
+    /**
+     * The watchdog normally ends a wait, once it has found the culprit. A kernel's own deadline is later by this much,
+     * and matters only if the JVM is paused.
+     */
     private static final Duration KERNEL_GRACE = Duration.ofSeconds(3);
 
     private volatile Duration call;
@@ -29,7 +32,7 @@ public final class Timeouts {
         return call;
     }
 
-    /** Returns how long the host waits for a device that shows no progress, which is longer than any kernel of ours. */
+    /** Returns how long the host waits for a device that makes no progress. No ep4j kernel waits that long. */
     public Duration host() {
         return host;
     }

@@ -26,16 +26,16 @@ class ShrinkProtocolTest {
     private volatile BiPredicate<Integer, Integer> cut = (one, other) -> false;
 
     /** Runs on each rank, given its old rank and the members, as the last step of opening. It may throw. */
-    private BiConsumer<Integer, List<Integer>> lastStep = (rank, members) -> {};
+    private BiConsumer<Integer, List<Integer>> endOfOpen = (rank, members) -> {};
 
     /** Returns the members of each rank's new group, or its error. */
     private List<String> shrink(int ranks) {
         String token = Handshake.newSecret();
-        List<TestRank> seats = new ArrayList<>();
+        List<TestRank> testRanks = new ArrayList<>();
         for (int rank = 0; rank < ranks; rank++) {
-            seats.add(new TestRank(token, rank, ranks));
+            testRanks.add(new TestRank(token, rank, ranks));
         }
-        return RankThreads.map(ranks, rank -> seats.get(rank).shrink());
+        return RankThreads.map(ranks, rank -> testRanks.get(rank).shrink());
     }
 
     @Test
@@ -66,7 +66,7 @@ class ShrinkProtocolTest {
     @Test
     void aRankThatDiesAsTheGroupOpensIsLeftOutOfTheNextAttempt() {
         gone.add(4);
-        lastStep = (rank, members) -> {
+        endOfOpen = (rank, members) -> {
             if (members.contains(0)) {
                 gone.add(0);
                 throw new SetupException("rank 0 left");
@@ -79,7 +79,7 @@ class ShrinkProtocolTest {
     @Test
     void anAttemptThatSucceededOnSomeRanksCannotBeOutvoted() {
         cut = (one, other) -> (one < 3) != (other < 3);
-        lastStep = (rank, members) -> {
+        endOfOpen = (rank, members) -> {
             if (rank == 2) {
                 cut = (one, other) -> (one < 2) != (other < 2);
                 throw new SetupException("the last answer was lost");
@@ -92,7 +92,7 @@ class ShrinkProtocolTest {
 
     @Test
     void aGroupThatCannotOpenFailsAllAlikeRatherThanShrinkingFurther() {
-        lastStep = (rank, members) -> {
+        endOfOpen = (rank, members) -> {
             throw new SetupException("out of memory");
         };
         assertThat(shrink(4)).allMatch(outcome -> outcome.endsWith("cannot open: out of memory"));
@@ -108,9 +108,9 @@ class ShrinkProtocolTest {
         TestRank(String token, int rank, int ranks) {
             this.rank = rank;
             this.ranks = ranks;
-            real = new InProcessControlPlane(token, rank, ranks, this, Runnable::run);
+            real = new InProcessControlPlane(token, rank, ranks, this);
             shrinkProtocol = new ShrinkProtocol(
-                    rank, ranks, this, new FaultBroadcast(faultReport -> {}, news -> {}), Duration.ofSeconds(30));
+                    rank, ranks, this, new FaultBroadcast(report -> {}, notification -> {}), Duration.ofSeconds(30));
             real.connect();
         }
 
@@ -125,26 +125,26 @@ class ShrinkProtocolTest {
 
         private String open(List<Integer> members, Rendezvous rendezvous) {
             rendezvous.allGather(new byte[0]);
-            lastStep.accept(rank, members);
+            endOfOpen.accept(rank, members);
             return members.toString();
         }
 
         @Override
-        public byte[] request(int peer, byte[] question, Duration patience) throws NoReplyException {
+        public byte[] request(int peer, byte[] request, Duration timeout) throws NoReplyException {
             if (gone.contains(peer) || gone.contains(rank)) {
                 throw new NoReplyException(Fault.Kind.DIED, "is gone");
             } else if (cut.test(rank, peer)) {
                 throw new NoReplyException(Fault.Kind.UNREACHABLE, "is cut off");
             }
-            return real.request(peer, question, patience);
+            return real.request(peer, request, timeout);
         }
 
         @Override
         public byte[] onRequest(byte[] bytes) {
-            StatusRequest statusRequest = ControlMessages.decodeRequest(bytes, ranks);
-            boolean accepted = shrinkProtocol.onRequest(statusRequest);
-            return RecordCodec.encode(
-                    new RankStatus(List.of(), List.of(), List.of(), List.of(), shrinkProtocol.state(), accepted));
+            StatusRequest request = ControlMessages.decodeRequest(bytes, ranks);
+            boolean accepted = shrinkProtocol.onRequest(request);
+            return RecordCodec.encode(new RankStatus(
+                    List.of(), List.of(), List.of(), false, List.of(), shrinkProtocol.state(), accepted));
         }
 
         @Override
@@ -153,18 +153,18 @@ class ShrinkProtocolTest {
         }
 
         @Override
-        public Rendezvous join(ShrinkProposal shrinkProposal, Duration timeout) {
-            return real.join(shrinkProposal, timeout);
+        public Rendezvous join(ShrinkProposal proposal, Duration timeout) {
+            return real.join(proposal, timeout);
         }
 
         @Override
         public void connect() {}
 
         @Override
-        public void notifyNeighbours(byte[] news) {}
+        public void notifyNeighbours(byte[] notification) {}
 
         @Override
-        public void onNotification(byte[] news) {}
+        public void onNotification(byte[] notification) {}
 
         @Override
         public void onDisconnect(int peer) {}

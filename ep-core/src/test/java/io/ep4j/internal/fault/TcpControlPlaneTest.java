@@ -17,6 +17,7 @@ import io.ep4j.internal.fault.ControlPlane.NoReplyException;
 import io.ep4j.internal.fault.TcpControlPlane.Directory;
 import io.ep4j.internal.net.Frames;
 import io.ep4j.internal.net.Handshake;
+import io.ep4j.internal.net.Listener;
 import io.ep4j.internal.net.RecordCodec;
 import io.ep4j.internal.rendezvous.RankThreads;
 import io.ep4j.topology.Plan;
@@ -31,6 +32,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.stream.IntStream;
@@ -38,82 +40,93 @@ import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 
-/** The sentries' listener on loopback: who gets in, what a silence is taken for, and what bad bytes can do. */
+/** The control plane on loopback: who may connect, how a missing reply is classified, and what corrupt bytes can do. */
 @Timeout(120)
 class TcpControlPlaneTest {
     private static final String LOOPBACK = "127.0.0.1";
     private static final int RANKS = 4;
-    private static final Duration PATIENCE = Duration.ofSeconds(5);
+    private static final Duration TIMEOUT = Duration.ofSeconds(5);
     private static final byte[] PLAIN = RecordCodec.encode(StatusRequest.PLAIN);
     private static final int FUZZ_ROUNDS = Integer.getInteger("fuzz.rounds", 20_000);
 
     private static final Stall STALL =
             new Stall(0, "lane 0", 7, CallKind.COLLECTIVE, WaitKind.ROWS, List.of(1, 2), 900);
-    private static final FaultReport VERDICT = new FaultReport(
+    private static final FaultReport REPORT = new FaultReport(
             Fault.Kind.FROZEN,
             0,
             List.of(STALL),
             List.of(new FaultReport.Observation(2, "slept")),
             List.of(new FaultReport.Observation(1, "waited")));
-    private static final RankStatus ACCOUNT = new RankStatus(
-            List.of(STALL), List.of(7L, 0L), List.of(3), List.of(VERDICT), ControlMessages.ShrinkState.READY, true);
-    private static final Notification NEWS =
-            new Notification(List.of(VERDICT), List.of(new Departure(3, false, List.of(1L), "left")));
-    private static final StatusRequest INVITING =
+    private static final RankStatus STATUS = new RankStatus(
+            List.of(STALL),
+            List.of(7L, 0L),
+            List.of(3),
+            false,
+            List.of(REPORT),
+            ControlMessages.ShrinkState.READY,
+            true);
+    private static final Notification NOTIFICATION =
+            new Notification(List.of(REPORT), List.of(new Departure(3, false, List.of(1L), "left")));
+    private static final StatusRequest PROPOSING =
             new StatusRequest(true, List.of(new ShrinkProposal(List.of(0, 1, 3), 4000, "token")), "why");
 
-    private final List<Porter> porters = IntStream.range(0, RANKS)
-            .mapToObj(rank -> new Porter(LOOPBACK, List.of(), RANKS, new WatchdogExecutor(rank)))
+    private final List<Listener> listeners = IntStream.range(0, RANKS)
+            .mapToObj(rank -> Listener.bind(LOOPBACK, List.of(), RANKS))
             .toList();
-    private final BlockingQueue<String> heard = new LinkedBlockingQueue<>();
+    private final BlockingQueue<String> received = new LinkedBlockingQueue<>();
+    private final List<ControlPlane> connected = new CopyOnWriteArrayList<>();
     private final Random random = new Random(Long.getLong("fuzz.seed", 1));
 
     @AfterEach
     void close() {
-        porters.forEach(Porter::close);
+        connected.forEach(ControlPlane::close);
+        listeners.forEach(Listener::close);
     }
 
     private Directory directory(String secret, String token) {
         return new Directory(
                 Collections.nCopies(RANKS, LOOPBACK),
-                porters.stream().map(Porter::port).toList(),
+                listeners.stream().map(Listener::port).toList(),
                 secret,
                 token,
-                List.of());
+                List.of(),
+                true);
     }
 
-    private ControlPlane board(int rank, Directory directory) {
+    private ControlPlane plane(int rank, Directory directory) {
         ControlPlane.Handler handler = new ControlPlane.Handler() {
             @Override
-            public byte[] onRequest(byte[] question) {
-                ControlMessages.decodeRequest(question, RANKS);
-                return RecordCodec.encode(ACCOUNT);
+            public byte[] onRequest(byte[] request) {
+                ControlMessages.decodeRequest(request, RANKS);
+                return RecordCodec.encode(STATUS);
             }
 
             @Override
-            public void onNotification(byte[] news) {
-                heard.add(rank + " heard "
-                        + ControlMessages.decodeNotification(news, RANKS).equals(NEWS));
+            public void onNotification(byte[] notification) {
+                received.add(rank + " received "
+                        + ControlMessages.decodeNotification(notification, RANKS)
+                                .equals(NOTIFICATION));
             }
 
             @Override
             public void onDisconnect(int peer) {
-                heard.add(rank + " lost " + peer);
+                received.add(rank + " lost " + peer);
             }
         };
-        return new TcpControlPlane(rank, directory, porters.get(rank), handler, new WatchdogExecutor(rank));
+        return new TcpControlPlane(rank, directory, listeners.get(rank), handler);
     }
 
     private List<ControlPlane> connect() {
         return RankThreads.map(RANKS, rank -> {
-            ControlPlane board = board(rank, directory("secret", "now"));
-            board.connect();
-            return board;
+            ControlPlane plane = plane(rank, directory("secret", "now"));
+            connected.add(plane);
+            plane.connect();
+            return plane;
         });
     }
 
     @Test
-    void aLargeGroupHasFewLinesAndBothEndsKnowEach() {
+    void aRankHasFewNeighboursAndTheRelationIsSymmetric() {
         for (int ranks : List.of(1, 2, 3, 5, 100, 2048)) {
             for (int rank = 0; rank < ranks; rank++) {
                 assertThat(ControlPlane.neighbours(rank, ranks))
@@ -127,86 +140,86 @@ class TcpControlPlaneTest {
     }
 
     @Test
-    void newsComesBeforeTheEndOfItsLine() throws InterruptedException {
-        List<ControlPlane> boards = connect();
-        boards.get(2).notifyNeighbours(RecordCodec.encode(NEWS));
-        boards.get(2).close();
+    void aNotificationArrivesBeforeItsConnectionEnds() throws InterruptedException {
+        List<ControlPlane> planes = connect();
+        planes.get(2).notifyNeighbours(RecordCodec.encode(NOTIFICATION));
+        planes.get(2).close();
         List<String> events = new ArrayList<>();
         while (events.size() < 6) {
-            String event = heard.poll(10, TimeUnit.SECONDS);
+            String event = received.poll(10, TimeUnit.SECONDS);
             if (!event.startsWith("2")) {
                 events.add(event);
             }
         }
         for (int rank : List.of(0, 1, 3)) {
-            assertThat(events).containsSubsequence(rank + " heard true", rank + " lost 2");
+            assertThat(events).containsSubsequence(rank + " received true", rank + " lost 2");
         }
-        assertSilent(boards.get(0), 2, Fault.Kind.DIED);
+        assertNoReply(planes.get(0), 2, Fault.Kind.DIED);
     }
 
     @Test
     void aListenerThatAcceptsNobodyIsFrozen() {
-        assertSilent(board(0, directory("secret", "now")), 1, Fault.Kind.FROZEN);
+        assertNoReply(plane(0, directory("secret", "now")), 1, Fault.Kind.FROZEN);
     }
 
     @Test
-    void neitherAnotherJobNorAnotherGenerationGetsIn() throws NoReplyException {
-        List<ControlPlane> boards = connect();
-        assertSilent(board(0, directory("guess", "now")), 1, Fault.Kind.DIED);
-        assertSilent(board(0, directory("secret", "then")), 1, Fault.Kind.DIED);
-        assertAnswers(boards);
+    void neitherAnotherJobNorAnotherGenerationCanConnect() throws NoReplyException {
+        List<ControlPlane> planes = connect();
+        assertNoReply(plane(0, directory("guess", "now")), 1, Fault.Kind.DIED);
+        assertNoReply(plane(0, directory("secret", "then")), 1, Fault.Kind.DIED);
+        assertAnswers(planes);
     }
 
     @Test
-    void silentStrangersAndJunkHoldUpNoRank() throws IOException, NoReplyException {
-        List<Socket> strangers = new ArrayList<>();
+    void unauthenticatedConnectionsDelayNoRank() throws IOException, NoReplyException {
+        List<Socket> unauthenticated = new ArrayList<>();
         try {
-            for (int i = 0; i < 3 * Porter.STRANGERS; i++) {
-                strangers.add(new Socket(LOOPBACK, porters.get(1).port()));
+            for (int i = 0; i < 3 * Listener.MAX_UNAUTHENTICATED; i++) {
+                unauthenticated.add(new Socket(LOOPBACK, listeners.get(1).port()));
                 byte[] junk = new byte[i % 2 * random.nextInt(200)];
                 random.nextBytes(junk);
-                strangers.get(i).getOutputStream().write(junk);
+                unauthenticated.get(i).getOutputStream().write(junk);
             }
             assertAnswers(connect());
-            assertThat(heard).isEmpty();
-            strangers.get(0).setSoTimeout((int) PATIENCE.toMillis());
-            assertThat(strangers.get(0).getInputStream().readAllBytes().length)
-                    .as("the oldest has been pushed out, with no more than the challenge")
+            assertThat(received).isEmpty();
+            unauthenticated.get(0).setSoTimeout((int) TIMEOUT.toMillis());
+            assertThat(unauthenticated.get(0).getInputStream().readAllBytes().length)
+                    .as("the oldest has been closed, and was sent no more than the challenge")
                     .isLessThanOrEqualTo(40);
         } finally {
-            for (Socket stranger : strangers) {
-                stranger.close();
+            for (Socket socket : unauthenticated) {
+                socket.close();
             }
         }
     }
 
     @Test
-    void spoiltFramesFromWithinTheJobEndOnlyTheirOwnConnection() throws IOException, NoReplyException {
-        List<ControlPlane> boards = connect();
+    void corruptFramesFromWithinTheJobEndOnlyTheirOwnConnection() throws IOException, NoReplyException {
+        List<ControlPlane> planes = connect();
         for (int round = 0; round < FUZZ_ROUNDS / 50; round++) {
             ByteArrayOutputStream frame = new ByteArrayOutputStream();
-            byte[] question = round % 4 == 0 ? new byte[0] : RecordCodec.encode(INVITING);
-            Frames.write(frame, RecordCodec.encode(new TcpControlPlane.FirstFrame(0, question)));
-            try (Socket socket = new Socket(LOOPBACK, porters.get(1).port())) {
+            byte[] request = round % 4 == 0 ? new byte[0] : RecordCodec.encode(PROPOSING);
+            Frames.write(frame, RecordCodec.encode(new TcpControlPlane.FirstFrame(0, request)));
+            try (Socket socket = new Socket(LOOPBACK, listeners.get(1).port())) {
                 socket.setTcpNoDelay(true);
-                Handshake.connect(socket, "secret", directory("", "now").purpose(1), PATIENCE);
-                socket.getOutputStream().write(spoil(frame.toByteArray()));
+                Handshake.connect(socket, "secret", directory("", "now").purpose(1), TIMEOUT);
+                socket.getOutputStream().write(corrupt(frame.toByteArray()));
             }
         }
-        assertAnswers(boards);
-        assertThat(heard).isEmpty();
+        assertAnswers(planes);
+        assertThat(received).isEmpty();
     }
 
     @Test
-    void spoiltMessagesAreRefusedClearlyOrCanBeWorded() {
+    void corruptMessagesAreRejectedClearlyOrCanBeDescribed() {
         Plan plan = WaitForGraphTest.twoHosts();
-        int refused = 0;
+        int rejected = 0;
         for (int round = 0; round < FUZZ_ROUNDS; round++) {
             int kind = round % 3;
-            byte[] bytes = spoil(
-                    RecordCodec.encode(List.<Record>of(INVITING, ACCOUNT, NEWS).get(kind)));
+            byte[] bytes = corrupt(RecordCodec.encode(
+                    List.<Record>of(PROPOSING, STATUS, NOTIFICATION).get(kind)));
             Throwable error = catchThrowable(() -> {
-                List<FaultReport> verdicts = switch (kind) {
+                List<FaultReport> reports = switch (kind) {
                     case 0 -> {
                         ControlMessages.decodeRequest(bytes, RANKS);
                         yield List.of();
@@ -214,23 +227,23 @@ class TcpControlPlaneTest {
                     case 1 -> ControlMessages.decodeStatus(bytes, RANKS).report();
                     default -> ControlMessages.decodeNotification(bytes, RANKS).report();
                 };
-                verdicts.forEach(faultReport -> assertThat(
-                                new FaultDescription(1, plan, faultReport, List.of(), PATIENCE).toString())
-                        .startsWith("rank 1: "));
+                reports.forEach(
+                        report -> assertThat(new FaultDescription(1, plan, report, List.of(), TIMEOUT).toString())
+                                .startsWith("rank 1: "));
             });
             if (error != null) {
-                refused++;
+                rejected++;
                 assertThat(error)
                         .as("round %d", round)
                         .isInstanceOf(SetupException.class)
                         .hasMessageStartingWith("a peer");
             }
         }
-        assertThat(refused).isBetween(FUZZ_ROUNDS / 4, FUZZ_ROUNDS - 1);
+        assertThat(rejected).isBetween(FUZZ_ROUNDS / 4, FUZZ_ROUNDS - 1);
     }
 
-    private byte[] spoil(byte[] sound) {
-        byte[] bytes = random.nextInt(4) == 0 ? Arrays.copyOf(sound, 4 + random.nextInt(2 * sound.length)) : sound;
+    private byte[] corrupt(byte[] valid) {
+        byte[] bytes = random.nextInt(4) == 0 ? Arrays.copyOf(valid, 4 + random.nextInt(2 * valid.length)) : valid;
         for (int changes = 1 + random.nextInt(3); changes > 0; changes--) {
             if (random.nextBoolean()) {
                 bytes[random.nextInt(bytes.length)] = (byte) random.nextInt();
@@ -243,15 +256,15 @@ class TcpControlPlaneTest {
         return bytes;
     }
 
-    private static void assertAnswers(List<ControlPlane> boards) throws NoReplyException {
-        assertThat(ControlMessages.decodeStatus(boards.get(3).request(1, PLAIN, PATIENCE), RANKS))
-                .isEqualTo(ACCOUNT);
+    private static void assertAnswers(List<ControlPlane> planes) throws NoReplyException {
+        assertThat(ControlMessages.decodeStatus(planes.get(3).request(1, PLAIN, TIMEOUT), RANKS))
+                .isEqualTo(STATUS);
     }
 
-    private static void assertSilent(ControlPlane board, int peer, Fault.Kind kind) {
-        Duration patience = kind == Fault.Kind.FROZEN ? Duration.ofMillis(200) : PATIENCE;
+    private static void assertNoReply(ControlPlane plane, int peer, Fault.Kind kind) {
+        Duration timeout = kind == Fault.Kind.FROZEN ? Duration.ofMillis(200) : TIMEOUT;
         assertThatExceptionOfType(NoReplyException.class)
-                .isThrownBy(() -> board.request(peer, PLAIN, patience))
-                .satisfies(noReplyException -> assertThat(noReplyException.kind).isEqualTo(kind));
+                .isThrownBy(() -> plane.request(peer, PLAIN, timeout))
+                .satisfies(error -> assertThat(error.kind).isEqualTo(kind));
     }
 }

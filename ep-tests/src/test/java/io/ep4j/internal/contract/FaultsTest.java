@@ -34,7 +34,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
 
-/** Faults among ranks that are threads, and what follows them. The package survival has those of processes. */
+/** Faults among ranks that are threads, and the recovery. The package survival tests faults of processes. */
 class FaultsTest {
     private static final int RANKS = 4;
     private static final Duration SHORT = Duration.ofMillis(400);
@@ -59,7 +59,7 @@ class FaultsTest {
                         .isEqualTo(
                                 testGroup.ranks().get(0).plan().sites().get(0).hostName());
                 assertThat(culprit.link()).matches("peer memory|" + target.transport() + " to 127.0.0.1.*");
-                assertThat(culprit.lastSeen()).contains("last heard in call 2 on lane 0", "had made 2 calls");
+                assertThat(culprit.lastSeen()).contains("last seen in call #2 on lane 0", "had made 2 calls");
             }
             List<Shrunk> shrunk = testGroup
                     .map(rank -> rank.rank() == 0 ? null : rank.shrink())
@@ -74,7 +74,7 @@ class FaultsTest {
                                 .longs())
                         .as("a tensor that the old group allocated")
                         .isEqualTo(inputs.ids(1).longs());
-                goOn(rest);
+                checkShrunkGroup(rest);
             }
             assertThatExceptionOfType(SetupException.class)
                     .isThrownBy(testGroup.ranks().get(0)::shrink)
@@ -85,17 +85,17 @@ class FaultsTest {
         }
     }
 
-    private static void goOn(TestGroup rest) {
+    private static void checkShrunkGroup(TestGroup rest) {
         ExpertGroup first = rest.ranks().get(0);
         List<List<Integer>> kept = List.of(List.of(3, 4, 5), List.of(6, 7), List.of(8, 9));
         assertThat(first.placement().expertsByRank()).isEqualTo(kept);
         assertThat(first.generation()).isEqualTo(1);
-        Inputs.Stored spared = onlyExpertsFrom(3);
-        rest.roundTrip(PlacementReference.current(rest).applyTo(rest.prepare(spared, OPTIONS)));
+        Inputs.Stored withoutLostExperts = onlyExpertsFrom(3);
+        rest.roundTrip(PlacementReference.current(rest).applyTo(rest.prepare(withoutLostExperts, OPTIONS)));
 
-        spared.ids(1).setLong(2 * spared.topK() + 1, 2);
-        List<RankStep> refused = rest.prepare(spared, OPTIONS);
-        assertThat(rest.map(rank -> refused.get(rank.rank()).rejectedDispatch()))
+        withoutLostExperts.ids(1).setLong(2 * withoutLostExperts.topK() + 1, 2);
+        List<RankStep> rejected = rest.prepare(withoutLostExperts, OPTIONS);
+        assertThat(rest.map(rank -> rejected.get(rank.rank()).rejectedDispatch()))
                 .allMatch(text -> text.startsWith("rank 1: token 2, slot 1 has expert id 2, which was lost"));
 
         ExpertPlacement whole = first.placement().completed(first.spec(), Collections.nCopies(10, 0L));
@@ -163,7 +163,7 @@ class FaultsTest {
         }
     }
 
-    /** Ranks 1 and 3 come late, and until then it is one against one. */
+    /** Ranks 1 and 3 make the call late, and until then there is no majority. */
     @OnTargets(threadsOnly = true)
     void theRankThatMakesAnotherCallIsTheOneBlamed(Target target) {
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
@@ -185,7 +185,7 @@ class FaultsTest {
     }
 
     @OnTargets(threadsOnly = true)
-    void soIsOneThatWaitsInAnotherPlaceAndAShrinkKeepsIt(Target target) {
+    void aRankThatWaitsOnAnotherCallQueueIsBlamedAndAShrinkKeepsIt(Target target) {
         try (TestGroup testGroup = TestGroup.open(target, inputs)) {
             List<RankStep> steps = testGroup.prepare(inputs, OPTIONS);
             List<Fault> faults = faults(testGroup, -1, rank -> {
@@ -228,10 +228,10 @@ class FaultsTest {
         try (TestGroup testGroup = TestGroup.open(target, withChannels(target), RANKS)) {
             testGroup.run(rank -> rank.setTimeout(Duration.ofHours(1)));
             CompletableFuture.delayedExecutor(100, TimeUnit.MILLISECONDS)
-                    .execute(() -> testGroup.ranks().get(1).abort("the watchdog barked"));
+                    .execute(() -> testGroup.ranks().get(1).abort("the job was cancelled"));
             List<GroupFailedException> errors = testGroup.map(
                     rank -> errorOf(rank, group -> group.channel(1).await()));
-            assertThat(errors).allSatisfy(error -> assertThat(error).hasMessageContaining("the watchdog barked"));
+            assertThat(errors).allSatisfy(error -> assertThat(error).hasMessageContaining("the job was cancelled"));
             assertThat(errors.get(1).fault()).isEmpty();
             assertBlames(errors.get(0).fault().orElseThrow(), Fault.Kind.CLOSED, 1);
         }
@@ -265,7 +265,10 @@ class FaultsTest {
         return TestGroup.spec(target, inputs).channelBytes(64);
     }
 
-    /** Has all ranks but one make a call, with little patience, and returns their faults. The one must hear of it too. */
+    /**
+     * Makes every rank but the absent one run a call with a short timeout, and returns their faults. The absent rank
+     * must get the same fault at its next call.
+     */
     private static List<Fault> faults(TestGroup testGroup, int absent, Consumer<ExpertGroup> call) {
         testGroup.run(rank -> rank.setTimeout(SHORT));
         List<Fault> faults = testGroup.map(rank -> rank.rank() == absent ? null : faultOf(rank, call)).stream()

@@ -33,7 +33,7 @@ class BrokenLinkTest {
 
     @ParameterizedTest
     @CsvSource({"proxy, false, true", "low-latency, true, true", "low-latency, false, false"})
-    void itsEndsAreNamedAndAShrinkLinksAgainOrDropsOne(String path, String reports, String heals, @TempDir Path folder)
+    void bothEndsAreNamedAndAShrinkReconnectsOrDropsOne(String path, String reports, String heals, @TempDir Path folder)
             throws IOException, InterruptedException {
         Path services = Files.createDirectories(folder.resolve("META-INF/services"));
         Files.writeString(services.resolve(TransportProvider.class.getName()), LossyProvider.class.getName());
@@ -43,7 +43,7 @@ class BrokenLinkTest {
         assertThat(processResult.status()).as(processResult.output()).isZero();
     }
 
-    /** Runs one case, in a JVM that has the frail transport on its class path. */
+    /** Runs one case, in a JVM that has the lossy transport on its class path. */
     public static void main(String[] arguments) {
         reported = Boolean.parseBoolean(arguments[1]);
         boolean heals = Boolean.parseBoolean(arguments[2]);
@@ -51,7 +51,7 @@ class BrokenLinkTest {
                 .with("device", "cpu")
                 .with("path", arguments[0])
                 .with("simulate.hosts", "2,2")
-                .with("proxy.transport", "frail")
+                .with("proxy.transport", "lossy")
                 .with("proxy.connect-timeout", "2s");
         try (LocalGroup local = ExpertGroup.openLocal(ExactLayer.SPEC, 4, options)) {
             broken = true;
@@ -60,7 +60,7 @@ class BrokenLinkTest {
                 assertThat(fault.culprits()).extracting(Fault.Peer::rank).containsExactly(1, 3);
             });
             broken = !heals;
-            assertThat(local.map(BrokenLinkTest::goOn))
+            assertThat(local.map(BrokenLinkTest::shrinkAndStep))
                     .isEqualTo(heals ? List.of("4", "4", "4", "4") : List.of("3", "3", "3", "dropped"));
         }
     }
@@ -72,7 +72,7 @@ class BrokenLinkTest {
                 .orElseThrow();
     }
 
-    private static String goOn(ExpertGroup rank) {
+    private static String shrinkAndStep(ExpertGroup rank) {
         try (ExpertGroup next = rank.shrink().group()) {
             next.setTimeout(Duration.ofSeconds(30));
             next.setPlacement(
@@ -85,11 +85,11 @@ class BrokenLinkTest {
         }
     }
 
-    /** Shared memory that can lose the puts between two ranks, in silence or with a report. */
+    /** The transport shm, changed to lose the puts between ranks 1 and 3, either silently or with a report. */
     public static final class LossyProvider implements TransportProvider {
         @Override
         public String name() {
-            return "frail";
+            return "lossy";
         }
 
         @Override
@@ -103,21 +103,21 @@ class BrokenLinkTest {
         }
     }
 
-    private record LossyTransport(Transport.Request request, Transport sound) implements Transport {
+    private record LossyTransport(Transport.Request request, Transport working) implements Transport {
         @Override
         public byte[] address() {
-            return sound.address();
+            return working.address();
         }
 
         @Override
         public void connect(List<byte[]> addresses) {
-            sound.connect(addresses);
+            working.connect(addresses);
         }
 
         @Override
         public void put(int peer, long source, long destination, long bytes, long signalOffset, long signalValue) {
             if (!broken || request.rank() * peer != 3) {
-                sound.put(peer, source, destination, bytes, signalOffset, signalValue);
+                working.put(peer, source, destination, bytes, signalOffset, signalValue);
             } else if (reported) {
                 request.faults().linkLost(peer, "its port went down", null);
             }
@@ -135,7 +135,7 @@ class BrokenLinkTest {
 
         @Override
         public void close() {
-            sound.close();
+            working.close();
         }
     }
 }

@@ -16,8 +16,8 @@ import java.util.SplittableRandom;
 import java.util.function.Consumer;
 
 /**
- * One CPU rank's steps through a layer of small whole numbers, whose result has one right value in any order of sums.
- * Every step has other tokens and routing, so a stale or missing row shows.
+ * Runs one CPU rank's steps through a layer of small whole numbers, whose result is exact in any order of summation.
+ * Every step has new tokens and routing, so a stale or missing row is detected.
  */
 final class ExactLayer {
     static final int EXPERTS = 20;
@@ -44,13 +44,13 @@ final class ExactLayer {
     private final ByteBuffer weights = words(TOKENS * TOP_K);
     private final ByteBuffer result = words(TOKENS * HIDDEN);
     private final ByteBuffer rows;
-    private final ByteBuffer slots;
+    private final ByteBuffer expertSlots;
 
     ExactLayer(ExpertGroup group) {
         this.group = group;
         random = new SplittableRandom(1000L * group.generation() + group.rank());
         rows = words(group.ranks() * TOKENS * TOP_K * HIDDEN);
-        slots = words(group.ranks() * TOKENS * TOP_K);
+        expertSlots = words(group.ranks() * TOKENS * TOP_K);
     }
 
     /**
@@ -78,7 +78,7 @@ final class ExactLayer {
         }
     }
 
-    /** Has the last rank route token 1, slot 2 to an expert, and returns why the dispatch was refused. */
+    /** Makes the last rank route choice 2 of token 1 to an expert, and returns why the dispatch was rejected. */
     String rejectionOf(int expert) {
         for (int i = 0; i < 2 * TOP_K; i++) {
             ids.putInt(4 * i, i == TOP_K + 2 && group.rank() == group.ranks() - 1 ? expert : -1);
@@ -91,11 +91,11 @@ final class ExactLayer {
         throw new AssertionError("a dispatch to expert " + expert + " was accepted");
     }
 
-    /** Returns whether any rank says so. */
+    /** Returns whether any rank passes true. */
     boolean any(boolean mine) {
-        Tensor flag = Tensor.ofBuffer(slots.putInt(0, mine ? 1 : 0), DataType.INT32, 1);
+        Tensor flag = Tensor.ofBuffer(expertSlots.putInt(0, mine ? 1 : 0), DataType.INT32, 1);
         group.collectives().allReduce(flag, flag);
-        return slots.getInt(0) > 0;
+        return expertSlots.getInt(0) > 0;
     }
 
     private Dispatched dispatch(int count) {
@@ -112,10 +112,10 @@ final class ExactLayer {
         int count = batch.rowCount();
         Tensor values = Tensor.ofBuffer(rows, DataType.FP32, count, HIDDEN);
         group.copy(batch.rows().slice(0, count), values);
-        group.copy(batch.expertIds().slice(0, count), Tensor.ofBuffer(slots, DataType.INT32, count));
+        group.copy(batch.expertIds().slice(0, count), Tensor.ofBuffer(expertSlots, DataType.INT32, count));
         List<Integer> experts = group.placement().expertsOn(group.rank());
         for (int row = 0; row < count; row++) {
-            int factor = experts.get(slots.getInt(4 * row)) + 1;
+            int factor = experts.get(expertSlots.getInt(4 * row)) + 1;
             for (int at = 4 * row * HIDDEN; at < 4 * (row + 1) * HIDDEN; at += 4) {
                 rows.putFloat(at, factor * rows.getFloat(at));
             }

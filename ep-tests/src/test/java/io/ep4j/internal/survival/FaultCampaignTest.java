@@ -31,10 +31,10 @@ class FaultCampaignTest {
     private static final long SEED = Long.getLong("faults.seed", 1);
     private static final int FIRST = Integer.getInteger("faults.first", 0);
     private static final int SURVIVORS = Integer.getInteger("faults.survivors", 3);
-    private static final int CORES_A_CREW = SURVIVORS + 2;
+    private static final int CORES_PER_POOL = SURVIVORS + 2;
 
     /** Kills and stops come most often. */
-    private static final List<Injection> HARMS = Stream.of(
+    private static final List<Injection> INJECTIONS = Stream.of(
                     System.getProperty("faults.kinds", "KILL,STOP,KILL_TWO,STALL,KILL,QUIT,STOP,KILL")
                             .split(",", -1))
             .map(Injection::valueOf)
@@ -42,7 +42,7 @@ class FaultCampaignTest {
 
     @Test
     void faultsOfProcessesBringNoHangNoWrongResultAndNoWrongBlame() throws Exception {
-        campaign(Integer.getInteger("faults.count", HARMS.size()), false);
+        campaign(Integer.getInteger("faults.count", INJECTIONS.size()), false);
     }
 
     @Test
@@ -51,18 +51,18 @@ class FaultCampaignTest {
         campaign(Integer.getInteger("faults.partitions", 1), true);
     }
 
-    /** Returns the fault with a number, which the seed alone decides. */
-    private static FaultScenario drill(int number, boolean partition) {
+    /** Returns the scenario with this number. It depends only on the number and the seed. */
+    private static FaultScenario scenario(int number, boolean partition) {
         Random random = new Random(new SplittableRandom(SEED * 1_000_003 + number).nextLong());
-        List<NetworkPath> routes = (partition ? NetworkPath.remote() : NetworkPath.all())
+        List<NetworkPath> paths = (partition ? NetworkPath.remote() : NetworkPath.all())
                 .stream().filter(NetworkPath::runsHere).toList();
-        Injection injection = partition ? Injection.PARTITION : HARMS.get(number % HARMS.size());
+        Injection injection = partition ? Injection.PARTITION : INJECTIONS.get(number % INJECTIONS.size());
         int victims = injection == Injection.KILL_TWO || (partition && random.nextBoolean()) ? 2 : 1;
         List<Integer> order =
                 new ArrayList<>(IntStream.range(0, SURVIVORS + victims).boxed().toList());
         Collections.shuffle(order, random);
         return new FaultScenario(
-                routes.get(random.nextInt(routes.size())),
+                paths.get(random.nextInt(paths.size())),
                 order.size(),
                 injection,
                 List.copyOf(order.subList(0, victims)),
@@ -71,17 +71,17 @@ class FaultCampaignTest {
     }
 
     private static void campaign(int count, boolean partitions) throws Exception {
-        Queue<FaultScenario> drills = new ConcurrentLinkedQueue<>(IntStream.range(FIRST, FIRST + count)
-                .mapToObj(number -> drill(number, partitions))
+        Queue<FaultScenario> scenarios = new ConcurrentLinkedQueue<>(IntStream.range(FIRST, FIRST + count)
+                .mapToObj(number -> scenario(number, partitions))
                 .toList());
         Map<Injection, Queue<RecoveryTimes>> passed = new ConcurrentSkipListMap<>();
         Queue<AssertionError> failures = new ConcurrentLinkedQueue<>();
-        Callable<Boolean> shift = () -> work(drills, partitions, passed, failures);
-        int crews = Integer.getInteger(
-                "faults.crews", Math.max(1, Runtime.getRuntime().availableProcessors() / CORES_A_CREW));
-        ExecutorService threads = Executors.newFixedThreadPool(crews);
+        Callable<Boolean> runner = () -> runScenarios(scenarios, partitions, passed, failures);
+        int pools = Integer.getInteger(
+                "faults.crews", Math.max(1, Runtime.getRuntime().availableProcessors() / CORES_PER_POOL));
+        ExecutorService threads = Executors.newFixedThreadPool(pools);
         try {
-            for (Future<Boolean> ended : threads.invokeAll(Collections.nCopies(Math.min(crews, count), shift))) {
+            for (Future<Boolean> ended : threads.invokeAll(Collections.nCopies(Math.min(pools, count), runner))) {
                 ended.get();
             }
         } finally {
@@ -92,27 +92,25 @@ class FaultCampaignTest {
                 SEED,
                 injection,
                 times.size(),
-                spread(times, RecoveryTimes::named),
-                spread(times, RecoveryTimes::running),
+                summarize(times, RecoveryTimes::named),
+                summarize(times, RecoveryTimes::running),
                 times.stream().mapToInt(RecoveryTimes::ucxAborts).sum()));
         assertThat(failures).extracting(Throwable::getMessage).isEmpty();
         assertThat(passed.values().stream().mapToInt(Queue::size).sum()).isEqualTo(count);
     }
 
-    private static boolean work(
-            Queue<FaultScenario> drills,
+    private static boolean runScenarios(
+            Queue<FaultScenario> scenarios,
             boolean partitions,
             Map<Injection, Queue<RecoveryTimes>> passed,
             Queue<AssertionError> failures)
             throws IOException, InterruptedException {
-        while (!drills.isEmpty()) {
-            try (WorkerPool workerPool = new WorkerPool(partitions ? new NamespaceHosts(SURVIVORS + 2) : null)) {
-                for (FaultScenario faultScenario = drills.poll();
-                        faultScenario != null;
-                        faultScenario = drills.poll()) {
-                    RecoveryTimes recoveryTimes = faultScenario.run(workerPool);
-                    passed.computeIfAbsent(faultScenario.injection(), injection -> new ConcurrentLinkedQueue<>())
-                            .add(recoveryTimes);
+        while (!scenarios.isEmpty()) {
+            try (WorkerPool pool = new WorkerPool(partitions ? new NamespaceHosts(SURVIVORS + 2) : null)) {
+                for (FaultScenario scenario = scenarios.poll(); scenario != null; scenario = scenarios.poll()) {
+                    RecoveryTimes times = scenario.run(pool);
+                    passed.computeIfAbsent(scenario.injection(), injection -> new ConcurrentLinkedQueue<>())
+                            .add(times);
                 }
             } catch (AssertionError e) {
                 System.out.println(e.getMessage());
@@ -123,7 +121,7 @@ class FaultCampaignTest {
         return true;
     }
 
-    private static String spread(Queue<RecoveryTimes> times, Function<RecoveryTimes, Duration> which) {
+    private static String summarize(Queue<RecoveryTimes> times, Function<RecoveryTimes, Duration> which) {
         List<Long> millis =
                 times.stream().map(which).map(Duration::toMillis).sorted().toList();
         return "a median of " + millis.get(millis.size() / 2) + " ms, at most " + millis.get(millis.size() - 1) + " ms";

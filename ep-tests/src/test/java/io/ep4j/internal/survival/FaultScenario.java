@@ -12,22 +12,22 @@ import java.util.List;
 import java.util.stream.IntStream;
 
 /**
- * One fault in one generation. Those left must blame the victims and no one else, in time; shrink; refuse a lost expert;
- * and give exact results. A victim that lives must be refused a group of its own, while the others go on undisturbed.
+ * Injects one fault into one generation, and checks the recovery. The survivors must blame only the victims, and in
+ * time. They must then shrink, reject a token for a lost expert, and give exact results. A victim that is still alive
+ * must fail to form a group of its own, without disturbing the survivors.
  *
- * @param call the call in which, or before which, the fault comes; for a kill, empty leaves that to chance
- * @param delayMillis how long the ranks run before the fault; the second of two kills comes that long after the shrink
- *     begins
+ * @param call the call in or before which the fault comes. For a kill it may be empty, which means at any moment.
+ * @param delayMillis how long the ranks run before the fault. A second kill comes this long after the shrink begins.
  */
 record FaultScenario(
         NetworkPath networkPath, int ranks, Injection injection, List<Integer> victims, String call, long delayMillis) {
     static final Duration TIMEOUT = Duration.ofMillis(Long.getLong("faults.timeout-millis", 1000));
 
-    private static final int MOST_UCX_ABORTS = 8;
-    private static final Duration TO_NAME_A_DEATH = Duration.ofSeconds(2);
-    private static final Duration TO_NAME_A_SILENCE = TIMEOUT.plusSeconds(1);
+    private static final int MAX_UCX_ABORTS = 8;
+    static final Duration MAX_TIME_TO_NAME_A_DEATH = Duration.ofSeconds(2);
+    private static final Duration MAX_TIME_TO_NAME_A_TIMEOUT = TIMEOUT.plusSeconds(1);
 
-    /** What is done to the victims, and what the others must call it. */
+    /** What is done to the victims, and the kind of fault that the survivors must report. */
     enum Injection {
         KILL(Fault.Kind.DIED),
         /** The second victim dies during the shrink. */
@@ -51,19 +51,20 @@ record FaultScenario(
     }
 
     /**
-     * How long after the fault the last survivor had named it, and had stepped in its new group.
+     * How long after the fault the last survivor had named it, and had run steps in its new group.
      *
-     * @param ucxAborts how often the drill had to start again, because {@link WorkerProcess#wasAbortedByUcx UCX aborted} a survivor
+     * @param ucxAborts how often the scenario was restarted because {@link WorkerProcess#wasAbortedByUcx UCX aborted} a
+     *     survivor
      */
     record RecoveryTimes(Duration named, Duration running, int ucxAborts) {}
 
-    RecoveryTimes run(WorkerPool workerPool) {
+    RecoveryTimes run(WorkerPool pool) {
         for (int ucxAborts = 0; ; ucxAborts++) {
             try {
-                return runOnce(workerPool, ucxAborts);
+                return runOnce(pool, ucxAborts);
             } catch (IOException | InterruptedException | RuntimeException | AssertionError e) {
-                boolean again = ucxAborts < MOST_UCX_ABORTS && workerPool.anyAbortedByUcx();
-                String logs = workerPool.killAllAndTakeLogs();
+                boolean again = ucxAborts < MAX_UCX_ABORTS && pool.anyAbortedByUcx();
+                String logs = pool.killAllAndTakeLogs();
                 if (!again) {
                     throw new AssertionError(this + ": " + e.getMessage() + logs, e);
                 }
@@ -78,41 +79,44 @@ record FaultScenario(
                 .toList();
     }
 
-    private RecoveryTimes runOnce(WorkerPool workerPool, int ucxAborts) throws IOException, InterruptedException {
-        workerPool.open(networkPath, ranks);
+    private RecoveryTimes runOnce(WorkerPool pool, int ucxAborts) throws IOException, InterruptedException {
+        pool.open(networkPath, ranks);
         for (int rank = 0; rank < ranks && injection.needsTimeout(); rank++) {
-            workerPool.worker(rank).send("arm " + TIMEOUT.toMillis());
-            workerPool.worker(rank).expect("armed");
+            pool.worker(rank).send("timeout " + TIMEOUT.toMillis());
+            pool.worker(rank).expect("timeout-set");
         }
         Thread.sleep(delayMillis);
-        long start = inject(workerPool);
+        long start = inject(pool);
         long named = start;
         for (int rank : survivors()) {
-            named = Math.max(named, checkFaultReport(workerPool.worker(rank).expect("fault")));
+            named = Math.max(named, checkFaultReport(pool.worker(rank).expect("fault")));
         }
         Duration toName = Duration.ofNanos(named - start);
-        assertThat(toName).isLessThan(injection.needsTimeout() ? TO_NAME_A_SILENCE : TO_NAME_A_DEATH);
+        assertThat(toName).isLessThan(injection.needsTimeout() ? MAX_TIME_TO_NAME_A_TIMEOUT : MAX_TIME_TO_NAME_A_DEATH);
         if (injection == Injection.KILL_TWO) {
             Thread.sleep(delayMillis);
-            workerPool.kill(victims.get(1));
+            pool.kill(victims.get(1));
         }
         long running = start;
         for (int rank : survivors()) {
-            running = Math.max(running, awaitShrunk(workerPool.worker(rank)));
+            running = Math.max(running, awaitShrunk(pool.worker(rank)));
         }
-        release(workerPool);
-        survivors().forEach(rank -> workerPool.worker(rank).send("finish"));
+        resumeVictims(pool);
+        survivors().forEach(rank -> pool.worker(rank).send("finish"));
         for (int rank : survivors()) {
-            workerPool.worker(rank).expect("closed");
+            pool.worker(rank).expect("closed");
         }
         return new RecoveryTimes(toName, Duration.ofNanos(running - start), ucxAborts);
     }
 
-    /** Does the harm, and returns a time just before it; for a partition, which takes several programs, just after. */
-    private long inject(WorkerPool workerPool) throws IOException, InterruptedException {
+    /**
+     * Injects the fault, and returns the time just before. A partition takes several commands, so its time is just
+     * after.
+     */
+    private long inject(WorkerPool pool) throws IOException, InterruptedException {
         int victim = victims.get(0);
         boolean inCall = injection == Injection.KILL && !call.isEmpty();
-        WorkerProcess holder = workerPool.worker(inCall ? survivors().get(0) : victim);
+        WorkerProcess holder = pool.worker(inCall ? survivors().get(0) : victim);
         if (inCall) {
             // While one rank stays out of the call, the victim cannot leave it.
             holder.send("hold " + call);
@@ -121,11 +125,11 @@ record FaultScenario(
         }
         long start = System.nanoTime();
         switch (injection) {
-            case KILL, KILL_TWO -> workerPool.kill(victim);
+            case KILL, KILL_TWO -> pool.kill(victim);
             case STOP -> holder.signal("STOP");
             case QUIT -> holder.send("quit");
             case PARTITION -> {
-                workerPool.hosts().cutOff(victims);
+                pool.hosts().cutOff(victims);
                 start = System.nanoTime();
             }
             case STALL -> {
@@ -139,14 +143,15 @@ record FaultScenario(
         return start;
     }
 
-    /** Returns when the report came. */
+    /** Checks a survivor's fault, and returns the time at which it was reported. */
     private long checkFaultReport(WorkerMessage fault) {
         assertThat(fault.field(1)).isEqualTo(injection.kind.name());
         assertThat(numbers(fault.field(2)))
                 .isNotEmpty()
                 .isSubsetOf(injection == Injection.KILL_TWO ? victims.subList(0, 1) : victims);
         if (!call.isEmpty() || injection.needsTimeout()) {
-            assertThat(fault.field(5)).contains("call " + fault.field(4) + " on ", "a " + fault.field(3));
+            String queue = fault.field(3).equals("collective") ? "" : " on lane 0";
+            assertThat(fault.field(5)).contains(" in " + fault.field(3) + " #" + fault.field(4) + queue + ";");
         }
         if (injection == Injection.STALL) {
             assertThat(fault.field(3)).endsWith(call);
@@ -154,59 +159,59 @@ record FaultScenario(
         return fault.nanos();
     }
 
-    /** Returns when the worker had stepped in the group of all survivors. */
-    private long awaitShrunk(WorkerProcess workerProcess) throws InterruptedException {
-        WorkerMessage workerMessage = workerProcess.next();
+    /** Returns the time at which the worker had run steps in the group of all survivors. */
+    private long awaitShrunk(WorkerProcess worker) throws InterruptedException {
+        WorkerMessage message = worker.next();
         // The second death may come too late for the first shrink.
         boolean again = false;
         while (injection == Injection.KILL_TWO
-                && !workerMessage.fields().contains(survivors().toString())
-                && workerMessage.field(0).matches("running|fault")) {
+                && !message.fields().contains(survivors().toString())
+                && message.field(0).matches("running|fault")) {
             again = true;
-            if (workerMessage.field(0).equals("fault")) {
-                assertThat(workerMessage.fields().subList(1, 3)).containsExactly("DIED", "[" + victims.get(1) + "]");
+            if (message.field(0).equals("fault")) {
+                assertThat(message.fields().subList(1, 3)).containsExactly("DIED", "[" + victims.get(1) + "]");
             }
-            workerMessage = workerProcess.next();
+            message = worker.next();
         }
-        assertThat(workerMessage.fields()).startsWith("running", survivors().toString());
+        assertThat(message.fields()).startsWith("running", survivors().toString());
         ExpertPlacement before = ExpertPlacement.contiguous(ExactLayer.EXPERTS, ranks);
-        List<Integer> lost = numbers(workerMessage.field(4));
+        List<Integer> lost = numbers(message.field(4));
         if (!again) {
             assertThat(lost)
                     .containsExactlyInAnyOrderElementsOf(victims.stream()
                             .flatMap(victim -> before.expertsOn(victim).stream())
                             .toList());
         }
-        assertThat(workerMessage.field(5))
+        assertThat(message.field(5))
                 .startsWith("rank " + (survivors().size() - 1) + ": token 1, slot 2 has expert id " + lost.get(0)
                         + ", which was lost");
-        return workerMessage.nanos();
+        return message.nanos();
     }
 
-    /** Lets the victims that live go on, while the survivors step in their new group. */
-    private void release(WorkerPool workerPool) throws IOException, InterruptedException {
+    /** Lets the victims that are alive go on, while the survivors run in their new group. */
+    private void resumeVictims(WorkerPool pool) throws IOException, InterruptedException {
         for (int victim : injection.kind == Fault.Kind.DIED ? List.<Integer>of() : victims) {
-            WorkerProcess workerProcess = workerPool.worker(victim);
+            WorkerProcess worker = pool.worker(victim);
             if (injection == Injection.STOP) {
-                workerProcess.signal("CONT");
+                worker.signal("CONT");
             } else if (injection == Injection.STALL) {
-                workerProcess.send("go");
+                worker.send("go");
             }
             if (injection != Injection.QUIT) {
-                WorkerMessage fault = workerProcess.next();
-                if (workerProcess.wasAbortedByUcx()) {
-                    workerPool.kill(victim);
+                WorkerMessage fault = worker.next();
+                if (worker.wasAbortedByUcx()) {
+                    pool.kill(victim);
                     continue;
                 }
                 assertThat(fault.fields()).startsWith("fault", injection.kind.name());
                 assertThat(numbers(fault.field(2)))
                         .isSubsetOf(injection == Injection.PARTITION ? survivors() : victims);
-                assertThat(workerProcess.expect("refused").field(1)).contains("cannot shrink", "no strict majority");
+                assertThat(worker.expect("rejected").field(1)).contains("cannot shrink", "no strict majority");
             }
-            workerProcess.expect("closed");
+            worker.expect("closed");
         }
         if (injection == Injection.PARTITION) {
-            workerPool.hosts().rejoin(victims);
+            pool.hosts().rejoin(victims);
         }
     }
 

@@ -11,8 +11,8 @@ import java.util.Collection;
 import java.util.List;
 
 /**
- * Network namespaces on a bridge, some of which can be moved to a second one. The bridges are in a namespace too, and each
- * is held by a process that ends with this JVM.
+ * Simulated hosts: network namespaces on a bridge. Moving some of them to a second bridge makes a partition. The
+ * bridges are in a namespace too. Each namespace is kept alive by a process that ends with this JVM.
  */
 final class NamespaceHosts implements AutoCloseable {
     private final List<Process> holders = new ArrayList<>();
@@ -24,9 +24,9 @@ final class NamespaceHosts implements AutoCloseable {
     }
 
     NamespaceHosts(int count) throws IOException, InterruptedException {
-        hold("ip link add main up type bridge; ip link add island up type bridge");
+        createNamespace("ip link add main up type bridge; ip link add cutoff up type bridge");
         for (int host = 0; host < count; host++) {
-            long pid = hold("hostname host" + host + "; ip link set lo up");
+            long pid = createNamespace("hostname host" + host + "; ip link set lo up");
             onSwitch("ip link add port" + host + " up master main type veth peer name eth0 netns " + pid);
             run(enter(host), "ip address add " + address(host) + "/24 dev eth0; ip link set eth0 up");
         }
@@ -36,15 +36,15 @@ final class NamespaceHosts implements AutoCloseable {
         return "198.51.100." + (host + 1);
     }
 
-    /** Returns what puts a command on a host. */
+    /** Returns the prefix that runs a command on a host. */
     List<String> enter(int host) {
         return List.of(
                 "nsenter", "--net", "--uts", "--target=" + holders.get(host + 1).pid());
     }
 
-    /** Parts these hosts from the rest. Packets between the two sides vanish. */
+    /** Cuts these hosts off from the rest. Packets between the two sides are dropped silently. */
     void cutOff(Collection<Integer> hosts) throws IOException, InterruptedException {
-        move(hosts, "island");
+        move(hosts, "cutoff");
     }
 
     void rejoin(Collection<Integer> hosts) throws IOException, InterruptedException {
@@ -66,7 +66,7 @@ final class NamespaceHosts implements AutoCloseable {
         run(enter(-1), script);
     }
 
-    private long hold(String script) throws IOException {
+    private long createNamespace(String script) throws IOException {
         Process holder = new ProcessBuilder("unshare", "--net", "--uts", "bash", "-ec", script + "; echo up; exec cat")
                 .redirectErrorStream(true)
                 .start();

@@ -6,7 +6,7 @@ import java.util.stream.Stream;
 import org.junit.jupiter.api.Assumptions;
 
 /**
- * A path that runs on CPUs.
+ * A data path that runs on CPUs, and its transport.
  *
  * @param transport what joins two hosts, or {@code none} in one island
  */
@@ -20,7 +20,7 @@ record NetworkPath(String path, String transport) {
                 .toList();
     }
 
-    /** Returns those that can join network namespaces. */
+    /** Returns the paths that can join network namespaces. */
     static List<NetworkPath> remote() {
         return all().stream()
                 .filter(networkPath -> networkPath.transport.matches("tcp|ucx"))
@@ -37,7 +37,7 @@ record NetworkPath(String path, String transport) {
         Assumptions.assumeTrue(runsHere(), () -> Targets.availability(transport).toString());
     }
 
-    /** Returns the config of so many ranks, in two simulated hosts unless they have hosts of their own. */
+    /** Returns a group's settings. The ranks are split over two simulated hosts, unless each has its own host. */
     String settings(int ranks, boolean ownHosts) {
         String network = transport.equals("none") ? "" : " proxy.transport=" + transport;
         return "device=cpu path=" + path + network

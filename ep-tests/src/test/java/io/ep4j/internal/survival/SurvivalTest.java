@@ -11,68 +11,66 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
-/** One rank in four is lost, on each path that runs on CPUs. The victim goes round, so rank 0 has its turns. */
+/** One rank of four is lost, on each path that runs on CPUs. The victim varies, and is sometimes rank 0. */
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 class SurvivalTest {
-    private final WorkerPool workerPool = new WorkerPool(null);
+    private final WorkerPool pool = new WorkerPool(null);
 
     @AfterAll
-    void dismiss() {
-        workerPool.close();
+    void stopWorkers() {
+        pool.close();
     }
 
     @ParameterizedTest
-    @MethodSource("someRoutes")
-    void aRankKilledInMidDispatchIsNamedAndLeftBehind(NetworkPath networkPath) {
-        drill(workerPool, new FaultScenario(networkPath, 4, Injection.KILL, victim(networkPath, 0), "dispatch", 0));
+    @MethodSource("somePaths")
+    void aRankKilledInMidDispatchIsNamedAndLeftBehind(NetworkPath path) {
+        run(pool, new FaultScenario(path, 4, Injection.KILL, victim(path, 0), "dispatch", 0));
     }
 
     @ParameterizedTest
-    @MethodSource("someRoutes")
-    void aRankKilledInMidCombineIsNamedAndLeftBehind(NetworkPath networkPath) {
-        drill(workerPool, new FaultScenario(networkPath, 4, Injection.KILL, victim(networkPath, 1), "combine", 0));
+    @MethodSource("somePaths")
+    void aRankKilledInMidCombineIsNamedAndLeftBehind(NetworkPath path) {
+        run(pool, new FaultScenario(path, 4, Injection.KILL, victim(path, 1), "combine", 0));
     }
 
     @ParameterizedTest
-    @MethodSource("someRoutes")
-    void aStoppedRankIsNamedAndCannotComeBack(NetworkPath networkPath) {
-        drill(workerPool, new FaultScenario(networkPath, 4, Injection.STOP, victim(networkPath, 2), "", 0));
+    @MethodSource("somePaths")
+    void aStoppedRankIsNamedAndCannotComeBack(NetworkPath path) {
+        run(pool, new FaultScenario(path, 4, Injection.STOP, victim(path, 2), "", 0));
     }
 
     @Test
     void theRankThatLeadsTheShrinkMayDieInIt() {
-        drill(
-                workerPool,
-                new FaultScenario(new NetworkPath("proxy", "tcp"), 5, Injection.KILL_TWO, List.of(3, 0), "", 10));
+        run(pool, new FaultScenario(new NetworkPath("proxy", "tcp"), 5, Injection.KILL_TWO, List.of(3, 0), "", 10));
     }
 
-    /** The first partition leaves two ranks of five by themselves, rank 0 among them. */
+    /** The first partition cuts off two ranks of five, one of which is rank 0. */
     @Test
     void onlyTheMajorityOfAPartitionGoesOn(@TempDir Path folder) throws Exception {
         NamespaceHosts.require(folder);
-        try (WorkerPool spread = new WorkerPool(new NamespaceHosts(5))) {
-            List<NetworkPath> routes =
+        try (WorkerPool onHosts = new WorkerPool(new NamespaceHosts(5))) {
+            List<NetworkPath> paths =
                     NetworkPath.remote().stream().filter(NetworkPath::runsHere).toList();
-            drill(spread, new FaultScenario(routes.get(0), 5, Injection.PARTITION, List.of(0, 3), "", 0));
-            for (NetworkPath networkPath : routes.subList(1, routes.size())) {
-                drill(spread, new FaultScenario(networkPath, 4, Injection.PARTITION, victim(networkPath, 0), "", 0));
+            run(onHosts, new FaultScenario(paths.get(0), 5, Injection.PARTITION, List.of(0, 3), "", 0));
+            for (NetworkPath path : paths.subList(1, paths.size())) {
+                run(onHosts, new FaultScenario(path, 4, Injection.PARTITION, victim(path, 0), "", 0));
             }
         }
     }
 
-    /** A drill takes seconds, so a sample has one route for each path. */
-    static List<NetworkPath> someRoutes() {
+    /** A scenario takes seconds, so by default each data path is tested with only one transport. */
+    static List<NetworkPath> somePaths() {
         return Targets.isExhaustive()
                 ? NetworkPath.all()
                 : Targets.sample(NetworkPath.all(), "stops", 1, NetworkPath::path);
     }
 
-    private static List<Integer> victim(NetworkPath networkPath, int turn) {
-        return List.of((NetworkPath.all().indexOf(networkPath) + turn) % 4);
+    private static List<Integer> victim(NetworkPath path, int offset) {
+        return List.of((NetworkPath.all().indexOf(path) + offset) % 4);
     }
 
-    private static void drill(WorkerPool on, FaultScenario faultScenario) {
-        faultScenario.networkPath().require();
-        System.out.println(faultScenario + ": " + faultScenario.run(on));
+    private static void run(WorkerPool on, FaultScenario scenario) {
+        scenario.networkPath().require();
+        System.out.println(scenario + ": " + scenario.run(on));
     }
 }

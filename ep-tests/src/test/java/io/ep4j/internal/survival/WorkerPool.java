@@ -13,51 +13,46 @@ import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** Workers that open one generation after another. One that was killed is replaced in the next. */
+/** Worker processes that open one generation after another. A worker that was killed is replaced in the next one. */
 final class WorkerPool implements AutoCloseable {
     private final List<@Nullable WorkerProcess> workers = new ArrayList<>();
-    private final @Nullable NamespaceHosts namespaceHosts;
+    private final @Nullable NamespaceHosts hosts;
     private final String secret = UUID.randomUUID().toString();
     private int generation;
 
-    /** Puts each worker on a host of its own, which it takes over, or else all on loopback. */
-    WorkerPool(@Nullable NamespaceHosts namespaceHosts) {
-        this.namespaceHosts = namespaceHosts;
+    /** Puts each worker on its own host and takes ownership of the hosts. With no hosts, all workers use loopback. */
+    WorkerPool(@Nullable NamespaceHosts hosts) {
+        this.hosts = hosts;
     }
 
     NamespaceHosts hosts() {
-        return Objects.requireNonNull(namespaceHosts);
+        return Objects.requireNonNull(hosts);
     }
 
     WorkerProcess worker(int rank) {
         return Objects.requireNonNull(workers.get(rank));
     }
 
-    /** Returns once every rank of a new generation has taken some exact steps on this route. */
-    void open(NetworkPath networkPath, int ranks) throws IOException, InterruptedException {
+    /** Opens a new generation on this path, and returns once every rank has run a few steps with exact results. */
+    void open(NetworkPath path, int ranks) throws IOException, InterruptedException {
         generation += 10;
-        String coordinator = namespaceHosts == null ? "127.0.0.1:" + freePort() : NamespaceHosts.address(0) + ":29500";
+        String coordinator = hosts == null ? "127.0.0.1:" + freePort() : NamespaceHosts.address(0) + ":29500";
         for (int rank = 0; rank < ranks; rank++) {
             if (rank == workers.size()) {
                 workers.add(null);
             }
             if (workers.get(rank) == null) {
-                workers.set(rank, new WorkerProcess(namespaceHosts == null ? List.of() : namespaceHosts.enter(rank)));
+                workers.set(rank, new WorkerProcess(hosts == null ? List.of() : hosts.enter(rank)));
             }
             worker(rank).takeLog();
             worker(rank)
                     .send("open rank=%d ranks=%d coordinator=%s rendezvous.generation=%d secret=%s %s"
                             .formatted(
-                                    rank,
-                                    ranks,
-                                    coordinator,
-                                    generation,
-                                    secret,
-                                    networkPath.settings(ranks, namespaceHosts != null)));
+                                    rank, ranks, coordinator, generation, secret, path.settings(ranks, hosts != null)));
         }
         for (int rank = 0; rank < ranks; rank++) {
             WorkerProcess.WorkerMessage running = worker(rank).expect("running");
-            assertThat(new NetworkPath(running.field(2), running.field(3))).isEqualTo(networkPath);
+            assertThat(new NetworkPath(running.field(2), running.field(3))).isEqualTo(path);
         }
     }
 
@@ -67,7 +62,7 @@ final class WorkerPool implements AutoCloseable {
     }
 
     boolean anyAbortedByUcx() {
-        return workers.stream().anyMatch(workerProcess -> workerProcess != null && workerProcess.wasAbortedByUcx());
+        return workers.stream().anyMatch(worker -> worker != null && worker.wasAbortedByUcx());
     }
 
     /** Returns what the workers have written in this generation, and kills them, since their state is unknown. */
@@ -90,8 +85,8 @@ final class WorkerPool implements AutoCloseable {
     @Override
     public void close() {
         killAllAndTakeLogs();
-        if (namespaceHosts != null) {
-            namespaceHosts.close();
+        if (hosts != null) {
+            hosts.close();
         }
     }
 }

@@ -15,9 +15,9 @@ import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 
-/** The test's end of one {@link SurvivalWorker}. */
+/** The test's handle on one {@link SurvivalWorker} process. */
 final class WorkerProcess implements AutoCloseable {
-    /** A worker that reports nothing for this long hangs. */
+    /** A worker that sends no message for this long is taken to hang. */
     private static final long HANG_SECONDS = 60;
 
     /** One line from the worker, and when it came. */
@@ -28,17 +28,17 @@ final class WorkerProcess implements AutoCloseable {
     }
 
     private final Process process;
-    private final PrintStream orders;
-    private final BlockingQueue<WorkerMessage> reports = new LinkedBlockingQueue<>();
+    private final PrintStream commands;
+    private final BlockingQueue<WorkerMessage> messages = new LinkedBlockingQueue<>();
     private final Queue<String> log = new ConcurrentLinkedQueue<>();
 
-    /** Starts a worker, behind a command that must become it, as {@code nsenter} does. */
+    /** Starts a worker. The prefix is a command that must exec the worker's JVM, as {@code nsenter} does. */
     WorkerProcess(List<String> prefix) throws IOException {
         List<String> command = new ArrayList<>(prefix);
         command.addAll(Programs.java(Programs.CLASS_PATH));
         command.addAll(List.of("-Xmx128m", SurvivalWorker.class.getName()));
         process = new ProcessBuilder(command).redirectErrorStream(true).start();
-        orders = new PrintStream(process.getOutputStream(), true, StandardCharsets.UTF_8);
+        commands = new PrintStream(process.getOutputStream(), true, StandardCharsets.UTF_8);
         Thread reader = new Thread(this::read, "worker-" + process.pid());
         reader.setDaemon(true);
         reader.start();
@@ -48,35 +48,37 @@ final class WorkerProcess implements AutoCloseable {
         try (BufferedReader lines = process.inputReader(StandardCharsets.UTF_8)) {
             for (String line = lines.readLine(); line != null; line = lines.readLine()) {
                 log.add(line);
-                if (line.startsWith(SurvivalWorker.MARK)) {
-                    reports.add(new WorkerMessage(
-                            List.of(line.substring(SurvivalWorker.MARK.length()).split("\t", -1)), System.nanoTime()));
+                if (line.startsWith(SurvivalWorker.MESSAGE_PREFIX)) {
+                    messages.add(new WorkerMessage(
+                            List.of(line.substring(SurvivalWorker.MESSAGE_PREFIX.length())
+                                    .split("\t", -1)),
+                            System.nanoTime()));
                 }
             }
         } catch (IOException e) {
             log.add(e.toString());
         }
-        reports.add(new WorkerMessage(List.of("ended"), System.nanoTime()));
+        messages.add(new WorkerMessage(List.of("ended"), System.nanoTime()));
     }
 
     void send(String line) {
-        orders.println(line);
+        commands.println(line);
     }
 
     WorkerMessage next() throws InterruptedException {
-        WorkerMessage workerMessage = reports.poll(HANG_SECONDS, TimeUnit.SECONDS);
-        if (workerMessage == null) {
+        WorkerMessage message = messages.poll(HANG_SECONDS, TimeUnit.SECONDS);
+        if (message == null) {
             signal("QUIT");
             Thread.sleep(500);
             throw new AssertionError("a hang: process " + process.pid() + " is silent after " + HANG_SECONDS + " s");
         }
-        return workerMessage;
+        return message;
     }
 
     WorkerMessage expect(String kind) throws InterruptedException {
-        WorkerMessage workerMessage = next();
-        assertThat(workerMessage.field(0)).as("%s", workerMessage.fields()).isEqualTo(kind);
-        return workerMessage;
+        WorkerMessage message = next();
+        assertThat(message.field(0)).as("%s", message.fields()).isEqualTo(kind);
+        return message;
     }
 
     /** Sends a signal, by its name without SIG, to this worker alone. */
@@ -91,14 +93,14 @@ final class WorkerProcess implements AutoCloseable {
 
     /**
      * UCX's TCP acknowledges each put in software, and aborts the process if the sender has gone meanwhile. ep4j cannot
-     * prevent that; over RDMA the NIC takes the puts.
+     * prevent that. Over RDMA the NIC acknowledges the puts.
      */
     boolean wasAbortedByUcx() {
         return log.stream().anyMatch(line -> line.contains("Fatal: unexpected error"))
                 && log.stream().anyMatch(line -> line.contains("ucp_put_handler"));
     }
 
-    /** Returns what the worker has written since this was last asked. */
+    /** Returns what the worker has written since the last call. */
     String takeLog() {
         String text = String.join("\n", log);
         log.clear();

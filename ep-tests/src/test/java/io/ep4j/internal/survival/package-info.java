@@ -1,6 +1,7 @@
 /**
- * Faults of real processes, started without a launcher. A {@link io.ep4j.internal.survival.FaultScenario} does one to a {@link
- * io.ep4j.internal.survival.WorkerPool} of long-lived JVMs, and judges what they report.
+ * Faults of real processes, which are started without a launcher. Start at {@link
+ * io.ep4j.internal.survival.FaultScenario}, which injects one fault into a {@link io.ep4j.internal.survival.WorkerPool}
+ * of long-lived JVMs and checks what they report. The workers use only the public API.
  */
 @NullMarked
 package io.ep4j.internal.survival;

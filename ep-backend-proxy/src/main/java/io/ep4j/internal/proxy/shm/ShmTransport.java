@@ -1,24 +1,27 @@
 package io.ep4j.internal.proxy.shm;
 
 import io.ep4j.SetupException;
-import io.ep4j.internal.proxy.wire.StagingView;
+import io.ep4j.internal.proxy.StagingView;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Transport;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Does each put at once, as a copy. A peer's mapping outlives the peer, so a put cannot fail. */
+/**
+ * Does each put at once, as a copy. A mapping of a peer's staging stays valid after the peer dies, so a put cannot
+ * fail.
+ */
 final class ShmTransport implements Transport {
     private final Request request;
-    private final StagingView mine;
-    private final StagingView[] theirs;
+    private final StagingView own;
+    private final StagingView[] stagingOfRank;
     private final List<Memory> attached = new ArrayList<>();
 
     ShmTransport(Request request) {
         this.request = request;
-        mine = new StagingView(request.staging());
-        theirs = new StagingView[request.plan().ranks()];
+        own = new StagingView(request.staging());
+        stagingOfRank = new StagingView[request.plan().ranks()];
     }
 
     @Override
@@ -32,10 +35,10 @@ final class ShmTransport implements Transport {
             try {
                 Memory memory = request.device().attach(addresses.get(peer));
                 attached.add(memory);
-                if (memory.bytes() < mine.bytes()) {
-                    throw new SetupException("its staging has " + memory.bytes() + " bytes, not " + mine.bytes());
+                if (memory.bytes() < own.bytes()) {
+                    throw new SetupException("its staging has " + memory.bytes() + " bytes, not " + own.bytes());
                 }
-                theirs[peer] = new StagingView(memory);
+                stagingOfRank[peer] = new StagingView(memory);
             } catch (SetupException e) {
                 request.faults()
                         .linkLost(peer, e.getMessage() + "; ranks that share no memory need proxy.transport = tcp", e);
@@ -47,12 +50,12 @@ final class ShmTransport implements Transport {
     public void put(int peer, long source, long destination, long bytes, long signalOffset, long signalValue) {
         long copied = 0;
         while (copied < bytes) {
-            ByteBuffer from = mine.startOf(source + copied, bytes - copied);
-            ByteBuffer to = theirs[peer].startOf(destination + copied, from.remaining());
+            ByteBuffer from = own.prefixOf(source + copied, bytes - copied);
+            ByteBuffer to = stagingOfRank[peer].prefixOf(destination + copied, from.remaining());
             to.put(to.position(), from, from.position(), to.remaining());
             copied += to.remaining();
         }
-        theirs[peer].signal(signalOffset, signalValue);
+        stagingOfRank[peer].signal(signalOffset, signalValue);
     }
 
     @Override

@@ -1,4 +1,8 @@
-/** The transport {@code shm}: the proxy copies into the mapped staging of ranks on its host. */
+/**
+ * The transport {@code shm}, in which the proxy thread copies into the mapped staging of ranks on the same host. Start
+ * at {@link io.ep4j.internal.proxy.shm.ShmTransport}. It may depend on the SPI and on {@link
+ * io.ep4j.internal.proxy.StagingView}.
+ */
 @NullMarked
 package io.ep4j.internal.proxy.shm;
 

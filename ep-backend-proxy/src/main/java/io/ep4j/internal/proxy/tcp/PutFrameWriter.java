@@ -1,24 +1,24 @@
 package io.ep4j.internal.proxy.tcp;
 
-import io.ep4j.internal.proxy.wire.StagingView;
+import io.ep4j.internal.proxy.StagingView;
 import java.io.IOException;
 import java.nio.ByteBuffer;
 import java.nio.channels.GatheringByteChannel;
 
-/** The puts queued for one connection, which it writes straight from the staging. */
+/** Queues the puts for one connection, and writes their payloads straight from the staging. */
 final class PutFrameWriter {
-    private final StagingView stagingView;
+    private final StagingView staging;
     private final ByteBuffer[] headers;
     private final long[] sources;
     private final ByteBuffer[] parts = new ByteBuffer[2];
     private int oldest;
     private int pending;
 
-    /** How much of the oldest put's bytes has been written. */
+    /** How many bytes of the oldest put's payload have been written. */
     private long sent;
 
-    PutFrameWriter(StagingView stagingView, int depth) {
-        this.stagingView = stagingView;
+    PutFrameWriter(StagingView staging, int depth) {
+        this.staging = staging;
         headers = new ByteBuffer[depth];
         sources = new long[depth];
         for (int i = 0; i < depth; i++) {
@@ -31,9 +31,9 @@ final class PutFrameWriter {
     }
 
     void add(long source, long destination, long bytes, long signalOffset, long signalValue) {
-        int slot = (oldest + pending++) % headers.length;
-        sources[slot] = source;
-        headers[slot]
+        int index = (oldest + pending++) % headers.length;
+        sources[index] = source;
+        headers[index]
                 .clear()
                 .putLong(PutFrame.DESTINATION, destination)
                 .putLong(PutFrame.BYTES, bytes)
@@ -41,7 +41,9 @@ final class PutFrameWriter {
                 .putLong(PutFrame.SIGNAL_VALUE, signalValue);
     }
 
-    /** Writes until the queue is empty, the channel is full or a slice has gone. Returns whether anything went. */
+    /**
+     * Writes until the queue is empty, the socket is full or a slice has been sent. Returns whether it sent anything.
+     */
     boolean write(GatheringByteChannel channel) throws IOException {
         long total = 0;
         while (pending > 0 && total < PutFrame.SLICE_BYTES) {
@@ -50,7 +52,7 @@ final class PutFrameWriter {
             int headerLeft = header.remaining();
             parts[0] = header;
             if (left > 0) {
-                parts[1] = stagingView.startOf(sources[oldest] + sent, Math.min(left, PutFrame.SLICE_BYTES));
+                parts[1] = staging.prefixOf(sources[oldest] + sent, Math.min(left, PutFrame.SLICE_BYTES));
             }
             long written = channel.write(parts, 0, left > 0 ? 2 : 1);
             total += written;

@@ -1,8 +1,8 @@
 package io.ep4j.internal.proxy.tcp;
 
-import io.ep4j.internal.proxy.wire.Mesh;
-import io.ep4j.internal.proxy.wire.Sockets;
-import io.ep4j.internal.proxy.wire.StagingView;
+import io.ep4j.internal.proxy.StagingView;
+import io.ep4j.spi.Outbox;
+import io.ep4j.spi.PeerSockets;
 import io.ep4j.spi.Transport;
 import java.io.IOException;
 import java.nio.ByteBuffer;
@@ -13,66 +13,71 @@ import java.util.Objects;
 import java.util.concurrent.locks.LockSupport;
 
 /**
- * Polls a non-blocking connection to each peer. There is no selector: every peer sends in every call, so one would save
- * few reads, and the JDK's allocates for each event.
+ * Polls a non-blocking connection to each peer. It uses no selector: every peer sends in every call, so a selector
+ * would save few reads, and the JDK's selector allocates for each event.
  */
 final class TcpTransport implements Transport {
     private static final long LINGER_POLL_NANOS = 200_000;
 
-    private record PeerConnection(int peer, SocketChannel channel, PutFrameWriter writer, PutFrameReader reader) {}
+    private record PeerConnection(int peer, SocketChannel socket, PutFrameWriter writer, PutFrameReader reader) {}
 
     private final Request request;
-    private final Mesh mesh;
-    private final StagingView stagingView;
-    private final PeerConnection[] linkOfRank;
-    private PeerConnection[] links = {};
+    private final PeerSockets sockets;
+    private final StagingView staging;
+    private final PeerConnection[] connectionOfRank;
+    private PeerConnection[] connections = {};
     private volatile boolean abandoned;
 
     TcpTransport(Request request) {
         this.request = request;
-        stagingView = new StagingView(request.staging());
-        linkOfRank = new PeerConnection[request.plan().ranks()];
-        mesh = new Mesh(request.rank(), request.peers(), request.plan(), request.config());
+        staging = new StagingView(request.staging());
+        connectionOfRank = new PeerConnection[request.plan().ranks()];
+        sockets = request.sockets().open(request.peers());
     }
 
     @Override
     public byte[] address() {
-        return mesh.address();
+        return sockets.address();
     }
 
     @Override
     public void connect(List<byte[]> addresses) {
-        mesh.connect(addresses, request.connectTimeout(), request.faults())
-                .forEach((peer, channel) -> linkOfRank[peer] = new PeerConnection(
-                        peer,
-                        channel,
-                        new PutFrameWriter(stagingView, request.queueDepth()),
-                        new PutFrameReader(stagingView)));
-        links = Arrays.stream(linkOfRank).filter(Objects::nonNull).toArray(PeerConnection[]::new);
+        sockets.connect(addresses, request.connectTimeout(), request.faults())
+                .forEach((peer, socket) -> connectionOfRank[peer] = new PeerConnection(
+                        peer, socket, new PutFrameWriter(staging, request.queueDepth()), new PutFrameReader(staging)));
+        connections = Arrays.stream(connectionOfRank).filter(Objects::nonNull).toArray(PeerConnection[]::new);
     }
 
+    /** A put to a peer that has closed is dropped. */
     @Override
     public void put(int peer, long source, long destination, long bytes, long signalOffset, long signalValue) {
-        linkOfRank[peer].writer().add(source, destination, bytes, signalOffset, signalValue);
+        if (connectionOfRank[peer].socket().isOpen()) {
+            connectionOfRank[peer].writer().add(source, destination, bytes, signalOffset, signalValue);
+        }
     }
 
     @Override
     public int pending(int peer) {
-        return linkOfRank[peer].writer().pending();
+        return connectionOfRank[peer].socket().isOpen()
+                ? connectionOfRank[peer].writer().pending()
+                : 0;
     }
 
     @Override
     public boolean progress() {
         boolean worked = false;
-        for (PeerConnection peerConnection : links) {
-            if (peerConnection.channel().isOpen()) {
+        for (PeerConnection connection : connections) {
+            if (connection.socket().isOpen()) {
                 try {
-                    worked |= peerConnection.writer().write(peerConnection.channel());
-                    worked |= peerConnection.reader().read(peerConnection.channel());
+                    worked |= connection.writer().write(connection.socket());
+                    worked |= connection.reader().read(connection.socket());
                 } catch (IOException e) {
-                    // Closing also answers a peer that lingers in close().
-                    Sockets.closeQuietly(peerConnection.channel());
-                    request.faults().linkLost(peerConnection.peer(), e.getMessage() + "; see both ranks' logs", e);
+                    // Closing the socket also releases a peer that lingers in close().
+                    closeQuietly(connection);
+                    // Reporting an orderly close would be harmless, but every rank would then poll the closing rank.
+                    if (!connection.reader().sawCloseMarker()) {
+                        request.faults().linkLost(connection.peer(), e.getMessage() + "; see both ranks' logs", e);
+                    }
                 }
             }
         }
@@ -85,38 +90,57 @@ final class TcpTransport implements Transport {
     }
 
     /**
-     * Closing a socket that still receives resets it, and drops what it has yet to send. So this ends the sending side,
-     * and reads until the peer's proxy, having seen that end, closes too.
+     * Closing a socket that is still receiving resets it, which drops the bytes that it has not sent yet. So this
+     * method lingers: it ends the sending side, and reads until the peer has seen that end and closed too.
      */
     @Override
     public void close() {
-        mesh.close();
+        sockets.close();
+        for (PeerConnection connection : connections) {
+            if (connection.writer().pending() == 0) {
+                connection.writer().add(0, 0, 0, Outbox.NO_SIGNAL, PutFrame.CLOSE_MARKER);
+            }
+        }
         long deadline = System.nanoTime() + request.connectTimeout().toNanos();
         ByteBuffer discarded = ByteBuffer.allocate(1 << 16);
         boolean lingering = !abandoned;
         while (lingering && System.nanoTime() - deadline < 0) {
             lingering = false;
-            for (PeerConnection peerConnection : links) {
-                lingering |= linger(peerConnection.channel(), discarded);
+            for (PeerConnection connection : connections) {
+                lingering |= linger(connection, discarded);
             }
             if (lingering) {
                 LockSupport.parkNanos(LINGER_POLL_NANOS);
             }
         }
-        for (PeerConnection peerConnection : links) {
-            Sockets.closeQuietly(peerConnection.channel());
-        }
+        Arrays.stream(connections).forEach(TcpTransport::closeQuietly);
     }
 
-    private static boolean linger(SocketChannel channel, ByteBuffer discarded) {
+    /** Returns whether the peer has yet to close its end. */
+    private static boolean linger(PeerConnection connection, ByteBuffer discarded) {
+        SocketChannel socket = connection.socket();
         try {
-            if (channel.isOpen() && channel.shutdownOutput().read(discarded.clear()) >= 0) {
-                return true;
+            if (socket.isOpen()) {
+                connection.writer().write(socket);
+                if (connection.writer().pending() == 0) {
+                    socket.shutdownOutput();
+                }
+                if (socket.read(discarded.clear()) >= 0) {
+                    return true;
+                }
             }
         } catch (IOException e) {
-            // The peer has gone, and waits for nothing.
+            // The peer has gone, so it needs nothing more.
         }
-        Sockets.closeQuietly(channel);
+        closeQuietly(connection);
         return false;
+    }
+
+    private static void closeQuietly(PeerConnection connection) {
+        try {
+            connection.socket().close();
+        } catch (IOException e) {
+            // The operating system releases the descriptor even so.
+        }
     }
 }

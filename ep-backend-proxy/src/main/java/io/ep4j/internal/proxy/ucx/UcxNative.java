@@ -5,7 +5,10 @@ import org.bytedeco.javacpp.annotation.Namespace;
 import org.bytedeco.javacpp.annotation.Platform;
 import org.bytedeco.javacpp.annotation.StdString;
 
-/** The functions of ucx_native.hpp, once {@link UcxProvider} has loaded them. They throw {@link RuntimeException}. */
+/**
+ * The functions of ucx_native.hpp. {@link UcxProvider} must load the library first. They throw {@link
+ * RuntimeException}.
+ */
 @Platform(include = "ucx_native.hpp")
 @Namespace("ep4j::ucx")
 final class UcxNative {
@@ -14,13 +17,13 @@ final class UcxNative {
     /** Loads UCX, and returns 100 times its major version plus its minor one. */
     static native int loadVersion();
 
-    /** Returns why an RDMA device cannot reach GPU memory under these settings, or nothing if it can. */
+    /** Returns why an RDMA device cannot reach GPU memory under these settings, or an empty string if it can. */
     static native @StdString String gpuObjection(@StdString String settings, @StdString String device);
 
     /**
-     * Registers the staging and returns a worker.
+     * Registers the staging, and returns the handle of a new worker.
      *
-     * @param stripes how many endpoints to spread a peer's bytes over
+     * @param stripes how many UCX endpoints a peer's puts are striped over
      */
     static native long open(
             @StdString String settings,
@@ -34,7 +37,7 @@ final class UcxNative {
     /** Returns the length of a worker's address, and writes the address if it fits. */
     static native int address(long worker, byte[] out, int capacity);
 
-    /** Makes the endpoints to a peer; they finish connecting as both ends make progress. */
+    /** Creates the endpoints to a peer. They finish connecting while both ranks call {@link #progress}. */
     static native void connect(long worker, int peer, byte[] address, int length);
 
     static native void put(
@@ -42,10 +45,10 @@ final class UcxNative {
 
     static native int pending(long worker, int peer);
 
-    /** Returns whether anything moved, or a link has ended that {@link #nextLost} has yet to name. */
+    /** Returns whether any put advanced, or there is a lost link that {@link #nextLost} has not returned yet. */
     static native @Cast("bool") boolean progress(long worker);
 
-    /** Returns a peer whose link has ended, each once, or -1. */
+    /** Returns the next peer whose link is lost, or -1. It returns each peer only once. */
     static native int nextLost(long worker);
 
     static native @StdString String lossCause(long worker, int peer);

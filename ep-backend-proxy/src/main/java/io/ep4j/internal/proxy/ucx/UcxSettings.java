@@ -12,7 +12,7 @@ import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.stream.Collectors;
 
-/** What one rank tells UCX, which is kept to the port that the planner chose. */
+/** The UCX variables of one rank. They restrict UCX to the RDMA port that the planner chose. */
 final class UcxSettings {
     /** From this version on, UCX itself spreads a put over several paths. */
     private static final int MULTI_PATH_PUT_SINCE = 116;
@@ -22,7 +22,7 @@ final class UcxSettings {
 
     /** Takes the version as 100 times UCX's major version plus its minor one. */
     UcxSettings(Site site, Config config, int version) {
-        // The cache of registrations needs the memory hooks, which are off.
+        // UCX's registration cache needs its memory hooks, which ep4j turns off.
         values.put("RCACHE_ENABLE", "n");
         NicChoice nic = site.nic();
         int queuePairs = config.getInt("proxy.ucx.queue-pairs");
@@ -33,7 +33,7 @@ final class UcxSettings {
             queuePairs = queuePairs > 0 ? queuePairs : nic.bondMembers();
         }
         if (nic != null && queuePairs > 1 && version >= MULTI_PATH_PUT_SINCE) {
-            // Better than endpoints: UCX gives each path its own member of the bond.
+            // Paths are better than several endpoints, because UCX puts each path on a different member of the bond.
             values.put("IB_NUM_PATHS", queuePairs);
             values.put("MAX_RMA_RAILS", queuePairs);
             stripes = 1;
@@ -61,7 +61,7 @@ final class UcxSettings {
             values.put("IB_SL", serviceLevel);
         }
         if (nic.device().startsWith("rxe")) {
-            // Soft-RoCE hands over headers that fail this check, and wire-up would time out.
+            // Soft-RoCE delivers headers that fail this check, so connecting would time out.
             values.put("UD_VERBS_ETH_DGID_CHECK", "n");
         }
     }
@@ -72,12 +72,12 @@ final class UcxSettings {
             NetworkInterface device =
                     NetworkInterface.getByInetAddress(own.isLoopbackAddress() ? InetAddress.getLoopbackAddress() : own);
             if (device == null) {
-                throw new IOException("no interface has it");
+                throw new IOException("no network interface has that address");
             }
             values.put("NET_DEVICES", device.getName());
             values.put("TLS", "tcp");
             values.put("TCP_AF_PRIO", own instanceof Inet6Address ? "inet6" : "inet");
-            // Its zero-copy put reads a socket straight into place, which could tear a signal.
+            // UCX's zero-copy TCP put reads from the socket straight into the staging, which could tear a signal.
             values.put("TCP_PUT_ENABLE", "n");
         } catch (IOException e) {
             throw new SetupException(
@@ -92,7 +92,7 @@ final class UcxSettings {
         return String.valueOf(values.get("NET_DEVICES"));
     }
 
-    /** Returns how many endpoints to spread a peer's bytes over. */
+    /** Returns how many UCX endpoints a peer's puts are striped over. */
     int stripes() {
         return stripes;
     }

@@ -8,7 +8,7 @@ import java.util.List;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Owns a native worker, and turns its failures into errors that name a fix. */
+/** Owns a native UCX worker, and turns the worker's failures into errors that name a fix. */
 final class UcxTransport implements Transport {
     private static final Logger LOG = LoggerFactory.getLogger(UcxTransport.class);
     private static final String LINK_FIX = "; check both ports and GIDs with ep doctor, and UCX's log";

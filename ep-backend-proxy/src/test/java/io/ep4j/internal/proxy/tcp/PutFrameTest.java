@@ -3,7 +3,7 @@ package io.ep4j.internal.proxy.tcp;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import com.sun.management.ThreadMXBean;
-import io.ep4j.internal.proxy.wire.StagingView;
+import io.ep4j.internal.proxy.StagingView;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Outbox;
 import java.io.EOFException;
@@ -18,50 +18,51 @@ import java.nio.channels.ScatteringByteChannel;
 import java.util.Random;
 import org.junit.jupiter.api.Test;
 
-/** Seeded fuzzing of the frames, over a wire that cuts them anywhere, against a plain model of the parser. */
+/** Seeded fuzzing of the frames, over a channel that splits them anywhere, against a plain model of the parser. */
 class PutFrameTest {
     private static final int BYTES = 512;
     private static final int RUNS = Integer.getInteger("fuzz.runs", 5000);
     private static final ThreadMXBean THREADS = (ThreadMXBean) ManagementFactory.getThreadMXBean();
 
-    /** What reading a stream may allocate, whatever its headers claim. {@link #readAll} caps its turns. */
-    private static final long MOST_BYTES = 4 << 20;
+    /** The most that reading a stream may allocate, whatever its headers claim. {@link #readAll} limits its reads. */
+    private static final long MAX_BYTES = 4 << 20;
 
     private static final long[] EDGES = {
         -1, -8, 0, 4, BYTES - 8, BYTES - 1, BYTES, BYTES + 1, 1L << 30, 1L << 32, Long.MAX_VALUE, Long.MIN_VALUE
     };
 
     @Test
-    void landsWhatTheModelLandsAndRefusesWhatItRefuses() throws IOException {
-        int refused = 0;
+    void acceptsAndRejectsExactlyWhatTheModelDoes() throws IOException {
+        int rejected = 0;
         for (int seed = 0; seed < RUNS; seed++) {
             Random random = new Random(seed);
             ByteBuffer stream = damage(written(random), random);
             ByteBuffer expected = ByteBuffer.allocate(BYTES).order(ByteOrder.LITTLE_ENDIAN);
-            boolean sound = model(stream.duplicate().order(ByteOrder.LITTLE_ENDIAN), expected);
+            boolean valid = model(stream.duplicate().order(ByteOrder.LITTLE_ENDIAN), expected);
 
-            Buffer memory = new Buffer();
+            BufferMemory memory = new BufferMemory();
             long allocated = THREADS.getCurrentThreadAllocatedBytes();
-            IOException end = readAll(new PutFrameReader(new StagingView(memory)), new Wire(stream, random));
+            IOException end =
+                    readAll(new PutFrameReader(new StagingView(memory)), new FragmentingChannel(stream, random));
             assertThat(THREADS.getCurrentThreadAllocatedBytes() - allocated)
                     .as("seed %d", seed)
-                    .isLessThan(MOST_BYTES);
-            assertThat(end).hasMessageStartingWith(sound ? "the peer closed" : "the peer sent a put of");
-            assertThat(end).as("seed %d", seed).isInstanceOf(sound ? EOFException.class : ProtocolException.class);
+                    .isLessThan(MAX_BYTES);
+            assertThat(end).hasMessageStartingWith(valid ? "the peer closed" : "the peer sent a put of");
+            assertThat(end).as("seed %d", seed).isInstanceOf(valid ? EOFException.class : ProtocolException.class);
             assertThat(memory.buffer).as("seed %d", seed).isEqualTo(expected);
-            refused += sound ? 0 : 1;
+            rejected += valid ? 0 : 1;
         }
-        assertThat(refused).isBetween(RUNS / 10, RUNS * 9 / 10);
+        assertThat(rejected).isBetween(RUNS / 10, RUNS * 9 / 10);
     }
 
     /** Returns what a writer makes of some random puts, having checked it. */
     private static ByteBuffer written(Random random) throws IOException {
-        Buffer source = new Buffer();
+        BufferMemory source = new BufferMemory();
         random.ints(BYTES / 4).forEach(source.buffer::putInt);
         PutFrameWriter writer = new PutFrameWriter(new StagingView(source), 2);
         ByteBuffer stream = ByteBuffer.allocate(8 * (PutFrame.HEADER_BYTES + BYTES));
         ByteBuffer expected = ByteBuffer.allocate(stream.capacity()).order(ByteOrder.LITTLE_ENDIAN);
-        Wire wire = new Wire(stream, random);
+        FragmentingChannel channel = new FragmentingChannel(stream, random);
         for (int left = 1 + random.nextInt(8); left > 0 || writer.pending() > 0; ) {
             if (left > 0 && writer.pending() < 2) {
                 int bytes = random.nextInt(3) == 0 ? 0 : random.nextInt(100);
@@ -77,7 +78,7 @@ class PutFrameTest {
                         .put(source.view(from, bytes));
                 left--;
             }
-            writer.write(wire);
+            writer.write(channel);
         }
         assertThat(stream.flip()).isEqualTo(expected.flip());
         return stream;
@@ -93,7 +94,7 @@ class PutFrameTest {
         };
     }
 
-    /** Lands a stream's frames, and returns whether all its headers were sound. */
+    /** Lands a stream's frames, and returns whether all its headers were valid. */
     private static boolean model(ByteBuffer stream, ByteBuffer staging) {
         while (stream.remaining() >= PutFrame.HEADER_BYTES) {
             long to = stream.getLong();
@@ -119,10 +120,10 @@ class PutFrameTest {
         return offset >= 0 && bytes >= 0 && end.compareTo(BigInteger.valueOf(BYTES)) <= 0;
     }
 
-    private static IOException readAll(PutFrameReader reader, Wire wire) {
+    private static IOException readAll(PutFrameReader reader, FragmentingChannel channel) {
         try {
-            for (int turn = 0; turn < 100_000; turn++) {
-                reader.read(wire);
+            for (int read = 0; read < 100_000; read++) {
+                reader.read(channel);
             }
             throw new AssertionError("the reader never reached the end");
         } catch (IOException e) {
@@ -131,7 +132,8 @@ class PutFrameTest {
     }
 
     /** Moves a random number of bytes, maybe none, in each call. */
-    private record Wire(ByteBuffer stream, Random random) implements ScatteringByteChannel, GatheringByteChannel {
+    private record FragmentingChannel(ByteBuffer stream, Random random)
+            implements ScatteringByteChannel, GatheringByteChannel {
         @Override
         public long read(ByteBuffer[] parts, int offset, int length) {
             return stream.hasRemaining() ? move(parts, offset, length, true) : -1;
@@ -143,10 +145,10 @@ class PutFrameTest {
         }
 
         private long move(ByteBuffer[] parts, int offset, int length, boolean reading) {
-            int most = Math.min(random.nextInt(150), stream.remaining());
+            int max = Math.min(random.nextInt(150), stream.remaining());
             int moved = 0;
             for (int i = offset; i < offset + length; i++) {
-                for (; moved < most && parts[i].hasRemaining(); moved++) {
+                for (; moved < max && parts[i].hasRemaining(); moved++) {
                     (reading ? parts[i] : stream).put((reading ? stream : parts[i]).get());
                 }
             }
@@ -183,7 +185,7 @@ class PutFrameTest {
     }
 
     /** Staging that is only ever viewed. */
-    private static final class Buffer implements Memory {
+    private static final class BufferMemory implements Memory {
         final ByteBuffer buffer = ByteBuffer.allocateDirect(BYTES);
 
         @Override
