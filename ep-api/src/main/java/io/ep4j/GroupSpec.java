@@ -25,20 +25,23 @@ public final class GroupSpec {
     private final int lanes;
     private final long channelBytes;
 
-    private GroupSpec(
-            int experts,
-            int spareSlots,
-            int topK,
-            int hidden,
-            int maxTokens,
-            int maxDecodeTokens,
-            long maxReceivedRows,
-            Set<DataType> rowTypes,
-            DataType outputType,
-            Set<Layout> layouts,
-            int maxExpertAlignment,
-            int lanes,
-            long channelBytes) {
+    private GroupSpec(Builder from) {
+        experts = from.experts;
+        spareSlots = from.spareSlots;
+        topK = from.topK;
+        hidden = from.hidden;
+        maxTokens = from.maxTokens;
+        maxDecodeTokens = from.maxDecodeTokens;
+        maxReceivedRows = from.maxReceivedRows;
+        maxExpertAlignment = from.maxExpertAlignment;
+        lanes = from.lanes;
+        channelBytes = from.channelBytes;
+        rowTypes = sorted(from.rowTypes);
+        layouts = sorted(from.layouts);
+        outputType = from.outputType != null
+                ? from.outputType
+                : rowTypes.stream().filter(DataType::isWideFloat).findFirst().orElse(DataType.BF16);
+
         int min = experts == 0 && topK == 0 && hidden == 0 && maxTokens == 0 ? 0 : 1;
         requireRange("experts", experts, min, 1 << 16);
         requireRange("spareSlots", spareSlots, 0, min == 0 ? 0 : (1 << 16) - experts);
@@ -59,19 +62,6 @@ public final class GroupSpec {
         if (layouts.isEmpty()) {
             throw new BadConfigException("layouts is empty; name those that dispatch will use");
         }
-        this.experts = experts;
-        this.spareSlots = spareSlots;
-        this.topK = topK;
-        this.hidden = hidden;
-        this.maxTokens = maxTokens;
-        this.maxDecodeTokens = maxDecodeTokens;
-        this.maxReceivedRows = maxReceivedRows;
-        this.rowTypes = Collections.unmodifiableSet(EnumSet.copyOf(rowTypes));
-        this.outputType = outputType;
-        this.layouts = Collections.unmodifiableSet(EnumSet.copyOf(layouts));
-        this.maxExpertAlignment = maxExpertAlignment;
-        this.lanes = lanes;
-        this.channelBytes = channelBytes;
     }
 
     /** Returns a spec for collectives alone, as tensor parallelism needs; {@link #toBuilder} can add channels. */
@@ -208,6 +198,10 @@ public final class GroupSpec {
                 channelBytes);
     }
 
+    private static <E extends Enum<E>> Set<E> sorted(Set<E> values) {
+        return values.isEmpty() ? values : Collections.unmodifiableSet(EnumSet.copyOf(values));
+    }
+
     private static void requireRange(String name, long value, long min, long max) {
         if (value < min || value > max) {
             throw new BadConfigException(
@@ -305,27 +299,7 @@ public final class GroupSpec {
 
         /** Returns the spec, or throws {@link BadConfigException} for a value out of range. */
         public GroupSpec build() {
-            DataType output = outputType != null
-                    ? outputType
-                    : rowTypes.stream()
-                            .filter(DataType::isWideFloat)
-                            .sorted()
-                            .findFirst()
-                            .orElse(DataType.BF16);
-            return new GroupSpec(
-                    experts,
-                    spareSlots,
-                    topK,
-                    hidden,
-                    maxTokens,
-                    maxDecodeTokens,
-                    maxReceivedRows,
-                    rowTypes,
-                    output,
-                    layouts,
-                    maxExpertAlignment,
-                    lanes,
-                    channelBytes);
+            return new GroupSpec(this);
         }
     }
 }

@@ -126,21 +126,6 @@ public final class GroupLayout {
         return lowLatencyByDefault;
     }
 
-    /** Returns the size of a lane's window, which its island maps. */
-    public long windowBytes() {
-        return window.bytes;
-    }
-
-    /** Returns the size of a lane's private device memory. */
-    public long scratchBytes() {
-        return scratch.bytes;
-    }
-
-    /** Returns the size of a routing handle's device memory. */
-    public long routingBytes() {
-        return routing.bytes;
-    }
-
     /** Returns the collectives' number among the call queues. The lanes come before them, and the channels after. */
     public int collectivesIndex() {
         return capacity.spec().lanes();

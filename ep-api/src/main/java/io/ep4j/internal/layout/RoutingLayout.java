@@ -11,7 +11,7 @@ import io.ep4j.internal.abi.Struct;
  */
 public final class RoutingLayout {
     public final OffsetAllocator allocator = new OffsetAllocator();
-    final long bytes;
+    public final long bytes;
     private final long choicesAt;
     private final long recordIndexesAt;
     private final long tileOffsetsAt;

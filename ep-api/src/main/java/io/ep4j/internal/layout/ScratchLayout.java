@@ -36,7 +36,7 @@ public final class ScratchLayout {
     public final long expertCountsAt;
     public final long expertEndsAt;
     public final long rowCountAt;
-    final long bytes;
+    public final long bytes;
 
     ScratchLayout(Capacity capacity, Islands islands, Chunking throughput, Chunking lowLatency, RoutingLayout routing) {
         GroupSpec spec = capacity.spec();

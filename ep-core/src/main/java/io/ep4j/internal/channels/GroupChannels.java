@@ -10,13 +10,10 @@ import io.ep4j.internal.abi.LaneField;
 import io.ep4j.internal.abi.ProtocolField;
 import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.layout.ChannelLayout;
-import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.monitor.Operation;
 import io.ep4j.internal.runtime.CallQueue;
-import io.ep4j.internal.runtime.FailureState;
 import io.ep4j.internal.runtime.KernelArgs;
-import io.ep4j.internal.runtime.LaunchConfig;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
 import io.ep4j.internal.runtime.ScratchImage;
 import java.util.List;
@@ -31,30 +28,23 @@ public final class GroupChannels extends CallQueue {
     private static final long BYTES_PER_BLOCK = 256 << 10;
 
     private final ChannelLayout layout;
-    private final QueueMemory memory;
     private final int blocks;
     private final KernelArgs args;
     private final Tensor window;
     private final List<Channel> channels;
 
     /** Sets up the channels in memory that is still zero. Their calls are ordered on lane 0's stream. */
-    public GroupChannels(
-            GroupLayout groupLayout,
-            QueueMemory memory,
-            LaunchConfig launch,
-            FailureState failure,
-            QueueStream stream) {
-        super(groupLayout, memory, launch, failure, stream, "the channels");
-        this.memory = memory;
-        layout = groupLayout.channels();
-        blocks = launch.throughputBlocks();
-        args = new KernelArgs(0, groupLayout, memory);
-        ScratchImage tables = new ScratchImage(memory, 0, layout.countsAt());
+    public GroupChannels(QueueContext queue, QueueStream stream) {
+        super(queue, stream, "the channels");
+        layout = queue.groupLayout().channels();
+        blocks = queue.launch().throughputBlocks();
+        args = new KernelArgs(0, queue);
+        ScratchImage tables = new ScratchImage(queue, 0, layout.countsAt());
         args.protocol.set(ProtocolField.PEERS, tables.writePeers(layout.peersAt(), new int[layout.ranks()]));
-        args.lane.set(LaneField.CHANNEL_COUNTS, memory.scratch() + layout.countsAt());
-        tables.upload(stream.current(), launch.hostTimeout());
+        args.lane.set(LaneField.CHANNEL_COUNTS, queue.scratch() + layout.countsAt());
+        tables.upload(stream.current());
         window = Tensor.ofAddress(
-                        memory.window() + layout.dataAt(), memory.device().id(), DataType.UINT8, layout.dataBytes())
+                        queue.window() + layout.dataAt(), queue.device().id(), DataType.UINT8, layout.dataBytes())
                 .withLifetime(lifetime);
         channels = IntStream.range(0, layout.ranks())
                 .<Channel>mapToObj(PeerChannel::new)
@@ -80,7 +70,7 @@ public final class GroupChannels extends CallQueue {
 
         PeerChannel(int peer) {
             this.peer = peer;
-            mapped = memory.windowOf(peer) != 0;
+            mapped = queue.windowOf(peer) != 0;
         }
 
         @Override
@@ -146,7 +136,7 @@ public final class GroupChannels extends CallQueue {
                 args.launch(kernel, mapped ? (int) Math.min(blocks, 1 + bytes / BYTES_PER_BLOCK) : 1, stream.current());
                 if (kernel == Kernel.CHANNEL_SEND) {
                     // A flush waits for puts to be retired, so a retired put must no longer need its source.
-                    memory.drainOutbox(true, stream.current());
+                    queue.drainOutbox(true, stream.current());
                 }
                 tracker.launched(sequence);
                 tracker.throwIfFailed();

@@ -4,7 +4,7 @@ import io.ep4j.DataType;
 import io.ep4j.DeviceId;
 import io.ep4j.Tensor;
 import io.ep4j.internal.abi.RoundField;
-import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.runtime.TensorChecks;
 import java.util.Arrays;
 import org.jspecify.annotations.Nullable;
@@ -20,10 +20,10 @@ final class CollectiveChecks {
     private final int ranks;
     private final int operands;
 
-    CollectiveChecks(GroupLayout groupLayout, DeviceId device) {
+    CollectiveChecks(Islands islands, DeviceId device) {
         this.device = device;
-        ranks = groupLayout.islands.ranks();
-        operands = Math.max(groupLayout.islands.count(), groupLayout.islands.maxIslandRanks());
+        ranks = islands.ranks();
+        operands = Math.max(islands.count(), islands.maxIslandRanks());
     }
 
     /** Checks the input and the output, which must have these many elements. */

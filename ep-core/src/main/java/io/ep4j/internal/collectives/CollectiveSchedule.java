@@ -3,10 +3,9 @@ package io.ep4j.internal.collectives;
 import io.ep4j.internal.abi.MoveSource;
 import io.ep4j.internal.abi.MoveTarget;
 import io.ep4j.internal.layout.CollectiveLayout;
-import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.layout.OffsetAllocator;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import java.util.stream.IntStream;
 
 /**
@@ -50,11 +49,11 @@ final class CollectiveSchedule {
     private final long outgoing;
     private final long incoming;
 
-    CollectiveSchedule(RoundLauncher rounds, GroupLayout groupLayout, QueueMemory memory) {
+    CollectiveSchedule(RoundLauncher rounds, QueueContext queue) {
         this.rounds = rounds;
-        islands = groupLayout.islands;
-        layout = groupLayout.collectives();
-        rank = memory.rank();
+        islands = queue.groupLayout().islands;
+        layout = queue.groupLayout().collectives();
+        rank = queue.rank();
         ranks = islands.ranks();
         segment = layout.segmentBytes;
         gatewaySources = IntStream.range(0, ranks)
@@ -62,10 +61,10 @@ final class CollectiveSchedule {
                 .toArray();
         roundParts = new RankParts(ranks);
         partBuffers = IntStream.range(0, ranks)
-                .mapToLong(peer -> memory.windowOf(islands.gateway(peer, islands.islandOf(rank))) + layout.buffersAt)
+                .mapToLong(peer -> queue.windowOf(islands.gateway(peer, islands.islandOf(rank))) + layout.buffersAt)
                 .toArray();
-        networked = memory.network() != null;
-        long staging = memory.staging(groupLayout);
+        networked = queue.network() != null;
+        long staging = queue.staging();
         outgoing = staging + layout.buffersAt;
         incoming = staging + layout.incomingAt;
     }

@@ -4,12 +4,9 @@ import io.ep4j.Collectives;
 import io.ep4j.DataType;
 import io.ep4j.Tensor;
 import io.ep4j.internal.abi.MoveTarget;
-import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.monitor.Operation;
 import io.ep4j.internal.runtime.CallQueue;
-import io.ep4j.internal.runtime.FailureState;
-import io.ep4j.internal.runtime.LaunchConfig;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
 import io.ep4j.internal.runtime.Signatures;
 import org.jspecify.annotations.Nullable;
@@ -38,23 +35,20 @@ public final class GroupCollectives extends CallQueue implements Collectives {
     private final long windowEnd;
 
     /** Sets up the collectives in memory that is still zero. Their calls are ordered on lane 0's stream. */
-    public GroupCollectives(
-            GroupLayout groupLayout,
-            QueueMemory memory,
-            @Nullable QueueMemory channels,
-            LaunchConfig launch,
-            FailureState failure,
-            QueueStream stream) {
-        super(groupLayout, memory, launch, failure, stream, "the collectives");
-        ranks = groupLayout.islands.ranks();
-        checks = new CollectiveChecks(groupLayout, memory.device().id());
-        rounds = new RoundLauncher(groupLayout, memory, channels, launch, tracker, stream.current());
-        schedule = new CollectiveSchedule(rounds, groupLayout, memory);
-        groupLayout.collectives().allocator.guardRedZones(memory.device(), memory.window());
+    public GroupCollectives(QueueContext queue, @Nullable QueueContext channels, QueueStream stream) {
+        super(queue, stream, "the collectives");
+        ranks = queue.groupLayout().islands.ranks();
+        checks =
+                new CollectiveChecks(queue.groupLayout().islands, queue.device().id());
+        rounds = new RoundLauncher(queue, channels, tracker, stream.current());
+        schedule = new CollectiveSchedule(rounds, queue);
+        queue.groupLayout().collectives().allocator.guardRedZones(queue.device(), queue.window());
         parts = new RankParts(ranks);
         receivedParts = new RankParts(ranks);
-        windowStart = channels == null || memory.network() != null ? 0 : channels.window();
-        windowEnd = windowStart == 0 ? 0 : windowStart + groupLayout.channels().windowBytes();
+        windowStart = channels == null || queue.network() != null ? 0 : channels.window();
+        windowEnd = windowStart == 0
+                ? 0
+                : windowStart + queue.groupLayout().channels().windowBytes();
     }
 
     @Override

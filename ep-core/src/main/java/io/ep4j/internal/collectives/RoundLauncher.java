@@ -19,7 +19,7 @@ import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.runtime.CallTracker;
 import io.ep4j.internal.runtime.KernelArgs;
 import io.ep4j.internal.runtime.LaunchConfig;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.ScratchImage;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Network;
@@ -57,7 +57,7 @@ public final class RoundLauncher {
     private final KernelArgs args;
     private final Struct<RoundField> round;
     private final List<Struct<MoveField>> moves = new ArrayList<>();
-    private final QueueMemory memory;
+    private final QueueContext queue;
     private final Device device;
     private final LaunchConfig launch;
     private final CallTracker tracker;
@@ -73,20 +73,15 @@ public final class RoundLauncher {
     private long collectedBytes;
 
     /** Writes the fixed kernel arguments, and the tables in scratch memory that is still zero. */
-    RoundLauncher(
-            GroupLayout groupLayout,
-            QueueMemory memory,
-            @Nullable QueueMemory channels,
-            LaunchConfig launch,
-            CallTracker tracker,
-            long stream) {
-        this.launch = launch;
+    RoundLauncher(QueueContext queue, @Nullable QueueContext channels, CallTracker tracker, long stream) {
+        launch = queue.launch();
         this.tracker = tracker;
+        GroupLayout groupLayout = queue.groupLayout();
         maxBlocks = Math.min(launch.collectiveBlocks(), CollectiveLayout.MAX_BLOCKS);
-        this.memory = memory;
-        device = memory.device();
-        args = new KernelArgs(0, groupLayout, memory);
-        ByteBuffer bytes = memory.host().view(0, KernelSizes.ROUND_ARGS_BYTES);
+        this.queue = queue;
+        device = queue.device();
+        args = new KernelArgs(0, queue);
+        ByteBuffer bytes = queue.host().view(0, KernelSizes.ROUND_ARGS_BYTES);
         round = new Struct<>(bytes, KernelSizes.ARGS_BYTES);
         for (int i = 0; i < RoundField.MAX_MOVES; i++) {
             moves.add(new Struct<>(
@@ -95,7 +90,7 @@ public final class RoundLauncher {
         }
         CollectiveLayout layout = groupLayout.collectives();
 
-        args.lane.set(LaneField.RANK_ORDER, memory.scratch() + layout.rankOrderAt);
+        args.lane.set(LaneField.RANK_ORDER, queue.scratch() + layout.rankOrderAt);
 
         args.lane.set(LaneField.TABLE_BYTES, layout.scratchBytes());
         args.lane.set(LaneField.SIGNALS_PER_RANK, groupLayout.islands.count() == 1 ? maxBlocks : 1);
@@ -104,15 +99,15 @@ public final class RoundLauncher {
         round.set(RoundField.BUFFER_STRIDE, layout.bufferBytes);
         round.set(RoundField.SEGMENT_BYTES, layout.segmentBytes);
         round.set(RoundField.ISLANDS, groupLayout.islands.count());
-        round.set(RoundField.ROUND_PEERS, memory.scratch() + layout.roundPeersAt);
-        writeTables(groupLayout, channels).upload(stream, launch.hostTimeout());
+        round.set(RoundField.ROUND_PEERS, queue.scratch() + layout.roundPeersAt);
+        writeTables(groupLayout, channels).upload(stream);
     }
 
-    private ScratchImage writeTables(GroupLayout groupLayout, @Nullable QueueMemory channels) {
+    private ScratchImage writeTables(GroupLayout groupLayout, @Nullable QueueContext channels) {
         CollectiveLayout layout = groupLayout.collectives();
         Islands islands = groupLayout.islands;
-        int rank = memory.rank();
-        ScratchImage tables = new ScratchImage(memory, 0, layout.scratchBytes());
+        int rank = queue.rank();
+        ScratchImage tables = new ScratchImage(queue, 0, layout.scratchBytes());
         // The island is listed in rank order, so that every rank adds the operands of a sum in the same order.
         tables.bytes.position((int) layout.rankOrderAt);
         islands.islandMembers(rank).forEach(tables.bytes::putInt);
@@ -209,13 +204,13 @@ public final class RoundLauncher {
 
     /** Announces in a separate launch, if an outbox drain or a lockstep barrier must come before the wait. */
     private void announceSeparately() {
-        Network network = memory.network();
+        Network network = queue.network();
         Runnable barrier = launch.lockstep();
         if (announced || (barrier == null && (network == null || !network.drainsOnStream()))) {
             return;
         }
         launch(true, false, false);
-        memory.drainOutbox(false, stream);
+        queue.drainOutbox(false, stream);
         if (barrier != null) {
             lockstepBarrier(barrier);
         }

@@ -14,7 +14,7 @@ import io.ep4j.Tensor;
 import io.ep4j.internal.layout.Capacity;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.layout.OffsetAllocator;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.TensorChecks;
 import java.util.Arrays;
 import java.util.EnumSet;
@@ -43,13 +43,13 @@ final class ArgumentChecks {
     private final long outputsStart;
     private final long windowEnd;
 
-    ArgumentChecks(GroupLayout groupLayout, QueueMemory memory) {
-        this.groupLayout = groupLayout;
+    ArgumentChecks(QueueContext queue) {
+        groupLayout = queue.groupLayout();
         capacity = groupLayout.capacity;
         spec = capacity.spec();
-        device = memory.device().id();
+        device = queue.device().id();
         outputTypes = EnumSet.of(spec.outputType());
-        windowStart = memory.window();
+        windowStart = queue.window();
         outputsStart = windowStart + groupLayout.window.outputsAt;
         windowEnd = windowStart + groupLayout.window.bytes;
     }

@@ -13,7 +13,7 @@ import io.ep4j.internal.layout.OffsetAllocator;
 import io.ep4j.internal.layout.ScratchLayout;
 import io.ep4j.internal.layout.WindowLayout;
 import io.ep4j.internal.lifetime.TrackedLifetime;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.RowFormat;
 import io.ep4j.internal.runtime.Signatures;
 import java.util.Arrays;
@@ -51,15 +51,16 @@ final class BatchTensors {
     private final long scaleWordStride;
     private final long scaleSlabStride;
 
-    BatchTensors(int signature, GroupLayout groupLayout, QueueMemory memory, TrackedLifetime lifetime) {
+    BatchTensors(int signature, QueueContext queue, TrackedLifetime lifetime) {
         this.lifetime = lifetime;
         this.signature = signature;
         format = Signatures.rowFormat(signature);
+        GroupLayout groupLayout = queue.groupLayout();
         capacity = groupLayout.capacity;
-        device = memory.device().id();
+        device = queue.device().id();
         Layout layout = format.layout();
         masked = layout == Layout.MASKED;
-        experts = capacity.localExperts(memory.rank());
+        experts = capacity.localExperts(queue.rank());
         maxRows = capacity.rows(layout);
         paddedRows = capacity.paddedRows(layout, format.alignment());
         slabRows = masked ? capacity.maskedSlabRows() : paddedRows;
@@ -72,7 +73,7 @@ final class BatchTensors {
         scaleSlabStride = scaleWords * (format.columnMajor() ? scaleWordStride : slabRows);
 
         WindowLayout window = groupLayout.window;
-        long base = memory.window();
+        long base = queue.window();
         int topK = capacity.spec().topK();
         rows = rowTensor(base + window.rowsAt, format.type());
         outputs = rowTensor(base + window.outputsAt, capacity.spec().outputType());
@@ -97,11 +98,11 @@ final class BatchTensors {
         weightGradients = perRow(base + window.gradientsAt, DataType.FP32, choices);
 
         ScratchLayout scratch = groupLayout.scratch;
-        expertCounts = tensorAt(memory.scratch() + scratch.expertCountsAt, DataType.INT32, experts);
+        expertCounts = tensorAt(queue.scratch() + scratch.expertCountsAt, DataType.INT32, experts);
         expertEnds = layout == Layout.EXPERT
-                ? tensorAt(memory.scratch() + scratch.expertEndsAt, DataType.INT32, experts)
+                ? tensorAt(queue.scratch() + scratch.expertEndsAt, DataType.INT32, experts)
                 : null;
-        rowCount = tensorAt(memory.scratch() + scratch.rowCountAt, DataType.INT32, 1);
+        rowCount = tensorAt(queue.scratch() + scratch.rowCountAt, DataType.INT32, 1);
     }
 
     void writeTo(Struct<BatchField> args) {

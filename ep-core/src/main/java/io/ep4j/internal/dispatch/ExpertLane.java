@@ -16,9 +16,7 @@ import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.monitor.Operation;
 import io.ep4j.internal.runtime.CallQueue;
-import io.ep4j.internal.runtime.FailureState;
-import io.ep4j.internal.runtime.LaunchConfig;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
 import io.ep4j.internal.runtime.RetainedArguments;
 import io.ep4j.internal.runtime.Signatures;
@@ -46,7 +44,6 @@ public final class ExpertLane extends CallQueue implements Lane {
     }
 
     private final GroupLayout groupLayout;
-    private final QueueMemory memory;
     private final ArgumentChecks checks;
     private final PlacementTable placementTable;
     private final Schedule throughput;
@@ -62,23 +59,17 @@ public final class ExpertLane extends CallQueue implements Lane {
     private @Nullable Batch latestBatch;
 
     /** Sets up a lane in memory that is still zero. */
-    public ExpertLane(
-            GroupLayout groupLayout,
-            QueueMemory memory,
-            LaunchConfig launch,
-            FailureState failure,
-            QueueStream stream) {
-        super(groupLayout, memory, launch, failure, stream, "lane " + memory.index());
-        this.groupLayout = groupLayout;
-        this.memory = memory;
-        checks = new ArgumentChecks(groupLayout, memory);
-        placementTable = new PlacementTable(groupLayout, memory, stream.own(), launch.hostTimeout());
-        LaneSetup setup = new LaneSetup(groupLayout, memory);
-        throughput = new ThroughputSchedule(setup.throughputArgs(), groupLayout, memory, launch, stream);
+    public ExpertLane(QueueContext queue, QueueStream stream) {
+        super(queue, stream, "lane " + queue.index());
+        groupLayout = queue.groupLayout();
+        checks = new ArgumentChecks(queue);
+        placementTable = new PlacementTable(queue, stream.own());
+        LaneSetup setup = new LaneSetup(queue);
+        throughput = new ThroughputSchedule(setup.throughputArgs(), queue, stream);
         lowLatency = groupLayout.capacity.decodeTokens() == 0
                 ? null
-                : new LowLatencySchedule(setup.lowLatencyArgs(), memory, launch, stream);
-        setup.upload(stream.own(), launch.hostTimeout());
+                : new LowLatencySchedule(setup.lowLatencyArgs(), queue, stream);
+        setup.upload(stream.own());
         GroupSpec spec = groupLayout.capacity.spec();
         fallbackSignature = Signatures.ofDispatch(
                 DispatchOptions.defaults().withLayout(spec.layouts().iterator().next()),
@@ -189,8 +180,7 @@ public final class ExpertLane extends CallQueue implements Lane {
         schedule.args.beginCall(batch.sequence, signature, error).set(CallField.TOKENS, tokens);
         batch.tensors.writeTo(schedule.args.batch);
         groupLayout.routing.writeTo(
-                schedule.args.batch,
-                saved != null ? saved.address() : memory.scratch() + groupLayout.scratch.routingAt);
+                schedule.args.batch, saved != null ? saved.address() : queue.scratch() + groupLayout.scratch.routingAt);
         record(batch);
         return batch;
     }
@@ -211,7 +201,7 @@ public final class ExpertLane extends CallQueue implements Lane {
                 return formats.get(i);
             }
         }
-        formats.add(new BatchTensors(signature, groupLayout, memory, lifetime));
+        formats.add(new BatchTensors(signature, queue, lifetime));
         return formats.get(formats.size() - 1);
     }
 

@@ -11,38 +11,37 @@ import io.ep4j.internal.layout.OffsetAllocator;
 import io.ep4j.internal.layout.ScratchLayout;
 import io.ep4j.internal.layout.WindowLayout;
 import io.ep4j.internal.runtime.KernelArgs;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.ScratchImage;
 import io.ep4j.spi.Device;
-import java.time.Duration;
 
 /** Writes what never changes on a lane: its tables on the device, and the fixed parts of its kernel arguments. */
 final class LaneSetup {
     private final GroupLayout groupLayout;
-    private final QueueMemory memory;
+    private final QueueContext queue;
     private final ScratchImage tables;
 
-    LaneSetup(GroupLayout groupLayout, QueueMemory memory) {
-        this.groupLayout = groupLayout;
-        this.memory = memory;
-        tables = new ScratchImage(memory, 0, groupLayout.scratch.replicaTableAt);
+    LaneSetup(QueueContext queue) {
+        groupLayout = queue.groupLayout();
+        this.queue = queue;
+        tables = new ScratchImage(queue, 0, groupLayout.scratch.replicaTableAt);
         tables.bytes
                 .position((int) groupLayout.scratch.rankOrderAt)
                 .asIntBuffer()
-                .put(groupLayout.islands.ranksAfter(memory.rank(), true))
-                .put(groupLayout.islands.ranksAfter(memory.rank(), false));
+                .put(groupLayout.islands.ranksAfter(queue.rank(), true))
+                .put(groupLayout.islands.ranksAfter(queue.rank(), false));
     }
 
     KernelArgs throughputArgs() {
         KernelArgs args = newArgs(0, groupLayout.throughput);
-        LinkTable.throughput(groupLayout, memory.rank())
+        LinkTable.throughput(groupLayout, queue.rank())
                 .writeTo(tables, groupLayout.scratch.throughputTablesAt, args.protocol);
         return args;
     }
 
     KernelArgs lowLatencyArgs() {
         KernelArgs args = newArgs(1, groupLayout.lowLatency);
-        LinkTable.lowLatency(groupLayout, memory.rank())
+        LinkTable.lowLatency(groupLayout, queue.rank())
                 .writeTo(tables, groupLayout.scratch.lowLatencyTablesAt, args.protocol);
         args.protocol.set(ProtocolField.LOW_LATENCY, true);
         args.protocol.set(ProtocolField.WINDOW_INBOX_STRIDE, groupLayout.window.inboxStride);
@@ -51,30 +50,30 @@ final class LaneSetup {
     }
 
     /** Sets every expert id in the window to -1, and uploads the tables. Call it after making the arguments. */
-    void upload(long stream, Duration timeout) {
+    void upload(long stream) {
         WindowLayout window = groupLayout.window;
-        Device device = memory.device();
-        device.fill(memory.window() + window.tokenIdsAt, (byte) -1, window.weightsAt - window.tokenIdsAt, stream);
-        tables.upload(stream, timeout);
+        Device device = queue.device();
+        device.fill(queue.window() + window.tokenIdsAt, (byte) -1, window.weightsAt - window.tokenIdsAt, stream);
+        tables.upload(stream);
 
         // The red zones come last, because the fill and the upload above write across them.
-        window.allocator.guardRedZones(device, memory.window());
-        groupLayout.scratch.allocator.guardRedZones(device, memory.scratch());
-        groupLayout.routing.allocator.guardRedZones(device, memory.scratch() + groupLayout.scratch.routingAt);
-        if (memory.network() != null) {
-            groupLayout.staging.allocator.guardRedZones(device, memory.staging(groupLayout));
+        window.allocator.guardRedZones(device, queue.window());
+        groupLayout.scratch.allocator.guardRedZones(device, queue.scratch());
+        groupLayout.routing.allocator.guardRedZones(device, queue.scratch() + groupLayout.scratch.routingAt);
+        if (queue.network() != null) {
+            groupLayout.staging.allocator.guardRedZones(device, queue.staging());
         }
     }
 
     private KernelArgs newArgs(int index, Chunking chunking) {
-        KernelArgs args = new KernelArgs(index, groupLayout, memory);
+        KernelArgs args = new KernelArgs(index, queue);
         args.protocol.set(ProtocolField.MAX_TOKENS, chunking.maxTokens());
         args.protocol.set(ProtocolField.TILE_SHIFT, Integer.numberOfTrailingZeros(chunking.tileTokens()));
         args.protocol.set(ProtocolField.CHUNK_TOKENS, chunking.chunkTokens());
         args.protocol.set(ProtocolField.CHUNK_BYTES, chunking.chunkBytes());
         writeShape(args.lane, groupLayout.capacity);
         writeWindow(args.lane, groupLayout.window);
-        writeScratch(args.lane, groupLayout.scratch, memory.scratch());
+        writeScratch(args.lane, groupLayout.scratch, queue.scratch());
         return args;
     }
 

@@ -2,8 +2,7 @@ package io.ep4j.internal.dispatch;
 
 import io.ep4j.internal.abi.Phase;
 import io.ep4j.internal.runtime.KernelArgs;
-import io.ep4j.internal.runtime.LaunchConfig;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
 
 /**
@@ -15,8 +14,8 @@ import io.ep4j.internal.runtime.QueueStream;
  * sends again.
  */
 final class LowLatencySchedule extends Schedule {
-    LowLatencySchedule(KernelArgs args, QueueMemory memory, LaunchConfig launch, QueueStream stream) {
-        super(args, launch.lowLatencyBlocks(), memory, launch, stream);
+    LowLatencySchedule(KernelArgs args, QueueContext queue, QueueStream stream) {
+        super(args, queue.launch().lowLatencyBlocks(), queue, stream);
     }
 
     @Override

@@ -3,11 +3,10 @@ package io.ep4j.internal.dispatch;
 import io.ep4j.ExpertPlacement;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.placement.EvenRanges;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.ScratchImage;
 import java.nio.ByteBuffer;
 import java.nio.LongBuffer;
-import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.stream.IntStream;
@@ -15,20 +14,18 @@ import java.util.stream.IntStream;
 /** A lane's table of replicas and its load counters, which are both in the lane's scratch memory. */
 public final class PlacementTable {
     private final GroupLayout groupLayout;
-    private final QueueMemory memory;
+    private final QueueContext queue;
     private final long stream;
-    private final Duration timeout;
     private final EvenRanges slots;
     private final ScratchImage counters;
 
-    PlacementTable(GroupLayout groupLayout, QueueMemory memory, long stream, Duration timeout) {
+    PlacementTable(QueueContext queue, long stream) {
         this.stream = stream;
-        this.timeout = timeout;
-        this.groupLayout = groupLayout;
-        this.memory = memory;
+        groupLayout = queue.groupLayout();
+        this.queue = queue;
         slots = groupLayout.capacity.expertSlots();
         counters = new ScratchImage(
-                memory, groupLayout.scratch.slotLoadsAt, (long) (slots.total() + slots.ranks()) * Long.BYTES);
+                queue, groupLayout.scratch.slotLoadsAt, (long) (slots.total() + slots.ranks()) * Long.BYTES);
     }
 
     /**
@@ -43,13 +40,13 @@ public final class PlacementTable {
         for (int rank = 0; rank < slots.ranks(); rank++) {
             int slot = slots.first(rank);
             for (int expert : placement.expertsOn(rank)) {
-                (groupLayout.islands.sameIsland(memory.rank(), rank) ? inIsland : elsewhere)
+                (groupLayout.islands.sameIsland(queue.rank(), rank) ? inIsland : elsewhere)
                         .get(expert)
                         .add(slot++);
             }
         }
         ScratchImage image = new ScratchImage(
-                memory, groupLayout.scratch.replicaTableAt, (2L * experts + slots.total()) * Integer.BYTES);
+                queue, groupLayout.scratch.replicaTableAt, (2L * experts + slots.total()) * Integer.BYTES);
         ByteBuffer table = image.bytes;
         int listAt = 2 * experts;
         for (int expert = 0; expert < experts; expert++) {
@@ -61,7 +58,7 @@ public final class PlacementTable {
                 table.putInt(listAt++ * Integer.BYTES, slot);
             }
         }
-        image.upload(stream, timeout);
+        image.upload(stream);
     }
 
     /**

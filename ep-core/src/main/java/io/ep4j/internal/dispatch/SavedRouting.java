@@ -22,7 +22,7 @@ public final class SavedRouting implements RoutingHandle {
     private boolean lowLatency;
     private int tokens;
 
-    /** Takes ownership of {@link GroupLayout#routingBytes} of device memory, which {@code free} frees. */
+    /** Takes ownership of the {@link GroupLayout#routing routing layout}'s bytes of device memory, which {@code free} frees. */
     public SavedRouting(GroupLayout groupLayout, long address, Runnable free) {
         this.groupLayout = groupLayout;
         this.address = address;

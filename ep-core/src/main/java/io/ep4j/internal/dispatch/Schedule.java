@@ -4,8 +4,7 @@ import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.Kernel;
 import io.ep4j.internal.abi.Phase;
 import io.ep4j.internal.runtime.KernelArgs;
-import io.ep4j.internal.runtime.LaunchConfig;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
 import org.jspecify.annotations.Nullable;
 
@@ -18,7 +17,7 @@ abstract class Schedule {
     final KernelArgs args;
     final boolean networked;
     private final int blocks;
-    private final QueueMemory memory;
+    private final QueueContext queue;
     private final @Nullable Runnable lockstep;
     private final QueueStream stream;
 
@@ -28,13 +27,13 @@ abstract class Schedule {
     private int chunk;
     private boolean last;
 
-    Schedule(KernelArgs args, int blocks, QueueMemory memory, LaunchConfig launch, QueueStream stream) {
+    Schedule(KernelArgs args, int blocks, QueueContext queue, QueueStream stream) {
         this.args = args;
         this.blocks = blocks;
-        this.memory = memory;
+        this.queue = queue;
         this.stream = stream;
-        lockstep = launch.lockstep();
-        networked = memory.network() != null;
+        lockstep = queue.launch().lockstep();
+        networked = queue.network() != null;
     }
 
     abstract void sendDispatch();
@@ -66,7 +65,7 @@ abstract class Schedule {
         // Some networks send a phase's puts only after its kernel has ended, so no later phase may share the launch.
         if (networked && phase.postsPuts()) {
             launch();
-            memory.drainOutbox(false, stream.current());
+            queue.drainOutbox(false, stream.current());
         }
     }
 

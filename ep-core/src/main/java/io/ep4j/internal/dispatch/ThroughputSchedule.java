@@ -1,10 +1,8 @@
 package io.ep4j.internal.dispatch;
 
 import io.ep4j.internal.abi.Phase;
-import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.runtime.KernelArgs;
-import io.ep4j.internal.runtime.LaunchConfig;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
 
 /**
@@ -21,11 +19,10 @@ final class ThroughputSchedule extends Schedule {
     /** How many chunks this rank sends before it waits for the first chunk from its peers. */
     private final int lead;
 
-    ThroughputSchedule(
-            KernelArgs args, GroupLayout groupLayout, QueueMemory memory, LaunchConfig launch, QueueStream stream) {
-        super(args, launch.throughputBlocks(), memory, launch, stream);
-        chunks = groupLayout.throughput.chunks();
-        lead = Math.min(launch.chunkLead(), chunks);
+    ThroughputSchedule(KernelArgs args, QueueContext queue, QueueStream stream) {
+        super(args, queue.launch().throughputBlocks(), queue, stream);
+        chunks = queue.groupLayout().throughput.chunks();
+        lead = Math.min(queue.launch().chunkLead(), chunks);
     }
 
     @Override

@@ -14,7 +14,7 @@ import io.ep4j.internal.monitor.Monitor;
 import io.ep4j.internal.preflight.RankContext;
 import io.ep4j.internal.runtime.FailureState;
 import io.ep4j.internal.runtime.LaunchConfig;
-import io.ep4j.internal.runtime.QueueMemory;
+import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
 import io.ep4j.internal.runtime.Timeouts;
 import io.ep4j.spi.Device;
@@ -23,7 +23,7 @@ import io.ep4j.spi.PeerBackend;
 import io.ep4j.topology.Plan;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.Optional;
+import java.util.function.Supplier;
 
 /**
  * Assembles one rank from its plan. Most providers here are collective. Every rank runs them in the same order, because
@@ -66,40 +66,28 @@ final class GroupModule extends AbstractModule {
 
     @Provides
     @Singleton
-    LaunchConfig launchConfig() {
-        return SmBudget.launchConfig(context, timeouts);
-    }
-
-    @Provides
-    @Singleton
-    PeerBackend peerBackend() {
-        return BackendLoader.peerBackend(context);
-    }
-
-    @Provides
-    @Singleton
-    Optional<Network> network(GroupLayout groupLayout, FailureState failure) {
-        if (groupLayout.islands().count() == 1) {
-            return Optional.empty();
+    QueueAllocator allocator(GroupLayout layout, FailureState failure) {
+        LaunchConfig launch = SmBudget.launchConfig(context, timeouts);
+        PeerBackend peers = BackendLoader.peerBackend(context);
+        Network network = null;
+        if (layout.islands.count() > 1) {
+            network = resources.own(NetworkOpener.open(context, layout, failure));
+            failure.attach(network);
         }
-        Network network = resources.own(NetworkOpener.open(context, groupLayout, failure));
-        failure.attach(network);
-        return Optional.of(network);
+        return new QueueAllocator(context, layout, launch, failure, peers, network, resources);
     }
 
     @Provides
     @Singleton
-    List<ExpertLane> lanes(
-            LaunchConfig launch, GroupLayout groupLayout, QueueMemoryAllocator allocator, FailureState failure) {
+    List<ExpertLane> lanes(QueueAllocator allocator) {
         List<ExpertLane> lanes = new ArrayList<>();
         for (int index = 0; index < spec.lanes(); index++) {
-            QueueMemory memory = allocator.forLane(index);
+            QueueContext queue = allocator.forLane(index);
             lanes.add(context.rendezvous().callOnAll("set up its lanes", () -> {
                 // Streams that wait for each other must not also wait for the default stream.
                 long stream = device.createStream(context.ranksOnDevice() * spec.lanes() == 1);
                 resources.own(() -> device.destroyStream(stream));
-                return new ExpertLane(
-                        groupLayout, memory, launch, failure, new QueueStream(memory.rank(), device, stream, timeouts));
+                return new ExpertLane(queue, new QueueStream(queue.rank(), device, stream, timeouts));
             }));
         }
         return lanes;
@@ -113,30 +101,22 @@ final class GroupModule extends AbstractModule {
 
     @Provides
     @Singleton
-    CollectivesAndChannels collectivesAndChannels(
-            List<ExpertLane> lanes,
-            LaunchConfig launch,
-            GroupLayout groupLayout,
-            QueueMemoryAllocator allocator,
-            FailureState failure) {
-        QueueMemory forCollectives = allocator.forCollectives();
-        QueueMemory forChannels = spec.channelBytes() == 0 ? null : allocator.forChannels();
+    CallQueues queues(List<ExpertLane> lanes, QueueAllocator allocator) {
+        QueueContext collectives = allocator.forCollectives();
+        QueueContext channels = spec.channelBytes() == 0 ? null : allocator.forChannels();
         QueueStream stream = lanes.get(0).queueStream();
-        return context.rendezvous()
-                .callOnAll(
-                        "set up its collectives and channels",
-                        () -> new CollectivesAndChannels(
-                                new GroupCollectives(groupLayout, forCollectives, forChannels, launch, failure, stream),
-                                forChannels == null
-                                        ? null
-                                        : new GroupChannels(groupLayout, forChannels, launch, failure, stream)));
+        Supplier<CallQueues> setUp = () -> new CallQueues(
+                lanes,
+                new GroupCollectives(collectives, channels, stream),
+                channels == null ? null : new GroupChannels(channels, stream));
+        return context.rendezvous().callOnAll("set up its collectives and channels", setUp);
     }
 
     /** The watchdog is provided after everything that can fail, so that a failed open need not close it. */
     @Provides
     @Singleton
     @SuppressWarnings("UnusedVariable") // The unused parameters make Guice provide those objects first.
-    Watchdog watchdog(PlacementState placementState, CollectivesAndChannels others, FailureState failure) {
+    Watchdog watchdog(PlacementState placementState, CallQueues queues, FailureState failure) {
         resources.own(failure::detach);
         return Watchdog.open(context.rendezvous(), plan, context.config(), failure);
     }

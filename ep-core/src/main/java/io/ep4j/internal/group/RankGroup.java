@@ -18,8 +18,6 @@ import io.ep4j.SetupException;
 import io.ep4j.Shrunk;
 import io.ep4j.Tensor;
 import io.ep4j.internal.channels.GroupChannels;
-import io.ep4j.internal.collectives.GroupCollectives;
-import io.ep4j.internal.dispatch.ExpertLane;
 import io.ep4j.internal.dispatch.SavedRouting;
 import io.ep4j.internal.fault.Watchdog;
 import io.ep4j.internal.layout.GroupLayout;
@@ -28,27 +26,22 @@ import io.ep4j.internal.placement.EvenRanges;
 import io.ep4j.internal.preflight.RankContext;
 import io.ep4j.internal.runtime.CallQueue;
 import io.ep4j.internal.runtime.FailureState;
-import io.ep4j.internal.runtime.LaunchConfig;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Network;
 import io.ep4j.topology.Plan;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.List;
-import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 
 /** One rank's {@link ExpertGroup}. It owns the rank's call queues, memory, network and watchdog. */
 final class RankGroup extends ForwardingLane implements ExpertGroup {
     private final RankContext context;
     private final GroupLayout groupLayout;
-    private final List<ExpertLane> lanes;
+    private final CallQueues queues;
     private final PlacementState placementState;
-    private final GroupCollectives collectives;
-    private final @Nullable GroupChannels channels;
     private final @Nullable Network network;
-    private final List<CallQueue> queues;
+    private final List<CallQueue> allQueues;
     private final GroupShutdown shutdown;
     private final FailureState failure;
     private final ResourceStack resources;
@@ -59,6 +52,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     private final TensorAllocator tensors;
     private final RankMetrics metrics;
+    private List<Long> finishedCalls = List.of();
     private int firstExpert;
     private volatile boolean changingPlacement;
     private boolean shrinking;
@@ -66,40 +60,23 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     private boolean closed;
 
     @Inject
-    RankGroup(
-            RankContext context,
-            GroupLayout groupLayout,
-            List<ExpertLane> lanes,
-            PlacementState placementState,
-            CollectivesAndChannels others,
-            Optional<Network> network,
-            LaunchConfig launch,
-            FailureState failure,
-            Watchdog watchdog,
-            ResourceStack resources) {
-        super(lanes.get(0));
-        this.context = context;
-        this.groupLayout = groupLayout;
-        this.lanes = lanes;
+    RankGroup(QueueAllocator allocator, CallQueues queues, PlacementState placementState, Watchdog watchdog) {
+        super(queues.lanes().get(0));
+        this.queues = queues;
         this.placementState = placementState;
-        collectives = others.collectives();
-        channels = others.channels();
-        this.network = network.orElse(null);
-        this.failure = failure;
         this.watchdog = watchdog;
-        this.resources = resources;
-        tensors = new TensorAllocator(context.rendezvous().rank(), keptByShrink.own(context.device()), keptByShrink);
-        firstExpert = new EvenRanges(context.spec().experts(), context.plan().ranks())
-                .first(context.rendezvous().rank());
-        metrics = resources.own(
-                new RankMetrics(failure.monitor(), context.plan(), this.network, placementState::waitNanos));
-        queues = new ArrayList<>(lanes);
-        queues.add(others.collectives());
-        if (channels != null) {
-            queues.add(channels);
-        }
-        shutdown =
-                new GroupShutdown(context.rendezvous().rank(), lanes, queues, this.network, launch, failure, resources);
+        context = allocator.context();
+        groupLayout = allocator.layout();
+        network = allocator.network();
+        failure = allocator.failure();
+        resources = allocator.resources();
+        int rank = context.rendezvous().rank();
+        tensors = new TensorAllocator(rank, keptByShrink.own(context.device()), keptByShrink);
+        firstExpert = new EvenRanges(context.spec().experts(), context.plan().ranks()).first(rank);
+        metrics = resources.own(new RankMetrics(failure.monitor(), context.plan(), network, placementState::waitNanos));
+        shutdown = new GroupShutdown(
+                rank, queues, network, failure, allocator.launch().timeouts(), resources);
+        allQueues = queues.all();
     }
 
     @Override
@@ -109,7 +86,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     @Override
     public int ranks() {
-        return groupLayout.islands().ranks();
+        return groupLayout.islands.ranks();
     }
 
     @Override
@@ -134,7 +111,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     @Override
     public int localExperts() {
-        return groupLayout.capacity().localExperts(rank());
+        return groupLayout.capacity.localExperts(rank());
     }
 
     @Override
@@ -144,7 +121,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     @Override
     public void setPlacement(ExpertPlacement placement) {
-        lanes.forEach(lane -> lane.queueStream().requireUncaptured("setPlacement()"));
+        queues.lanes().forEach(lane -> lane.queueStream().requireUncaptured("setPlacement()"));
         barrier();
         try {
             changePlacement(placement);
@@ -156,9 +133,9 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     /** Waits for all ranks in a collective, so that a rank that does not come is reported like any other fault. */
     private void barrier() {
-        collectives.barrier();
+        queues.collectives().barrier();
         firstLane.synchronize();
-        collectives.throwIfFailed();
+        queues.collectives().throwIfFailed();
     }
 
     private synchronized void changePlacement(ExpertPlacement placement) {
@@ -186,7 +163,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     public synchronized RoutingHandle newHandle() {
         requireOpen();
         firstLane.queueStream().requireUncaptured("newHandle()");
-        Memory memory = resources.own(device().allocate(groupLayout.routingBytes(), Memory.Sharing.THREADS));
+        Memory memory = resources.own(device().allocate(groupLayout.routing.bytes, Memory.Sharing.THREADS));
         return new SavedRouting(groupLayout, memory.address(), () -> free(memory));
     }
 
@@ -199,16 +176,16 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     @Override
     public Collectives collectives() {
-        return collectives;
+        return queues.collectives();
     }
 
     @Override
     public Lane lane(int index) {
-        if (index < 0 || index >= lanes.size()) {
+        if (index < 0 || index >= queues.lanes().size()) {
             throw new BadCallException("rank " + rank() + ": there is no lane " + index + ", as the group has "
-                    + lanes.size() + "; raise the spec's lanes");
+                    + queues.lanes().size() + "; raise the spec's lanes");
         }
-        return lanes.get(index);
+        return queues.lanes().get(index);
     }
 
     @Override
@@ -240,7 +217,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     @Override
     public void check() {
-        queues.forEach(CallQueue::check);
+        allQueues.forEach(CallQueue::check);
     }
 
     @Override
@@ -305,7 +282,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
      * call.
      */
     private synchronized AutoCloseable leave() {
-        watchdog.leave(shutdown.finishedCalls());
+        watchdog.leave(finishedCalls);
         if (left) {
             return () -> {};
         }
@@ -341,7 +318,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     private void stop(boolean throwsErrors) {
         closed = true;
-        shutdown.run(throwsErrors);
+        shutdown.run(throwsErrors, calls -> finishedCalls = calls);
     }
 
     private void requireOpen() {
@@ -351,6 +328,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     }
 
     private GroupChannels channels() {
+        GroupChannels channels = queues.channels();
         if (channels == null) {
             throw new IllegalStateException(
                     "rank " + rank() + ": the group has no channels; set the spec's channelBytes");

@@ -7,6 +7,7 @@ import io.ep4j.internal.preflight.RankContext;
 import io.ep4j.internal.runtime.LaunchConfig;
 import io.ep4j.internal.runtime.Timeouts;
 import io.ep4j.spi.Device;
+import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.Site;
 import java.util.Collections;
 import java.util.List;
@@ -26,28 +27,17 @@ final class SmBudget {
         Config config = context.config();
         Device device = context.device();
         int wanted = device.asynchronous() ? config.getInt("sms") : 1;
-        List<Integer> shares = context
-                .rendezvous()
-                .agree(
-                        "share its GPU",
-                        () -> Ints.toByteArray(
-                                device.asynchronous()
-                                        ? smsPerLane(
-                                                device,
-                                                context.ranksOnDevice(),
-                                                context.spec().lanes(),
-                                                wanted)
-                                        : 1))
-                .stream()
-                .map(Ints::fromByteArray)
-                .toList();
-        int own = shares.get(context.rendezvous().rank());
+        Rendezvous rendezvous = context.rendezvous();
+        List<Integer> shares =
+                rendezvous.agree("share its GPU", () -> Ints.toByteArray(smsPerLane(context, wanted))).stream()
+                        .map(Ints::fromByteArray)
+                        .toList();
+        int own = shares.get(rendezvous.rank());
         List<Site> sites = context.plan().sites();
-        int throughputSms =
-                wanted > 0 ? wanted : sites.get(context.rendezvous().rank()).sms();
+        int throughputSms = wanted > 0 ? wanted : sites.get(rendezvous.rank()).sms();
         int collectiveSms =
                 wanted > 0 ? wanted : sites.stream().mapToInt(Site::sms).min().orElseThrow();
-        Runnable barrier = () -> context.rendezvous().allGather(new byte[0]);
+        Runnable barrier = () -> rendezvous.allGather(new byte[0]);
         boolean lockstep = config.getBoolean("debug.lockstep") && device.asynchronous();
         return new LaunchConfig(
                 timeouts,
@@ -58,7 +48,13 @@ final class SmBudget {
                 lockstep ? barrier : null);
     }
 
-    private static int smsPerLane(Device device, int ranks, int lanes, int wanted) {
+    private static int smsPerLane(RankContext context, int wanted) {
+        Device device = context.device();
+        if (!device.asynchronous()) {
+            return 1;
+        }
+        int ranks = context.ranksOnDevice();
+        int lanes = context.spec().lanes();
         int streams = ranks * lanes;
         String users = ranks + " ranks × " + lanes + " lanes on " + device.id();
         if (streams > device.independentStreams()) {

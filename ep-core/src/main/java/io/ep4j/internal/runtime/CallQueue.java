@@ -2,11 +2,9 @@ package io.ep4j.internal.runtime;
 
 import io.ep4j.BadCallException;
 import io.ep4j.GroupFailedException;
-import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.lifetime.TrackedLifetime;
 import io.ep4j.internal.monitor.CallRecorder;
 import io.ep4j.internal.monitor.Operation;
-import io.ep4j.spi.Device;
 import java.time.Duration;
 
 /**
@@ -14,6 +12,7 @@ import java.time.Duration;
  * each call against a concurrent close, records it for monitoring, and tracks its kernels' errors.
  */
 public abstract class CallQueue implements TrackedLifetime.User {
+    protected final QueueContext queue;
     protected final int rank;
     protected final CloseGuard guard;
     protected final CallTracker tracker;
@@ -24,25 +23,16 @@ public abstract class CallQueue implements TrackedLifetime.User {
     /** The lifetime of the tensors that are views of this queue's own memory. */
     protected final TrackedLifetime lifetime = new TrackedLifetime();
 
-    private final Device device;
-    private final LaunchConfig launch;
     private volatile boolean released;
 
     /** Takes, as {@code name}, what messages call the queue, such as "lane 0". */
-    protected CallQueue(
-            GroupLayout groupLayout,
-            QueueMemory memory,
-            LaunchConfig launch,
-            FailureState failure,
-            QueueStream stream,
-            String name) {
-        this.launch = launch;
+    protected CallQueue(QueueContext queue, QueueStream stream, String name) {
+        this.queue = queue;
         this.stream = stream;
-        rank = memory.rank();
-        device = memory.device();
+        rank = queue.rank();
         guard = new CloseGuard(rank);
-        tracker = new CallTracker(groupLayout, memory, launch, failure, name);
-        recorder = failure.monitor().newRecorder(name);
+        tracker = new CallTracker(queue, name);
+        recorder = queue.failure().monitor().newRecorder(name);
     }
 
     /** Waits for the calls made so far, and throws the first error that has not been thrown yet. */
@@ -88,7 +78,7 @@ public abstract class CallQueue implements TrackedLifetime.User {
     }
 
     private void runWhenIdle(Runnable action) {
-        if (!guard.runWhenIdle(launch.hostTimeout(), action)) {
+        if (!guard.runWhenIdle(queue.launch().hostTimeout(), action)) {
             throw new GroupFailedException(
                     "rank " + rank
                             + ": a call on another thread does not end, so the memory that was passed to that call cannot be freed; close the call's group first");
@@ -122,8 +112,8 @@ public abstract class CallQueue implements TrackedLifetime.User {
      */
     protected final void finishCall(int sequence) {
         tracker.launched(sequence);
-        if (!device.asynchronous() || launch.lockstep() != null) {
-            device.synchronize(stream.current(), launch.hostTimeout());
+        if (!queue.device().asynchronous() || queue.launch().lockstep() != null) {
+            queue.device().synchronize(stream.current(), queue.launch().hostTimeout());
             tracker.throwLatestRejection();
         }
     }

@@ -1,11 +1,9 @@
 package io.ep4j.internal.runtime;
 
 import io.ep4j.BadCallException;
-import io.ep4j.GroupSpec;
 import io.ep4j.internal.abi.ErrorCode;
 import io.ep4j.internal.abi.StatusField;
 import io.ep4j.internal.concurrent.Backoff;
-import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.text.Format;
 import java.util.Arrays;
 
@@ -17,10 +15,8 @@ public final class CallTracker {
     private static final int RING = StatusField.REJECTION_RING;
 
     private final KernelStatus kernelStatus;
-    private final GroupSpec spec;
-    private final LaunchConfig launch;
     private final FailureState failure;
-    private final int rank;
+    private final QueueContext queue;
     private final String queueName;
 
     /** For each index of the ring, the number of the last call whose rejection was thrown from that index. */
@@ -30,13 +26,10 @@ public final class CallTracker {
     private int lastSequence;
     private int launchedSequence;
 
-    CallTracker(
-            GroupLayout groupLayout, QueueMemory memory, LaunchConfig launch, FailureState failure, String queueName) {
-        kernelStatus = new KernelStatus(memory, groupLayout.islands.ranks(), queueName);
-        spec = groupLayout.capacity.spec();
-        rank = memory.rank();
-        this.launch = launch;
-        this.failure = failure;
+    CallTracker(QueueContext queue, String queueName) {
+        kernelStatus = new KernelStatus(queue, queueName);
+        this.queue = queue;
+        failure = queue.failure();
         this.queueName = queueName;
         Arrays.fill(thrownCalls, -1);
         failure.attach(kernelStatus);
@@ -97,7 +90,7 @@ public final class CallTracker {
         for (checkedRejections = Math.max(checkedRejections, rejections - RING); checkedRejections < rejections; ) {
             long number = checkedRejections++;
             ErrorReport report = kernelStatus.rejection(number);
-            boolean thrownByCall = report.code() == ErrorCode.BAD_ARGUMENT && report.rank() == rank;
+            boolean thrownByCall = report.code() == ErrorCode.BAD_ARGUMENT && report.rank() == queue.rank();
             if (!thrownByCall && thrownCalls[(int) (number % RING)] != report.callNumber()) {
                 throw rejection(number);
             }
@@ -113,7 +106,7 @@ public final class CallTracker {
     private BadCallException rejection(long number) {
         ErrorReport report = kernelStatus.rejection(number);
         thrownCalls[(int) (number % RING)] = report.callNumber();
-        return rejected(report.rejectionMessage(spec));
+        return rejected(report.rejectionMessage(queue.groupLayout().capacity.spec()));
     }
 
     private void awaitReportIfKernelFailed() {
@@ -135,11 +128,11 @@ public final class CallTracker {
             long finished = kernelStatus.read(StatusField.FINISHED_SEQUENCE);
             if (attempt == 0 || finished != progress) {
                 progress = finished;
-                deadline = System.nanoTime() + launch.hostTimeout().toNanos();
+                deadline = System.nanoTime() + queue.launch().hostTimeout().toNanos();
             } else if (System.nanoTime() - deadline > 0) {
                 failure.end(
-                        "rank " + rank + ": the stream of " + queueName + " has not moved for "
-                                + Format.duration(launch.hostTimeout())
+                        "rank " + queue.rank() + ": the stream of " + queueName + " has not moved for "
+                                + Format.duration(queue.launch().hostTimeout())
                                 + "; look for a CUDA error or an endless kernel ahead of the call, or raise timeout",
                         null);
             }

@@ -32,7 +32,7 @@ public final class KernelArgs {
     public final Struct<CallField> call;
     private final Struct<ErrorField> hostError;
     private final ByteBuffer bytes;
-    private final QueueMemory memory;
+    private final QueueContext queue;
     private final long address;
 
     /**
@@ -40,31 +40,32 @@ public final class KernelArgs {
      *
      * @param index which of a lane's two sets of arguments this is; 0 for the collectives and the channels
      */
-    public KernelArgs(int index, GroupLayout groupLayout, QueueMemory memory) {
-        this.memory = memory;
+    public KernelArgs(int index, QueueContext queue) {
+        this.queue = queue;
+        GroupLayout groupLayout = queue.groupLayout();
         int start = index * KernelSizes.ARGS_BYTES;
-        bytes = memory.host().view(start, KernelSizes.ARGS_BYTES);
-        address = memory.host().hostAddress() + start;
+        bytes = queue.host().view(start, KernelSizes.ARGS_BYTES);
+        address = queue.host().hostAddress() + start;
         lane = new Struct<>(bytes, 0);
         protocol = new Struct<>(bytes, PROTOCOL_AT);
         batch = new Struct<>(bytes, BATCH_AT);
         call = new Struct<>(bytes, CALL_AT);
         hostError = new Struct<>(bytes, ERROR_AT);
 
-        hostError.set(ErrorField.RANK, memory.rank());
-        lane.set(LaneField.RANK, memory.rank());
+        hostError.set(ErrorField.RANK, queue.rank());
+        lane.set(LaneField.RANK, queue.rank());
         lane.set(LaneField.RANKS, groupLayout.islands.ranks());
         lane.set(
                 LaneField.ISLAND_RANKS,
-                groupLayout.islands.islandMembers(memory.rank()).size());
-        lane.set(LaneField.WINDOW, memory.window());
-        lane.set(LaneField.STATE, memory.scratch());
-        lane.set(LaneField.STATUS, memory.host().address() + KernelStatus.STATUS_AT);
-        Network network = memory.network();
+                groupLayout.islands.islandMembers(queue.rank()).size());
+        lane.set(LaneField.WINDOW, queue.window());
+        lane.set(LaneField.STATE, queue.scratch());
+        lane.set(LaneField.STATUS, queue.host().address() + KernelStatus.STATUS_AT);
+        Network network = queue.network();
         if (network != null) {
-            lane.set(LaneField.STAGING, memory.staging(groupLayout));
-            lane.set(LaneField.STAGING_OFFSET, groupLayout.stagingOffset(memory.index()));
-            lane.set(LaneField.OUTBOX, network.outboxAddress(memory.index()));
+            lane.set(LaneField.STAGING, queue.staging());
+            lane.set(LaneField.STAGING_OFFSET, groupLayout.stagingOffset(queue.index()));
+            lane.set(LaneField.OUTBOX, network.outboxAddress(queue.index()));
             lane.set(LaneField.OUTBOX_ENTRIES, network.outboxEntries());
         }
     }
@@ -93,6 +94,6 @@ public final class KernelArgs {
     }
 
     public void launch(Kernel kernel, int blocks, long stream) {
-        memory.device().launch(kernel.ordinal(), address, blocks, stream);
+        queue.device().launch(kernel.ordinal(), address, blocks, stream);
     }
 }

@@ -33,15 +33,15 @@ public final class KernelStatus {
     private static final List<WaitKind> WAITS = List.of(WaitKind.values());
     private static final List<CallKind> CALLS = List.of(CallKind.values());
 
-    private final QueueMemory memory;
+    private final QueueContext queue;
     private final ByteBuffer status;
     private final int ranks;
     private final String queueName;
 
-    KernelStatus(QueueMemory memory, int ranks, String queueName) {
-        status = memory.host().view(STATUS_AT, MARKS_AT + ranks + 1);
-        this.memory = memory;
-        this.ranks = ranks;
+    KernelStatus(QueueContext queue, String queueName) {
+        ranks = queue.groupLayout().islands.ranks();
+        status = queue.host().view(STATUS_AT, MARKS_AT + ranks + 1);
+        this.queue = queue;
         this.queueName = queueName;
     }
 
@@ -71,7 +71,7 @@ public final class KernelStatus {
 
     /** Returns how many calls the queue has announced, which is the first word of its state on the device. */
     long announcedCalls() {
-        return new ScratchImage(memory, 0, Long.BYTES).download().getLong(0);
+        return new ScratchImage(queue, 0, Long.BYTES).download().getLong(0);
     }
 
     /** Returns the error with which a kernel has ended the group on its own, if one has. */
@@ -111,7 +111,7 @@ public final class KernelStatus {
             int mark = status.get(MARKS_AT + peer);
             // A rank's mark for itself means that a block is waiting for its own grid. Any wait for a peer explains
             // more, and so takes precedence.
-            earliest = mark == 0 ? earliest : Math.min(earliest, peer == memory.rank() ? mark + WAITS.size() : mark);
+            earliest = mark == 0 ? earliest : Math.min(earliest, peer == queue.rank() ? mark + WAITS.size() : mark);
         }
         if (earliest == Integer.MAX_VALUE) {
             return null;
@@ -128,6 +128,6 @@ public final class KernelStatus {
     }
 
     private Stall newStall(long number, long call, WaitKind wait, List<Integer> peers, long millis) {
-        return new Stall(memory.index(), queueName, number, CALLS.get((int) call), wait, peers, millis);
+        return new Stall(queue.index(), queueName, number, CALLS.get((int) call), wait, peers, millis);
     }
 }

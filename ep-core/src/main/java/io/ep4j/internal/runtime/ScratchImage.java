@@ -7,7 +7,6 @@ import io.ep4j.internal.abi.PeerField;
 import io.ep4j.internal.abi.Struct;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.time.Duration;
 
 /**
  * A host copy of a range of a call queue's scratch memory. The host builds tables in it and uploads them, or downloads
@@ -17,15 +16,15 @@ public final class ScratchImage {
     /** The range's bytes, which are little-endian and start as zeros. */
     public final ByteBuffer bytes;
 
-    private final QueueMemory memory;
+    private final QueueContext queue;
     private final Tensor onHost;
     private final Tensor onDevice;
 
-    public ScratchImage(QueueMemory memory, long offset, long length) {
-        this.memory = memory;
+    public ScratchImage(QueueContext queue, long offset, long length) {
+        this.queue = queue;
         bytes = ByteBuffer.allocateDirect(Math.toIntExact(length)).order(ByteOrder.LITTLE_ENDIAN);
         onHost = Tensor.ofBuffer(bytes, DataType.UINT8, length);
-        onDevice = Tensor.ofAddress(memory.scratch() + offset, memory.device().id(), DataType.UINT8, length);
+        onDevice = Tensor.ofAddress(queue.scratch() + offset, queue.device().id(), DataType.UINT8, length);
     }
 
     /** Returns one entry of a table of structs that starts at an offset of the image. */
@@ -37,7 +36,7 @@ public final class ScratchImage {
     public long writePeers(long tableAt, int[] outLinks) {
         for (int peer = 0; peer < outLinks.length; peer++) {
             Struct<PeerField> entry = entry(PeerField.class, tableAt, peer);
-            entry.set(PeerField.WINDOW, memory.windowOf(peer));
+            entry.set(PeerField.WINDOW, queue.windowOf(peer));
             entry.set(PeerField.OUT_LINK, outLinks[peer]);
         }
         return addressOf(tableAt);
@@ -49,13 +48,14 @@ public final class ScratchImage {
     }
 
     /** Copies the image to the device, and waits for the copy. */
-    public void upload(long stream, Duration timeout) {
-        new TensorCopy(onHost, onDevice, memory.rank(), memory.device()).run(stream, timeout);
+    public void upload(long stream) {
+        new TensorCopy(onHost, onDevice, queue.rank(), queue.device())
+                .run(stream, queue.launch().hostTimeout());
     }
 
     /** Reads the range as it stands, without waiting for any stream, and returns {@link #bytes}. */
     public ByteBuffer download() {
-        memory.device().readNow(onHost.address(), onDevice.address(), bytes.capacity());
+        queue.device().readNow(onHost.address(), onDevice.address(), bytes.capacity());
         return bytes;
     }
 }

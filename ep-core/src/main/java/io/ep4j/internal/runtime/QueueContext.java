@@ -8,22 +8,25 @@ import java.util.Map;
 import org.jspecify.annotations.Nullable;
 
 /**
- * The memory of one call queue. The group owns all of it.
+ * What a call queue is built from: its memory, which the group owns, and what it shares with the rank's other queues.
  *
+ * @param index the queue's number, which is also the number of its outbox and of its part of the staging
  * @param windows for each rank of the island, the address at which this rank has mapped that rank's window
  * @param scratch the address of the queue's private device memory
  * @param host {@link KernelStatus#bytesFor} bytes of host memory, for the kernel arguments and the status
  * @param network null in a group of one island
- * @param index the queue's number, which is also the number of its outbox and of its part of the staging
  */
-public record QueueMemory(
+public record QueueContext(
         int rank,
+        int index,
         Device device,
+        GroupLayout groupLayout,
+        LaunchConfig launch,
+        FailureState failure,
         Map<Integer, Long> windows,
         long scratch,
         Memory host,
-        @Nullable Network network,
-        int index) {
+        @Nullable Network network) {
     /** Returns the address of this rank's own window. */
     public long window() {
         return windowOf(rank);
@@ -35,7 +38,7 @@ public record QueueMemory(
     }
 
     /** Returns the address of the queue's part of the staging, or 0 in a group of one island. */
-    public long staging(GroupLayout groupLayout) {
+    public long staging() {
         return network == null ? 0 : network.staging().address() + groupLayout.stagingOffset(index);
     }
 
