@@ -1,6 +1,5 @@
 /** The network backend {@code ibgda}, in which the GPU drives the NIC through NVSHMEM. */
 module io.ep4j.backend.ibgda {
-    requires com.google.common;
     requires io.ep4j;
     requires io.ep4j.core;
     requires org.bytedeco.javacpp;

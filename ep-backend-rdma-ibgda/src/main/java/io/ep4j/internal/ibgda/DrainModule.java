@@ -1,14 +1,10 @@
 package io.ep4j.internal.ibgda;
 
-import com.google.common.hash.Hasher;
-import com.google.common.hash.Hashing;
-import com.google.common.io.MoreFiles;
-import com.google.common.io.RecursiveDeleteOption;
-import com.google.common.io.Resources;
 import com.typesafe.config.Config;
 import io.ep4j.SetupException;
 import io.ep4j.internal.text.Format;
 import java.io.IOException;
+import java.io.InputStream;
 import java.io.UncheckedIOException;
 import java.nio.channels.FileChannel;
 import java.nio.charset.StandardCharsets;
@@ -16,9 +12,13 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.nio.file.StandardCopyOption;
 import java.nio.file.StandardOpenOption;
+import java.security.MessageDigest;
+import java.security.NoSuchAlgorithmException;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.HexFormat;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Function;
@@ -41,7 +41,6 @@ final class DrainModule {
             List.of("-std=c++17", "-O3", "-rdc=true", "-cubin", "-DNDEBUG", "-DNVSHMEM_ENABLE_ALL_DEVICE_INLINING");
 
     private static final Duration BUILD_TIMEOUT = Duration.ofMinutes(4);
-    private static final int DIGEST_CHARS = 16;
     private static final int LOG_TAIL_CHARS = 1500;
 
     private final SearchPaths searchPaths;
@@ -166,7 +165,10 @@ final class DrainModule {
             run(work, List.of(nvcc.toString(), arch, "-dlink", "-cubin", "unlinked.cubin", "-o", "linked.cubin"));
             Files.move(work.resolve("linked.cubin"), module, StandardCopyOption.ATOMIC_MOVE);
         } finally {
-            MoreFiles.deleteRecursively(work, RecursiveDeleteOption.ALLOW_INSECURE);
+            for (Path file : SearchPaths.entries(work, ".*")) {
+                Files.delete(file);
+            }
+            Files.delete(work);
         }
     }
 
@@ -196,8 +198,8 @@ final class DrainModule {
     }
 
     private static byte[] source(String name) {
-        try {
-            return Resources.toByteArray(Resources.getResource(DrainModule.class, "module/" + name));
+        try (InputStream in = Objects.requireNonNull(DrainModule.class.getResourceAsStream("module/" + name), name)) {
+            return in.readAllBytes();
         } catch (IOException e) {
             throw new UncheckedIOException(e);
         }
@@ -205,9 +207,12 @@ final class DrainModule {
 
     /** Identifies the sources and flags, so that a module cached by another release of ep4j is not used. */
     private static String digest() {
-        Hasher hasher = Hashing.sha256().newHasher();
-        SOURCES.forEach(name -> hasher.putBytes(source(name)));
-        hasher.putString(FLAGS.toString(), StandardCharsets.UTF_8);
-        return hasher.hash().toString().substring(0, DIGEST_CHARS);
+        try {
+            MessageDigest digest = MessageDigest.getInstance("SHA-256");
+            SOURCES.forEach(name -> digest.update(source(name)));
+            return HexFormat.of().formatHex(digest.digest(FLAGS.toString().getBytes(StandardCharsets.UTF_8)), 0, 8);
+        } catch (NoSuchAlgorithmException e) {
+            throw new IllegalStateException("every JDK has SHA-256", e);
+        }
     }
 }

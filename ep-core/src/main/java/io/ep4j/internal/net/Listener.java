@@ -1,5 +1,6 @@
 package io.ep4j.internal.net;
 
+import com.google.common.util.concurrent.Uninterruptibles;
 import io.ep4j.SetupException;
 import io.ep4j.internal.concurrent.Threads;
 import io.ep4j.internal.text.Format;
@@ -12,11 +13,13 @@ import java.net.Socket;
 import java.nio.channels.ServerSocketChannel;
 import java.time.Duration;
 import java.util.Collections;
-import java.util.LinkedHashSet;
 import java.util.List;
-import java.util.Set;
+import java.util.Optional;
+import java.util.Queue;
+import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.locks.LockSupport;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -53,8 +56,8 @@ public final class Listener implements AutoCloseable {
     private final int maxUnauthenticated;
     private final SocketSet accepted = new SocketSet();
 
-    /** Oldest first. Guarded by its own lock. */
-    private final Set<Socket> unauthenticated = new LinkedHashSet<>();
+    /** Oldest first. */
+    private final Queue<Socket> unauthenticated = new LinkedBlockingQueue<>();
 
     private final AtomicInteger rejected = new AtomicInteger();
     private volatile String acceptFailure = "";
@@ -112,19 +115,8 @@ public final class Listener implements AutoCloseable {
 
     /** Starts to accept connections. The secret, purpose and timeout are those of {@link Handshake#accept}. */
     public void start(String secret, String purpose, Duration handshakeTimeout, Handler handler) {
-        Handler authenticating = socket -> {
-            try {
-                socket.setTcpNoDelay(true);
-                socket.setKeepAlive(true);
-                Handshake.accept(socket, secret, purpose, handshakeTimeout);
-            } finally {
-                synchronized (unauthenticated) {
-                    unauthenticated.remove(socket);
-                }
-            }
-            handler.handle(socket);
-        };
-        Thread thread = Threads.factory("listener-" + port()).newThread(() -> acceptUntilClosed(authenticating));
+        Consumer<Socket> serve = socket -> serve(socket, secret, purpose, handshakeTimeout, handler);
+        Thread thread = Threads.factory("listener-" + port()).newThread(() -> acceptUntilClosed(serve));
         acceptThread = thread;
         thread.start();
     }
@@ -141,13 +133,16 @@ public final class Listener implements AutoCloseable {
                 + (acceptFailure.isEmpty() ? "" : " (" + acceptFailure + ")");
     }
 
-    private void acceptUntilClosed(Handler handler) {
+    private void acceptUntilClosed(Consumer<Socket> serve) {
         while (server.isOpen()) {
             try {
                 Socket socket = server.accept().socket();
                 accepted.add(socket);
-                addUnauthenticated(socket);
-                Threads.perTask("connection-" + port()).execute(() -> serve(socket, handler));
+                unauthenticated.add(socket);
+                if (unauthenticated.size() > maxUnauthenticated) {
+                    Optional.ofNullable(unauthenticated.poll()).ifPresent(accepted::close);
+                }
+                Threads.perTask("connection-" + port()).execute(() -> serve.accept(socket));
             } catch (IOException e) {
                 if (server.isOpen()) {
                     if (acceptFailure.isEmpty()) {
@@ -160,19 +155,12 @@ public final class Listener implements AutoCloseable {
         }
     }
 
-    private void addUnauthenticated(Socket socket) {
-        synchronized (unauthenticated) {
-            unauthenticated.add(socket);
-            if (unauthenticated.size() > maxUnauthenticated) {
-                Socket oldest = unauthenticated.iterator().next();
-                unauthenticated.remove(oldest);
-                accepted.close(oldest);
-            }
-        }
-    }
-
-    private void serve(Socket socket, Handler handler) {
+    private void serve(Socket socket, String secret, String purpose, Duration timeout, Handler handler) {
         try {
+            socket.setTcpNoDelay(true);
+            socket.setKeepAlive(true);
+            Handshake.accept(socket, secret, purpose, timeout);
+            unauthenticated.remove(socket);
             handler.handle(socket);
         } catch (Handshake.RejectedException e) {
             if (rejected.incrementAndGet() == 1) {
@@ -181,6 +169,7 @@ public final class Listener implements AutoCloseable {
         } catch (IOException | SetupException | InterruptedException e) {
             LOG.debug("port {} lost its connection from {}: {}", port(), socket.getRemoteSocketAddress(), e.toString());
         } finally {
+            unauthenticated.remove(socket);
             accepted.close(socket);
         }
     }
@@ -193,13 +182,9 @@ public final class Listener implements AutoCloseable {
     public void close() {
         SocketSet.closeQuietly(server);
         Thread thread = acceptThread;
-        try {
-            if (thread != null) {
-                // The kernel frees the port only after the thread that is blocked in accept() has returned.
-                thread.join(CLOSE_TIMEOUT.toMillis());
-            }
-        } catch (InterruptedException e) {
-            Thread.currentThread().interrupt();
+        if (thread != null) {
+            // The kernel frees the port only after the thread that is blocked in accept() has returned.
+            Uninterruptibles.joinUninterruptibly(thread, CLOSE_TIMEOUT);
         }
         accepted.close();
     }

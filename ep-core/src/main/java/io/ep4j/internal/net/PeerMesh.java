@@ -1,5 +1,6 @@
 package io.ep4j.internal.net;
 
+import com.google.common.collect.Maps;
 import com.typesafe.config.Config;
 import io.ep4j.SetupException;
 import io.ep4j.internal.concurrent.Threads;
@@ -14,10 +15,12 @@ import java.net.Socket;
 import java.nio.ByteBuffer;
 import java.nio.channels.SocketChannel;
 import java.time.Duration;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.TreeMap;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 
 /**
@@ -36,7 +39,6 @@ public final class PeerMesh implements PeerSockets {
     }
 
     private final int rank;
-    private final List<Integer> peers;
     private final Plan plan;
     private final String secret;
     private final Listener listener;
@@ -45,16 +47,13 @@ public final class PeerMesh implements PeerSockets {
     /** The outgoing connections that are still being made. */
     private final SocketSet connecting = new SocketSet();
 
-    private final Map<Integer, SocketChannel> connected = new TreeMap<>();
-    private final Map<Integer, IOException> failures = new HashMap<>();
-
-    /** Set once {@link #connect} has stopped waiting. The two maps do not change after that. */
-    private boolean finished;
+    /** The outcome for each peer. Whichever comes first decides it: a connection, a failure, or the timeout. */
+    private final Map<Integer, CompletableFuture<SocketChannel>> outcomes;
 
     /** Binds a port at this rank's address. */
     public PeerMesh(int rank, List<Integer> peers, Plan plan, Config config) {
         this.rank = rank;
-        this.peers = List.copyOf(peers);
+        outcomes = Maps.toMap(peers, peer -> new CompletableFuture<>());
         this.plan = plan;
         secret = config.getString("secret");
         listener = Listener.bind(plan.sites().get(rank).address(), config.getIntList("network.ports"), peers.size());
@@ -67,45 +66,33 @@ public final class PeerMesh implements PeerSockets {
     }
 
     @Override
+    @SuppressWarnings("FutureReturnValueIgnored") // Each outcome is read below.
     public Map<Integer, SocketChannel> connect(List<byte[]> addresses, Duration timeout, FaultListener faults) {
-        try {
-            listener.start(secret, address.purpose(), timeout, this::accept);
-            for (int peer : peers) {
-                if (peer > rank) {
-                    Threads.perTask("connect-" + rank).execute(() -> connectTo(peer, addresses.get(peer), timeout));
+        listener.start(secret, address.purpose(), timeout, this::accept);
+        outcomes.forEach((peer, outcome) -> {
+            outcome.orTimeout(timeout.toNanos(), TimeUnit.NANOSECONDS);
+            if (peer > rank) {
+                Threads.perTask("connect-" + rank).execute(() -> connectTo(peer, addresses.get(peer), timeout));
+            }
+        });
+        Map<Integer, SocketChannel> connections = new TreeMap<>();
+        try (this) {
+            for (int peer : outcomes.keySet()) {
+                try {
+                    connections.put(peer, outcome(peer).get());
+                } catch (ExecutionException e) {
+                    String cause = e.getCause() instanceof IOException failure
+                            ? failure.getMessage()
+                            : "no connection within " + timeout.toMillis() + " ms" + listener.hints();
+                    String fix = "; allow TCP between the two ranks, or choose their addresses with network.interface";
+                    faults.linkLost(peer, cause + fix, e.getCause());
                 }
             }
-            awaitPeers(timeout);
-        } finally {
-            close();
-        }
-        for (int peer : peers) {
-            if (!connected.containsKey(peer)) {
-                IOException error = failures.get(peer);
-                String cause = error != null
-                        ? error.getMessage()
-                        : "no connection within " + timeout.toMillis() + " ms" + listener.hints();
-                faults.linkLost(
-                        peer,
-                        cause + "; allow TCP between the two ranks, or choose their addresses with network.interface",
-                        error);
-            }
-        }
-        return connected;
-    }
-
-    private synchronized void awaitPeers(Duration timeout) {
-        long deadline = System.nanoTime() + timeout.toNanos();
-        try {
-            while (connected.size() + failures.size() < peers.size() && System.nanoTime() - deadline < 0) {
-                TimeUnit.NANOSECONDS.timedWait(this, deadline - System.nanoTime());
-            }
+            return connections;
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();
-            connected.values().forEach(SocketSet::closeQuietly);
+            outcomes.values().forEach(outcome -> outcome.thenAccept(SocketSet::closeQuietly));
             throw new SetupException("rank " + rank + " was interrupted while it connected to its peers", e);
-        } finally {
-            finished = true;
         }
     }
 
@@ -124,35 +111,32 @@ public final class PeerMesh implements PeerSockets {
             addConnection(peer, channel.socket());
         } catch (IOException | SetupException | IllegalArgumentException e) {
             SocketSet.closeQuietly(channel);
-            addFailure(
-                    peer, new IOException("rank " + rank + " cannot connect to " + target + ": " + e.getMessage(), e));
+            String cause = "rank " + rank + " cannot connect to " + target + ": " + e.getMessage();
+            outcome(peer).completeExceptionally(new IOException(cause, e));
         }
     }
 
     private void accept(Socket socket) throws IOException {
         int peer = new DataInputStream(socket.getInputStream()).readInt();
-        if (peer > rank || !peers.contains(peer)) {
+        if (peer > rank || !outcomes.containsKey(peer)) {
             throw new ProtocolException("the client claims to be rank " + peer + ", which should not connect here");
         }
         addConnection(peer, socket);
     }
 
-    private synchronized void addConnection(int peer, Socket socket) throws IOException {
+    private void addConnection(int peer, Socket socket) throws IOException {
         Connector.useShortKeepAlive(socket);
         socket.getChannel().configureBlocking(false);
-        // The last condition takes the socket from its previous owner, which would otherwise close it.
-        if (finished || connected.containsKey(peer) || !(listener.detach(socket) || connecting.remove(socket))) {
+        // Take the socket from its previous owner first, which would otherwise close it.
+        boolean owned = listener.detach(socket) || connecting.remove(socket);
+        if (!owned || !outcome(peer).complete(socket.getChannel())) {
+            socket.close();
             throw new IOException("rank " + peer + " connected too late, or twice");
         }
-        connected.put(peer, socket.getChannel());
-        notifyAll();
     }
 
-    private synchronized void addFailure(int peer, IOException cause) {
-        if (!finished) {
-            failures.put(peer, cause);
-            notifyAll();
-        }
+    private CompletableFuture<SocketChannel> outcome(int peer) {
+        return Objects.requireNonNull(outcomes.get(peer));
     }
 
     @Override

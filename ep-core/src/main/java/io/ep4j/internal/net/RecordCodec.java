@@ -7,7 +7,6 @@ import java.io.DataOutputStream;
 import java.io.IOException;
 import java.lang.reflect.Constructor;
 import java.lang.reflect.InvocationTargetException;
-import java.lang.reflect.Method;
 import java.lang.reflect.ParameterizedType;
 import java.lang.reflect.RecordComponent;
 import java.lang.reflect.Type;
@@ -15,8 +14,9 @@ import java.nio.BufferUnderflowException;
 import java.nio.ByteBuffer;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
+import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Supplier;
 
 /**
@@ -27,12 +27,7 @@ import java.util.function.Supplier;
  * another.
  */
 public final class RecordCodec {
-    private static final ClassValue<RecordType> RECORD_TYPES = new ClassValue<>() {
-        @Override
-        protected RecordType computeValue(Class<?> type) {
-            return new RecordType(type);
-        }
-    };
+    private static final Map<Class<?>, RecordType> RECORD_TYPES = new ConcurrentHashMap<>();
 
     private RecordCodec() {}
 
@@ -109,8 +104,8 @@ public final class RecordCodec {
                 write(out, item);
             }
         } else {
-            for (Method accessor : RECORD_TYPES.get(value.getClass()).accessors) {
-                write(out, accessor.invoke(value));
+            for (RecordComponent component : RecordType.of(value.getClass()).components()) {
+                write(out, component.getAccessor().invoke(value));
             }
         }
     }
@@ -138,12 +133,12 @@ public final class RecordCodec {
         } else if (rawType.isEnum()) {
             return rawType.getEnumConstants()[in.get()];
         }
-        RecordType recordType = RECORD_TYPES.get(rawType);
-        Object[] arguments = new Object[recordType.types.length];
-        for (int i = 0; i < arguments.length; i++) {
-            arguments[i] = read(in, recordType.types[i]);
+        RecordType recordType = RecordType.of(rawType);
+        List<Object> arguments = new ArrayList<>();
+        for (RecordComponent component : recordType.components()) {
+            arguments.add(read(in, component.getGenericType()));
         }
-        return recordType.constructor.newInstance(arguments);
+        return recordType.constructor().newInstance(arguments.toArray());
     }
 
     private static int readLength(ByteBuffer in) {
@@ -155,26 +150,19 @@ public final class RecordCodec {
     }
 
     /** The reflective members of one record class, looked up once. */
-    private static final class RecordType {
-        final Method[] accessors;
-        final Type[] types;
-        final Constructor<?> constructor;
-
-        RecordType(Class<?> type) {
-            RecordComponent[] components = type.getRecordComponents();
-            accessors =
-                    Arrays.stream(components).map(RecordComponent::getAccessor).toArray(Method[]::new);
-            types = Arrays.stream(components)
-                    .map(RecordComponent::getGenericType)
-                    .toArray(Type[]::new);
-            try {
-                constructor = type.getDeclaredConstructor(
-                        Arrays.stream(components).map(RecordComponent::getType).toArray(Class<?>[]::new));
-            } catch (NoSuchMethodException e) {
-                throw new IllegalStateException("every record has a canonical constructor", e);
+    private record RecordType(List<RecordComponent> components, Constructor<?> constructor) {
+        static RecordType of(Class<?> type) throws NoSuchMethodException {
+            RecordType known = RECORD_TYPES.get(type);
+            if (known == null) {
+                List<RecordComponent> components = List.of(type.getRecordComponents());
+                components.forEach(component -> component.getAccessor().setAccessible(true));
+                Class<?>[] types =
+                        components.stream().map(RecordComponent::getType).toArray(Class<?>[]::new);
+                known = new RecordType(components, type.getDeclaredConstructor(types));
+                known.constructor().setAccessible(true);
+                RECORD_TYPES.put(type, known);
             }
-            Method.setAccessible(accessors, true);
-            constructor.setAccessible(true);
+            return known;
         }
     }
 }

@@ -1,5 +1,6 @@
 package io.ep4j.internal.rendezvous;
 
+import com.google.common.base.Suppliers;
 import io.ep4j.SetupException;
 import io.ep4j.internal.text.Format;
 import java.time.Duration;
@@ -7,6 +8,7 @@ import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Supplier;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
@@ -27,17 +29,13 @@ final class AllGatherState {
         current = new Round(ranks);
     }
 
-    int ranks() {
-        return ranks;
-    }
-
     /** Waits for every rank's part. A round that was complete is returned even if a rank has left since. */
     synchronized Round gather(int rank, byte[] part, Duration timeout) {
         Round round = current;
         if (failure != null) {
             unsentReplies.incrementAndGet();
         } else {
-            round.parts[rank] = part;
+            round.parts.set(rank, part);
             if (++round.arrived == ranks) {
                 unsentReplies.addAndGet(ranks);
                 current = new Round(ranks);
@@ -52,7 +50,7 @@ final class AllGatherState {
             long nanosLeft = deadline - System.nanoTime();
             if (nanosLeft <= 0) {
                 List<Integer> late = IntStream.range(0, ranks)
-                        .filter(other -> round.parts[other] == null)
+                        .filter(other -> round.parts.get(other) == null)
                         .boxed()
                         .toList();
                 fail(Format.ranks(late) + " did not reach the group's next set-up step within "
@@ -87,24 +85,16 @@ final class AllGatherState {
 
     /** One all-gather: the part that each rank has contributed. */
     static final class Round {
-        private final byte[][] parts;
+        final List<byte[]> parts;
+
+        /** The server's reply, which is encoded once and shared by all ranks. */
+        final Supplier<byte[]> reply;
+
         private int arrived;
-        private byte @Nullable [] encoded;
 
         private Round(int ranks) {
-            parts = new byte[ranks][];
-        }
-
-        List<byte[]> parts() {
-            return Arrays.asList(parts);
-        }
-
-        /** Returns the server's reply, which is encoded once and shared by all ranks. */
-        synchronized byte[] encoded() {
-            if (encoded == null) {
-                encoded = Replies.encode(parts());
-            }
-            return encoded;
+            parts = Arrays.asList(new byte[ranks][]);
+            reply = Suppliers.memoize(() -> Replies.encode(parts));
         }
     }
 }

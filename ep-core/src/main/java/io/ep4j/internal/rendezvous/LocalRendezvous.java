@@ -10,47 +10,30 @@ import java.util.stream.IntStream;
 /**
  * The rendezvous of ranks that are threads of one JVM. Closing one rank's rendezvous ends the others' waits at once.
  */
-public final class LocalRendezvous implements Rendezvous {
-    private final AllGatherState allGatherState;
-    private final int rank;
-    private final Duration timeout;
-
-    private LocalRendezvous(AllGatherState allGatherState, int rank, Duration timeout) {
-        this.allGatherState = allGatherState;
-        this.rank = rank;
-        this.timeout = timeout;
-    }
+public final class LocalRendezvous {
+    private LocalRendezvous() {}
 
     /** Returns one rendezvous for each rank, in rank order. */
     public static List<Rendezvous> create(int ranks, Duration timeout) {
         if (ranks < 1) {
             throw new BadConfigException("a group needs at least one rank, but got " + ranks);
         }
-        AllGatherState allGatherState = new AllGatherState(ranks, new AtomicInteger());
+        AllGatherState state = new AllGatherState(ranks, new AtomicInteger());
         return IntStream.range(0, ranks)
-                .<Rendezvous>mapToObj(rank -> new LocalRendezvous(allGatherState, rank, timeout))
+                .<Rendezvous>mapToObj(rank -> new RankRendezvous(state, rank, ranks, timeout))
                 .toList();
     }
 
-    @Override
-    public int rank() {
-        return rank;
-    }
+    private record RankRendezvous(AllGatherState state, int rank, int ranks, Duration timeout) implements Rendezvous {
+        @Override
+        public List<byte[]> allGather(byte[] part) {
+            List<byte[]> parts = state.gather(rank, part.clone(), timeout).parts;
+            return parts.stream().map(byte[]::clone).toList();
+        }
 
-    @Override
-    public int ranks() {
-        return allGatherState.ranks();
-    }
-
-    @Override
-    public List<byte[]> allGather(byte[] mine) {
-        return allGatherState.gather(rank, mine.clone(), timeout).parts().stream()
-                .map(byte[]::clone)
-                .toList();
-    }
-
-    @Override
-    public void close() {
-        allGatherState.leave(rank);
+        @Override
+        public void close() {
+            state.leave(rank);
+        }
     }
 }

@@ -148,7 +148,8 @@ final class RendezvousServer {
     private static byte[] allGather(PendingGroup group, JoinRequest request, byte[] part) {
         try {
             Duration timeout = Duration.ofMillis(request.timeoutMillis());
-            return group.allGathers.gather(request.groupRank(), part, timeout).encoded();
+            AllGatherState.Round round = group.allGathers.gather(request.groupRank(), part, timeout);
+            return round.reply.get();
         } catch (SetupException e) {
             return Replies.encodeFailure(Format.messageOf(e));
         }

@@ -118,10 +118,15 @@ public final class TcpRendezvous implements Rendezvous {
         }
     }
 
+    @SuppressWarnings("FutureReturnValueIgnored") // Closing the socket is all that the future does.
     private List<byte[]> exchange(byte[] message, int expectedParts) throws IOException {
         CompletableFuture<Boolean> written = new CompletableFuture<>();
         if (message.length > MAX_NONBLOCKING_WRITE_BYTES) {
-            closeSocketOnTimeout(written);
+            // A socket's timeout applies only to reads. Closing the socket is the only way to end a blocked write.
+            written.orTimeout(socket.getSoTimeout(), TimeUnit.MILLISECONDS).exceptionally(timeout -> {
+                SocketSet.closeQuietly(socket);
+                return false;
+            });
         }
         try {
             Frames.write(socket.getOutputStream(), message);
@@ -129,15 +134,6 @@ public final class TcpRendezvous implements Rendezvous {
             written.complete(true);
         }
         return Replies.decode(Frames.read(in, Replies.MAX_REPLY_BYTES), expectedParts);
-    }
-
-    /** A socket's timeout applies only to reads. Closing the socket is the only way to end a blocked write. */
-    @SuppressWarnings("FutureReturnValueIgnored") // Closing the socket is all that the future does.
-    private void closeSocketOnTimeout(CompletableFuture<Boolean> written) throws IOException {
-        written.orTimeout(socket.getSoTimeout(), TimeUnit.MILLISECONDS).exceptionally(timeout -> {
-            SocketSet.closeQuietly(socket);
-            return false;
-        });
     }
 
     @Override
