@@ -1,6 +1,11 @@
 package io.ep4j.spi;
 
-/** Whether a provider can run here and, if not, why and what to do about it. */
+/**
+ * Whether a provider can run here.
+ *
+ * @param reason why the provider cannot run; empty if it can
+ * @param fix what the user can do about it; empty if the provider can run
+ */
 public record Availability(boolean available, String reason, String fix) {
     public static Availability yes() {
         return new Availability(true, "", "");

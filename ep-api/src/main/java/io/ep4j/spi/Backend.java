@@ -4,16 +4,24 @@ import com.typesafe.config.Config;
 
 /**
  * A way for ranks to reach each other: a {@link PeerBackend} inside an island, or a {@link NetworkBackend} between
- * islands. Register either under this interface's name. Loading a backend touches no native code.
+ * islands. A jar registers either kind as a service under this interface's name. Loading a backend must not load native
+ * code.
  */
-public interface Backend {
-    /** Returns the name that plans use. */
+public interface Backend extends LinkProvider {
+    /**
+     * Returns the value of the config key {@code peer.backend} or {@code network.backend} that selects this backend.
+     */
+    @Override
     String name();
 
-    /** Says whether this backend can run in this process. It does not throw. */
+    /** Returns whether this backend can run in this process. It does not throw. */
     Availability probe();
 
-    /** Says the same under a group's config, below {@code ep4j}. */
+    /**
+     * Returns whether this backend can run in this process with a group's config. It does not throw.
+     *
+     * @param config the group's config, below {@code ep4j}
+     */
     default Availability probe(Config config) {
         return probe();
     }

@@ -2,12 +2,17 @@ package io.ep4j.spi;
 
 import java.util.List;
 
-/** Lets the ranks of an island load and store each other's memory. */
+/**
+ * Lets the ranks of an island load from and store to each other's memory. The config key {@code peer.backend} names the
+ * backend to use, and its default, {@code auto}, chooses by {@link #autoPriority()}.
+ */
 public interface PeerBackend extends Backend {
     /**
-     * Maps one range of each rank of this rank's island. Every rank of the group calls it, and all fail alike.
+     * Maps one memory range from each rank of this rank's island. Every rank of the group calls this method, and if it
+     * fails on one rank it must fail on all.
      *
-     * @return the island's ranges in its order, this rank's included; the caller closes each
+     * @param mine the range that this rank contributes
+     * @return the ranges in the order of {@code island}, including this rank's own; the caller closes each
      */
     List<Memory> map(Rendezvous rendezvous, List<Integer> island, Device device, Memory mine);
 }

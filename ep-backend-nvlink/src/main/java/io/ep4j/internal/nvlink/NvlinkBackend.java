@@ -16,6 +16,11 @@ public final class NvlinkBackend implements PeerBackend {
         return "nvlink";
     }
 
+    @Override
+    public int autoPriority() {
+        return 100;
+    }
+
     /** Whether a pair of ranks has peer memory is the preflight's question; this needs nothing besides. */
     @Override
     public Availability probe() {

@@ -1,5 +1,6 @@
 package io.ep4j.internal.proxy;
 
+import com.typesafe.config.Config;
 import io.ep4j.SetupException;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.Network;
@@ -9,6 +10,7 @@ import io.ep4j.spi.TransportProvider;
 import io.ep4j.topology.Site;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
+import java.util.Set;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
@@ -19,6 +21,16 @@ public final class ProxyBackend implements NetworkBackend {
     @Override
     public String name() {
         return "proxy";
+    }
+
+    @Override
+    public int autoPriority() {
+        return 100;
+    }
+
+    @Override
+    public Set<Trait> traits(Config config) {
+        return Set.of(Trait.USES_TRANSPORTS);
     }
 
     @Override

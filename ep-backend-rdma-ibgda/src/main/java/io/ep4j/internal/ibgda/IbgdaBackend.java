@@ -7,6 +7,7 @@ import io.ep4j.spi.Availability;
 import io.ep4j.spi.Network;
 import io.ep4j.spi.NetworkBackend;
 import io.ep4j.topology.Finding;
+import java.util.Set;
 import java.util.function.Consumer;
 
 /** Probes for NVSHMEM, starts it once a plan has chosen it, and opens an {@link IbgdaNetwork} on it. */
@@ -28,6 +29,27 @@ public final class IbgdaBackend implements NetworkBackend {
     @Override
     public String name() {
         return "ibgda";
+    }
+
+    @Override
+    public int autoPriority() {
+        return 200;
+    }
+
+    /**
+     * NVSHMEM keeps the staging in its heap on the GPU. It cannot lose a process or start twice in one process, so it
+     * cannot serve a shrunk group. Its peer transport, which is for tests on one machine, needs no NIC.
+     */
+    @Override
+    public Set<Trait> traits(Config config) {
+        return config.getBoolean(PEER_TRANSPORT)
+                ? Set.of(Trait.GPU_INITIATED, Trait.STAGES_ON_GPU, Trait.CANNOT_SHRINK)
+                : Set.of(Trait.GPU_INITIATED, Trait.STAGES_ON_GPU, Trait.CANNOT_SHRINK, Trait.NEEDS_RDMA);
+    }
+
+    @Override
+    public Set<String> nicDrivers() {
+        return Set.of("mlx5");
     }
 
     @Override

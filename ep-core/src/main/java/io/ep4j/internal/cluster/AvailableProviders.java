@@ -1,47 +1,53 @@
 package io.ep4j.internal.cluster;
 
-import io.ep4j.spi.Availability;
+import io.ep4j.internal.cluster.ProviderInfo.Kind;
+import io.ep4j.spi.LinkProvider.Trait;
+import java.util.Collections;
+import java.util.Comparator;
 import java.util.List;
+import java.util.stream.Stream;
 
-/** The backends and transports that one rank has. */
-public record AvailableProviders(List<Offer> backends, List<Offer> transports) {
-    /** What a rank is taken to have when a cluster is only described. */
-    public static final AvailableProviders ALL = new AvailableProviders(
-            List.of(Offer.yes("nvlink"), Offer.yes("proxy"), Offer.yes("ibgda")),
-            List.of(Offer.yes("shm"), Offer.yes("tcp"), Offer.yes("ucx")));
-
-    /** A provider, and what its probe said. */
-    public record Offer(String name, Availability availability) {
-        public static Offer yes(String name) {
-            return new Offer(name, Availability.yes());
-        }
-    }
-
+/** The backends and transports on one rank's class path. */
+public record AvailableProviders(List<ProviderInfo> all) {
+    /**
+     * Sorts the providers by descending priority, and by name among equals, so that the class path's order does not
+     * matter.
+     */
     public AvailableProviders {
-        backends = List.copyOf(backends);
-        transports = List.copyOf(transports);
+        all = all.stream()
+                .sorted(Comparator.comparingInt(ProviderInfo::priority)
+                        .reversed()
+                        .thenComparing(ProviderInfo::name))
+                .toList();
     }
 
-    public Availability backend(String name) {
-        String fix = switch (name) {
-            case "ibgda" -> "the proxy does the same job";
-            case "nvlink", "proxy" -> "add ep-backend-" + name + " to it";
-            default -> "add its jar";
-        };
-        return find(backends, name, "backend", fix);
+    /** Returns the provider of this name. If there is none, returns an unavailable stand-in that says so. */
+    public ProviderInfo find(Kind kind, String name) {
+        return ofKind(kind)
+                .filter(provider -> provider.name().equals(name))
+                .findFirst()
+                .orElseGet(() -> {
+                    List<String> names = ofKind(kind).map(ProviderInfo::name).toList();
+                    return ProviderInfo.missing(kind, name, "add its jar, or take one of " + names);
+                });
     }
 
-    public Availability transport(String name) {
-        List<String> names = transports.stream().map(Offer::name).toList();
-        return find(transports, name, "transport", "add its jar, or take one of " + names);
+    /** Returns the providers that {@code auto} may take, best first. */
+    public Stream<ProviderInfo> autoCandidates(Kind kind) {
+        return ofKind(kind).filter(provider -> provider.priority() > 0);
     }
 
-    private static Availability find(List<Offer> offers, String name, String kind, String fix) {
-        for (Offer offer : offers) {
-            if (offer.name().equals(name)) {
-                return offer.availability();
-            }
-        }
-        return Availability.no("no " + name + " " + kind + " is on the class path", fix);
+    /** Returns the label of the provider that {@code auto} takes between hosts that have no special hardware. */
+    public String fallbackLabel(Kind kind) {
+        List<Trait> limits = List.of(Trait.SAME_HOST_ONLY, Trait.NEEDS_RDMA, Trait.GPU_INITIATED);
+        return autoCandidates(kind)
+                .filter(provider -> Collections.disjoint(provider.traits(), limits))
+                .map(ProviderInfo::label)
+                .findFirst()
+                .orElse("another " + kind.noun);
+    }
+
+    private Stream<ProviderInfo> ofKind(Kind kind) {
+        return all.stream().filter(provider -> provider.kind() == kind);
     }
 }

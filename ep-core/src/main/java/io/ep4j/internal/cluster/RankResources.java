@@ -3,10 +3,10 @@ package io.ep4j.internal.cluster;
 import io.ep4j.topology.Gpu;
 
 /**
- * One rank of a {@link Topology}.
+ * What one rank of a {@link Topology} has: its host, its GPU, its NIC settings and its providers.
  *
- * @param gpu its GPU's place in the host's survey, or -1 if it has none
- * @param address the IP address that it advertises
+ * @param gpu the index of the rank's GPU in {@link Host#gpus()}, or -1 if the rank has none
+ * @param address the IP address that the rank advertises
  */
 public record RankResources(Host host, int gpu, String address, NicConfig nicConfig, AvailableProviders providers) {
     public boolean hasGpu() {
@@ -14,6 +14,6 @@ public record RankResources(Host host, int gpu, String address, NicConfig nicCon
     }
 
     public Gpu ownGpu() {
-        return host.survey().gpus().get(gpu);
+        return host.gpus().get(gpu);
     }
 }

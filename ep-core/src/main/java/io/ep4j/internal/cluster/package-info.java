@@ -1,4 +1,7 @@
-/** What is known of hosts and ranks, as immutable values. Start at {@link io.ep4j.internal.cluster.Topology}. */
+/**
+ * Immutable values that describe hosts, RDMA ports, providers and ranks. Discovery and pasted output produce them, and
+ * the planner reads them. Start at {@link io.ep4j.internal.cluster.Topology}. This package depends only on ep-api.
+ */
 @NullMarked
 package io.ep4j.internal.cluster;
 

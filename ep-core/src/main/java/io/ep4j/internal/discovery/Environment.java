@@ -5,28 +5,36 @@ import io.ep4j.BadConfigException;
 import io.ep4j.DeviceId;
 import io.ep4j.SetupException;
 import io.ep4j.internal.cluster.AvailableProviders;
-import io.ep4j.internal.cluster.AvailableProviders.Offer;
 import io.ep4j.internal.cluster.Host;
+import io.ep4j.internal.cluster.ProviderInfo;
+import io.ep4j.internal.cluster.ProviderInfo.Kind;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.Backend;
 import io.ep4j.spi.DeviceProvider;
+import io.ep4j.spi.LinkProvider;
+import io.ep4j.spi.NetworkBackend;
+import io.ep4j.spi.PeerBackend;
 import io.ep4j.spi.TransportProvider;
 import io.ep4j.topology.Finding;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.ServiceConfigurationError;
 import java.util.ServiceLoader;
 import java.util.UUID;
+import java.util.function.BiFunction;
 import java.util.function.Consumer;
+import java.util.function.Supplier;
 
 /**
- * Everything outside ep4j that a rank's set-up looks at, so that tests can stand in for a cluster.
+ * Everything outside the library that a rank reads during set-up: the host, the environment variables and the providers
+ * on the class path. Tests build their own instances to stand in for a cluster.
  *
- * @param processId what tells this JVM from every other
+ * @param processId a text that distinguishes this JVM from every other
  */
 public record Environment(
         HostScanner scanner,
@@ -35,15 +43,15 @@ public record Environment(
         List<DeviceProvider> devices,
         List<Backend> backends,
         List<TransportProvider> transports) {
-    private static final String PROCESS = UUID.randomUUID().toString();
+    private static final String PROCESS_ID = UUID.randomUUID().toString();
     private static final String CPU = DeviceId.CPU.kind();
 
-    /** Returns the real ones. */
+    /** Returns the environment of this process. */
     public static Environment current() {
         return new Environment(
                 new HostScanner(Path.of("/")),
                 System.getenv(),
-                PROCESS,
+                PROCESS_ID,
                 load(DeviceProvider.class),
                 load(Backend.class),
                 load(TransportProvider.class));
@@ -55,28 +63,29 @@ public record Environment(
                     .map(ServiceLoader.Provider::get)
                     .toList();
         } catch (ServiceConfigurationError e) {
-            throw new SetupException(Format.messageOf(e) + "; mend or remove the jar that declares it", e);
+            throw new SetupException(Format.messageOf(e) + "; fix or remove the jar that declares this provider", e);
         }
     }
 
-    /** Returns the provider that the key {@code device} selects, and reports any GPUs that {@code auto} passes over. */
+    /**
+     * Returns the provider that the config key {@code device} selects. If {@code auto} has to pass over GPUs, that is
+     * reported as a finding.
+     */
     public DeviceProvider selectDevice(Config config, Consumer<Finding> findings) {
         String name = config.getString("device");
-        if (name.equals("auto")) {
-            for (DeviceProvider provider : devices) {
-                if (!provider.name().equals(CPU) && provider.count() > 0) {
-                    Availability probe = provider.probe();
-                    if (probe.available()) {
-                        return provider;
-                    }
-                    findings.accept(Finding.warning(
-                            "running on the CPU, passing over "
-                                    + Format.count(provider.count(), provider.name() + " GPU") + ": " + probe.reason(),
-                            probe.fix() + ", or set device = cpu"));
+        for (DeviceProvider provider : devices) {
+            if (name.equals("auto") && !provider.name().equals(CPU) && provider.count() > 0) {
+                Availability probe = provider.probe();
+                if (probe.available()) {
+                    return provider;
                 }
+                String gpus = Format.count(provider.count(), provider.name() + " GPU");
+                findings.accept(Finding.warning(
+                        "running on the CPU, passing over " + gpus + ": " + probe.reason(),
+                        probe.fix() + ", or set device = cpu"));
             }
         }
-        DeviceProvider provider = named(name.equals("auto") ? CPU : name, config);
+        DeviceProvider provider = device(name.equals("auto") ? CPU : name, config);
         Availability probe = provider.probe();
         if (!probe.available()) {
             throw new SetupException("device " + provider.name() + " is unavailable: " + probe);
@@ -84,37 +93,63 @@ public record Environment(
         return provider;
     }
 
-    private DeviceProvider named(String name, Config config) {
-        List<String> names = new ArrayList<>(List.of("auto"));
-        for (DeviceProvider provider : devices) {
-            if (provider.name().equals(name)) {
-                return provider;
-            }
-            names.add(provider.name());
+    /** Returns the device provider of this name, or throws. */
+    public DeviceProvider device(String name, Config config) {
+        List<String> names = devices.stream().map(DeviceProvider::name).toList();
+        if (names.contains(name)) {
+            return devices.get(names.indexOf(name));
         }
         if (name.equals(CPU) || name.equals("cuda")) {
             throw new SetupException("no " + name + " device is on the class path; add ep-native to it");
         }
-        throw new BadConfigException(Settings.source(config, "device") + ": device is '" + name + "'; set it to one of "
-                + String.join(", ", names));
+        throw new BadConfigException(Settings.source(config, "device") + ": device is '" + name
+                + "'; set it to one of auto, " + String.join(", ", names));
     }
 
-    /** Probes the backends, and the transports that the planner could choose: a probe may load a large library. */
+    /** Returns the backend of this type and name, if there is one. */
+    public <T extends Backend> Optional<T> backend(Class<T> type, String name) {
+        return backends.stream()
+                .filter(backend -> type.isInstance(backend) && backend.name().equals(name))
+                .map(type::cast)
+                .findFirst();
+    }
+
+    /** Returns the backends and transports as if all of them could run. This serves to plan for other machines. */
+    public AvailableProviders declaredProviders(Config config) {
+        return providers(config, (declared, probe) -> declared);
+    }
+
+    /**
+     * Returns the backends and transports with the results of their probes. A probe may load a large library, so only
+     * the providers that the planner could choose on this host are probed.
+     */
     public AvailableProviders probeProviders(Config config, Host host) {
-        String asked = config.getString("proxy.transport");
-        List<Offer> found = new ArrayList<>();
-        for (TransportProvider transport : transports) {
-            String name = transport.name();
-            boolean candidate = asked.equals("auto")
-                    ? name.matches("shm|tcp")
-                            || (name.equals("ucx") && !host.ports().isEmpty())
-                    : name.equals(asked);
-            found.add(new Offer(name, candidate ? transport.probe() : Availability.no("not probed", "ask for it")));
+        return providers(config, (declared, probe) -> {
+            String wanted = config.getString(declared.kind().key);
+            boolean lacksRdma =
+                    declared.has(LinkProvider.Trait.NEEDS_RDMA) && host.ports().isEmpty();
+            boolean candidate =
+                    wanted.equals("auto") ? declared.priority() > 0 && !lacksRdma : wanted.equals(declared.name());
+            return declared.with(
+                    candidate ? probe.get() : Availability.no("it was not probed", "name it in the config"));
+        });
+    }
+
+    private AvailableProviders providers(
+            Config config, BiFunction<ProviderInfo, Supplier<Availability>, ProviderInfo> prober) {
+        List<ProviderInfo> all = new ArrayList<>();
+        for (Backend backend : backends) {
+            Supplier<Availability> probe = () -> backend.probe(config);
+            if (backend instanceof PeerBackend) {
+                all.add(prober.apply(ProviderInfo.of(Kind.PEER_BACKEND, backend, config), probe));
+            }
+            if (backend instanceof NetworkBackend) {
+                all.add(prober.apply(ProviderInfo.of(Kind.NETWORK_BACKEND, backend, config), probe));
+            }
         }
-        return new AvailableProviders(
-                backends.stream()
-                        .map(backend -> new Offer(backend.name(), backend.probe(config)))
-                        .toList(),
-                found);
+        for (TransportProvider transport : transports) {
+            all.add(prober.apply(ProviderInfo.of(Kind.TRANSPORT, transport, config), transport::probe));
+        }
+        return new AvailableProviders(all);
     }
 }

@@ -45,7 +45,7 @@ public record HostScanner(Path root) {
                 gpus.stream().map(PciLocation::numaNode).toList(),
                 ports,
                 distances,
-                survey.gpus().isEmpty() ? Availability.no("there is no GPU", "IBGDA is for GPUs") : ibgda(),
+                survey.gpus().isEmpty() ? Availability.yes() : gpuInitiatedRdma(),
                 lockableBytes());
     }
 
@@ -64,7 +64,8 @@ public record HostScanner(Path root) {
         return Sysfs.find(root.resolve("proc/net/route"), "^(\\S+)\\s+00000000\\s");
     }
 
-    private Availability ibgda() {
+    /** Kernels can drive a NIC if the driver maps its doorbells into the GPU, or if gdrcopy lets the CPU ring them. */
+    private Availability gpuInitiatedRdma() {
         Path options = root.resolve("proc/driver/nvidia/params");
         boolean mapped = Sysfs.find(options, "^EnableStreamMemOPs: (\\d+)").equals("1")
                 && Sysfs.find(options, "^RegistryDwords: .*PeerMappingOverride=(\\d+)")
@@ -72,7 +73,7 @@ public record HostScanner(Path root) {
         return mapped || Files.exists(root.resolve("dev/gdrdrv"))
                 ? Availability.yes()
                 : Availability.no(
-                        "the GPU driver is not set up for IBGDA",
+                        "the GPU driver is not set up for GPU-initiated RDMA",
                         "load it with NVreg_EnableStreamMemOPs=1 NVreg_RegistryDwords=\"PeerMappingOverride=1;\", or"
                                 + " install gdrcopy");
     }

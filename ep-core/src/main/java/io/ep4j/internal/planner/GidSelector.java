@@ -4,12 +4,14 @@ import io.ep4j.internal.cluster.Gid;
 import io.ep4j.internal.cluster.NicConfig;
 import io.ep4j.internal.cluster.RdmaPort;
 import io.ep4j.topology.Finding;
+import java.util.Collections;
 import java.util.Comparator;
 import java.util.Optional;
 import java.util.function.Consumer;
 
-/** Chooses a RoCE port's GID. */
+/** Chooses the entry of a RoCE port's GID table that the port's traffic uses. */
 public final class GidSelector {
+    /** Prefers a routable address, then RoCE v2, then a real interface to an overlay, then IPv4, then a low index. */
     private static final Comparator<Gid> BEST_FIRST = Comparator.comparing(Gid::linkLocal)
             .thenComparing(gid -> gid.version() != 2)
             .thenComparing(Gid::overlay)
@@ -18,12 +20,15 @@ public final class GidSelector {
 
     private GidSelector() {}
 
-    /** Returns the pinned entry if it can work, and else the best; nothing for a port without a table. */
-    public static Optional<Gid> choose(RdmaPort port, NicConfig rules, Consumer<Finding> findings) {
-        Gid best = port.gids().stream().min(BEST_FIRST).orElse(null);
-        if (best == null) {
+    /**
+     * Returns the GID that the config pins if that GID can work, and otherwise the best GID. A port without a GID table
+     * gets none.
+     */
+    public static Optional<Gid> choose(RdmaPort port, NicConfig config, Consumer<Finding> findings) {
+        if (port.gids().isEmpty()) {
             return Optional.empty();
         }
+        Gid best = Collections.min(port.gids(), BEST_FIRST);
         if (best.linkLocal()) {
             findings.accept(Finding.warning(
                     port.name() + " has only link-local GIDs, which reach no other subnet",
@@ -32,7 +37,7 @@ public final class GidSelector {
             findings.accept(Finding.warning(
                     port.name() + " has no routable RoCE v2 GID, and v1 crosses no router", "enable RoCE v2 on it"));
         }
-        int index = rules.pinnedGid(port);
+        int index = config.pinnedGid(port);
         if (index < 0) {
             return Optional.of(best);
         }
@@ -42,14 +47,13 @@ public final class GidSelector {
                 .orElse(null);
         String fix = "the right one is index " + best + ": set network.gid-index to " + best.index()
                 + ", or to -1 to have it found";
-        String what = port.name() + " is pinned to GID index " + (pinned == null ? index : pinned);
+        String isPinned = port.name() + " is pinned to GID index " + (pinned == null ? index : pinned);
         if (pinned == null || (pinned.linkLocal() && !best.linkLocal())) {
-            findings.accept(
-                    Finding.error(what + (pinned == null ? ", which is empty" : ", which is not routable"), fix));
+            findings.accept(Finding.error(isPinned + ", which is " + (pinned == null ? "empty" : "not routable"), fix));
             return Optional.of(best);
         }
         if (pinned.version() < best.version()) {
-            findings.accept(Finding.warning(what + ", which crosses no router", fix));
+            findings.accept(Finding.warning(isPinned + ", which crosses no router", fix));
         }
         return Optional.of(pinned);
     }

@@ -29,8 +29,8 @@ final class LinkBudget {
         if (!nvlinked && !otherLinks) {
             return MAX_SMS;
         }
-        long nvlink = nvlinkBytesPerSecond > 0 ? nvlinkBytesPerSecond : USUAL_NVLINK_BYTES_PER_SECOND;
-        long rate = (nvlinked ? nvlink : 0) + (otherLinks ? NETWORK_BYTES_PER_SECOND : 0);
+        long nvlinkRate = nvlinkBytesPerSecond > 0 ? nvlinkBytesPerSecond : USUAL_NVLINK_BYTES_PER_SECOND;
+        long rate = (nvlinked ? nvlinkRate : 0) + (otherLinks ? NETWORK_BYTES_PER_SECOND : 0);
         int fours = (int) Math.ceil(rate / (4.0 * BYTES_PER_SM_SECOND));
         return Math.max(MIN_SMS, Math.min(MAX_SMS, 4 * fours));
     }

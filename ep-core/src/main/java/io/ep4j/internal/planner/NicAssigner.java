@@ -5,158 +5,162 @@ import io.ep4j.internal.cluster.NicConfig;
 import io.ep4j.internal.cluster.PciDistance;
 import io.ep4j.internal.cluster.RankResources;
 import io.ep4j.internal.cluster.RdmaPort;
+import io.ep4j.internal.cluster.RdmaPort.PortState;
 import io.ep4j.internal.text.Format;
 import io.ep4j.topology.Finding;
 import java.util.ArrayList;
 import java.util.Collections;
-import java.util.Comparator;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.Optional;
 import java.util.Set;
+import java.util.TreeMap;
 import java.util.function.Consumer;
+import java.util.function.Function;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
-/** Gives each rank of a host one of its nearest usable ports, with as few ranks as possible on the busiest. */
+/**
+ * Gives each rank of a host one of its nearest usable RDMA ports, so that the busiest port has as few ranks as
+ * possible. In this class, a rank is an index into the host's list of members.
+ */
 public final class NicAssigner {
     private final List<RankResources> members;
     private final Consumer<Finding> findings;
+
+    /** For each rank, the ports that it may take, in order of preference. */
     private final List<List<RdmaPort>> candidates = new ArrayList<>();
-    private final Map<Integer, RdmaPort> chosen = new HashMap<>();
-    private final IdentityHashMap<Host, Map<NicConfig, RdmaPortFilter>> reviews = new IdentityHashMap<>();
+
+    private final Map<Integer, RdmaPort> assigned = new TreeMap<>();
+
+    /** Ranks that see the same host with the same config share one filter. */
+    private final IdentityHashMap<Host, Map<NicConfig, RdmaPortFilter>> filters = new IdentityHashMap<>();
 
     private NicAssigner(List<RankResources> members, Consumer<Finding> findings) {
         this.members = members;
         this.findings = findings;
     }
 
-    /** Returns the port of each of one host's ranks, if it has one. */
-    public static List<Optional<RdmaPort>> assign(List<RankResources> members, Consumer<Finding> findings) {
-        NicAssigner nicAssigner = new NicAssigner(members, findings);
-        for (int rank = 0; rank < members.size(); rank++) {
-            nicAssigner.candidates.add(nicAssigner.nearest(rank));
-        }
-        // Every rank that can be seated with at most one to a port is; then with two, and so on.
-        long seats = nicAssigner.candidates.stream()
-                .filter(ports -> !ports.isEmpty())
-                .count();
-        for (int limit = 1; nicAssigner.chosen.size() < seats; limit++) {
+    /** Returns the port of each rank of one host, by the rank's index in {@code members}. A rank may have no port. */
+    public static Map<Integer, RdmaPort> assign(List<RankResources> members, Consumer<Finding> findings) {
+        return new NicAssigner(members, findings).assignAll();
+    }
+
+    private Map<Integer, RdmaPort> assignAll() {
+        IntStream.range(0, members.size()).forEach(rank -> candidates.add(candidatePorts(rank)));
+        long assignable = candidates.stream().filter(ports -> !ports.isEmpty()).count();
+        // Assigns as many ranks as possible with one rank on each port, then with two on each port, and so on.
+        for (int limit = 1; assigned.size() < assignable; limit++) {
             for (int rank = 0; rank < members.size(); rank++) {
-                if (!nicAssigner.chosen.containsKey(rank)) {
-                    nicAssigner.seat(rank, limit, new HashSet<>());
+                if (!assigned.containsKey(rank)) {
+                    tryAssign(rank, limit, new HashSet<>());
                 }
             }
         }
-        nicAssigner.reportFarGpus();
-        return IntStream.range(0, members.size())
-                .mapToObj(rank -> Optional.ofNullable(nicAssigner.chosen.get(rank)))
-                .toList();
+        warnOfFarGpus();
+        return assigned;
     }
 
-    /** Seats a rank on a port with room, moving others on to make some if need be. */
-    private boolean seat(int rank, int limit, Set<String> tried) {
+    /**
+     * Assigns a rank to a port that has fewer than {@code limit} ranks. If all of the rank's ports are full, it tries
+     * to move another rank away, as in the augmenting-path method of bipartite matching.
+     */
+    private boolean tryAssign(int rank, int limit, Set<String> visited) {
         for (RdmaPort port : candidates.get(rank)) {
-            if (!tried.contains(port.name()) && users(port).size() < limit) {
-                chosen.put(rank, port);
+            if (!visited.contains(port.name()) && ranksOn(port).size() < limit) {
+                assigned.put(rank, port);
                 return true;
             }
         }
         for (RdmaPort port : candidates.get(rank)) {
-            if (tried.add(port.name()) && users(port).stream().anyMatch(other -> seat(other, limit, tried))) {
-                chosen.put(rank, port);
+            if (visited.add(port.name())
+                    && ranksOn(port).stream().anyMatch(other -> tryAssign(other, limit, visited))) {
+                assigned.put(rank, port);
                 return true;
             }
         }
         return false;
     }
 
-    private List<Integer> users(RdmaPort port) {
-        return chosen.entrySet().stream()
-                .filter(seat -> seat.getValue().name().equals(port.name()))
+    private List<Integer> ranksOn(RdmaPort port) {
+        return assigned.entrySet().stream()
+                .filter(entry -> entry.getValue().name().equals(port.name()))
                 .map(Map.Entry::getKey)
-                .sorted()
                 .toList();
     }
 
-    private List<RdmaPort> nearest(int rank) {
-        RankResources rankResources = members.get(rank);
-        Host host = rankResources.host();
-        RdmaPortFilter rdmaPortFilter = reviews.computeIfAbsent(host, same -> new HashMap<>())
-                .computeIfAbsent(rankResources.nicConfig(), rules -> {
-                    RdmaPortFilter review = new RdmaPortFilter(host, rules);
-                    review.findings().forEach(findings);
-                    return review;
-                });
-        int slot = rankResources.hasGpu() ? rankResources.gpu() : rank;
-        if (!rankResources.nicConfig().nicForGpu().isEmpty()) {
-            return pinned(rankResources, slot);
+    private List<RdmaPort> candidatePorts(int rank) {
+        RankResources member = members.get(rank);
+        Host host = member.host();
+        Map<NicConfig, RdmaPortFilter> hostFilters = filters.computeIfAbsent(host, key -> new HashMap<>());
+        RdmaPortFilter filter =
+                hostFilters.computeIfAbsent(member.nicConfig(), config -> new RdmaPortFilter(host, config));
+        filter.findings(member.providers()).forEach(findings);
+        // A rank on the CPU counts as the GPU of its own number.
+        int gpu = member.hasGpu() ? member.gpu() : rank;
+        if (!member.nicConfig().nicForGpu().isEmpty()) {
+            return configuredPorts(member, gpu);
         }
-        List<Integer> usable = rdmaPortFilter.usable();
-        if (usable.isEmpty()) {
-            return List.of();
+        List<Integer> usable = filter.usable();
+        // Emulated devices all run on the same CPUs, so spreading the ranks over them gains nothing.
+        if (usable.isEmpty() || host.ports().get(usable.get(0)).software()) {
+            return usable.stream().limit(1).map(host.ports()::get).toList();
         }
-        // Emulated devices all run on the same CPUs, so spreading over them gains nothing.
-        if (host.ports().get(usable.get(0)).software()) {
-            return List.of(host.ports().get(usable.get(0)));
-        }
-        PciDistance least = usable.stream()
-                .map(port -> host.distance(rankResources.gpu(), port))
-                .min(Comparator.naturalOrder())
-                .orElseThrow();
-        for (int port = 0; port < host.ports().size(); port++) {
-            if (host.ports().get(port).state() == RdmaPort.PortState.DOWN
-                    && rankResources.nicConfig().allows(host.ports().get(port))
-                    && host.distance(rankResources.gpu(), port).compareTo(least) < 0) {
+        Function<Integer, PciDistance> distance = port -> host.distance(member.gpu(), port);
+        PciDistance shortest = Collections.min(usable.stream().map(distance).toList());
+        for (int i = 0; i < host.ports().size(); i++) {
+            RdmaPort port = host.ports().get(i);
+            boolean nearer = distance.apply(i).compareTo(shortest) < 0;
+            if (nearer && port.state() == PortState.DOWN && member.nicConfig().allows(port)) {
                 findings.accept(Finding.warning(
-                        host.ports().get(port).name() + ", the nearest NIC of GPU " + slot + ", is down",
+                        port.name() + ", the nearest NIC of GPU " + gpu + ", is down",
                         "check its cable and switch port"));
             }
         }
-        List<RdmaPort> nearest = new ArrayList<>();
-        usable.stream()
-                .filter(port -> host.distance(rankResources.gpu(), port) == least)
-                .forEach(port -> nearest.add(host.ports().get(port)));
-        // Starting at a place set by the GPU also spreads groups that know nothing of each other.
-        int gpus = host.survey().gpus().size();
-        Collections.rotate(nearest, -(rankResources.hasGpu() ? slot * Math.max(1, nearest.size() / gpus) : slot));
+        List<RdmaPort> nearest = usable.stream()
+                .filter(port -> distance.apply(port) == shortest)
+                .map(host.ports()::get)
+                .collect(Collectors.toCollection(ArrayList::new));
+        // Each GPU prefers a different port. That also spreads the ranks of groups that know nothing of each other.
+        int portsPerGpu =
+                member.hasGpu() ? Math.max(1, nearest.size() / host.gpus().size()) : 1;
+        Collections.rotate(nearest, -gpu * portsPerGpu);
         return nearest;
     }
 
-    private List<RdmaPort> pinned(RankResources rankResources, int slot) {
-        List<String> names = rankResources.nicConfig().nicForGpu();
-        String name = slot < names.size() ? names.get(slot) : "nothing";
-        List<RdmaPort> fit = rankResources.host().ports().stream()
-                .filter(port -> port.access().available()
-                        && port.state() != RdmaPort.PortState.DOWN
-                        && port.state() != RdmaPort.PortState.WAITING)
+    /** Returns the working ports that {@code network.nic-for-gpu} names for a GPU. The port filter does not apply. */
+    private List<RdmaPort> configuredPorts(RankResources member, int gpu) {
+        List<String> names = member.nicConfig().nicForGpu();
+        String name = gpu < names.size() ? names.get(gpu) : "nothing";
+        List<RdmaPort> working = member.host().ports().stream()
+                .filter(port -> port.access().available())
+                .filter(port -> port.state() != PortState.DOWN && port.state() != PortState.WAITING)
                 .toList();
         List<RdmaPort> named =
-                fit.stream().filter(port -> NicConfig.matches(name, port)).toList();
+                working.stream().filter(port -> NicConfig.matches(name, port)).toList();
         if (named.isEmpty()) {
             findings.accept(Finding.error(
-                    "network.nic-for-gpu gives GPU " + slot + " " + name + ", which is no working port",
-                    "name one of " + fit.stream().map(RdmaPort::name).toList() + " for each GPU"));
+                    "network.nic-for-gpu gives GPU " + gpu + " " + name + ", which is no working port",
+                    "name one of " + working.stream().map(RdmaPort::name).toList() + " for each GPU"));
         }
         return named;
     }
 
-    private void reportFarGpus() {
+    private void warnOfFarGpus() {
         List<Integer> far = new ArrayList<>();
         boolean someNear = false;
-        for (Map.Entry<Integer, RdmaPort> seat : chosen.entrySet()) {
-            RankResources rankResources = members.get(seat.getKey());
-            PciDistance pciDistance = rankResources
-                    .host()
-                    .distance(rankResources.gpu(), rankResources.host().ports().indexOf(seat.getValue()));
-            someNear |= pciDistance.compareTo(PciDistance.SYS) < 0;
-            if (pciDistance == PciDistance.SYS) {
-                far.add(rankResources.gpu());
+        for (Map.Entry<Integer, RdmaPort> entry : assigned.entrySet()) {
+            RankResources member = members.get(entry.getKey());
+            Host host = member.host();
+            PciDistance distance = host.distance(member.gpu(), host.ports().indexOf(entry.getValue()));
+            someNear |= distance.compareTo(PciDistance.SYS) < 0;
+            if (distance == PciDistance.SYS) {
+                far.add(member.gpu());
             }
         }
-        // Where every NIC is that far from every GPU, as on Grace, it is the machine's design.
+        // If every NIC is that far from its GPU, as on Grace, the machine is built so and there is nothing to fix.
         if (someNear && !far.isEmpty()) {
             findings.accept(Finding.warning(
                     "the NICs of " + Format.numbered("GPU", far) + " are across the CPU interconnect, which slows RDMA",

@@ -9,28 +9,27 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 
-/** Collects a plan's reasons and findings. A finding that many hosts share is told once. */
+/** Collects a plan's reasons and findings. A finding that several hosts share is listed once, with their names. */
 final class PlanNotes {
     final List<String> reasons = new ArrayList<>();
-    private final Map<Finding, Set<String>> findings = new LinkedHashMap<>();
+    private final Map<Finding, Set<String>> hostsByFinding = new LinkedHashMap<>();
 
+    /** Adds a finding about the whole group. */
     void add(Finding finding) {
-        findings.putIfAbsent(finding, new LinkedHashSet<>());
+        hostsByFinding.putIfAbsent(finding, new LinkedHashSet<>());
     }
 
+    /** Adds a finding about one host. */
     void add(String host, Finding finding) {
-        findings.computeIfAbsent(finding, same -> new LinkedHashSet<>()).add(host);
+        hostsByFinding.computeIfAbsent(finding, key -> new LinkedHashSet<>()).add(host);
     }
 
     List<Finding> findings() {
         List<Finding> all = new ArrayList<>();
-        findings.forEach((finding, hosts) -> all.add(
-                hosts.isEmpty()
-                        ? finding
-                        : new Finding(
-                                finding.severity(),
-                                "on " + Format.joinFirst(hosts, ", ") + ": " + finding.message(),
-                                finding.fix())));
+        hostsByFinding.forEach((finding, hosts) -> {
+            String where = hosts.isEmpty() ? "" : "on " + Format.joinFirst(hosts, ", ") + ": ";
+            all.add(new Finding(finding.severity(), where + finding.message(), finding.fix()));
+        });
         return all;
     }
 }

@@ -4,10 +4,14 @@ import com.typesafe.config.Config;
 import io.ep4j.DeviceId;
 import io.ep4j.GroupSpec;
 import io.ep4j.SetupException;
+import io.ep4j.internal.cluster.ProviderInfo;
+import io.ep4j.internal.cluster.ProviderInfo.Kind;
 import io.ep4j.internal.cluster.RankResources;
 import io.ep4j.internal.cluster.Topology;
+import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
+import io.ep4j.spi.LinkProvider.Trait;
 import io.ep4j.topology.DataPath;
 import io.ep4j.topology.Finding;
 import io.ep4j.topology.Plan;
@@ -15,98 +19,258 @@ import io.ep4j.topology.Site;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
+import java.util.function.Function;
+import java.util.function.IntFunction;
+import java.util.function.Predicate;
 import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
-/** Chooses a group's islands, path, backends and transports. It reads nothing but its arguments. */
+/**
+ * Chooses a group's islands, path, backends and transports. It reads nothing but its arguments, so every rank gets the
+ * same plan.
+ *
+ * <p>The path decides between two network backends. The <em>direct</em> backend is the best GPU-initiated one, or a
+ * backend without transports that the config names. The <em>host-driven</em> backend is the best of the others. {@link
+ * DataPath#PROXY} takes the host-driven backend. The other paths take the direct backend if it can run.
+ */
 public final class Planner {
     private static final String NONE = "none";
-    private static final String PROXY = "proxy";
-    private static final String IBGDA = "ibgda";
 
     private final Topology topology;
     private final GroupSpec spec;
     private final Config config;
-    private final String asked;
-    private final PlanNotes planNotes = new PlanNotes();
+    private final PlanNotes notes = new PlanNotes();
     private final IslandFinder islandFinder;
-    private final TransportSelector transportSelector;
+    private final NicTable nics;
+    private final ProviderSelector providers;
 
-    private Planner(Topology topology, GroupSpec spec, Config config) {
+    /** The path that the config names, or null for {@code auto}. */
+    private final @Nullable DataPath namedPath;
+
+    private Planner(Topology topology, GroupSpec spec, Config config, Map<String, Availability> excludedBackends) {
         this.topology = topology;
         this.spec = spec;
         this.config = config;
-        asked = config.getString("path");
         islandFinder = new IslandFinder(topology, config);
-        transportSelector = new TransportSelector(topology, islandFinder.hosts(), config, planNotes);
+        nics = new NicTable(topology, islandFinder.hosts());
+        providers = new ProviderSelector(topology, config, nics, excludedBackends, notes);
+        namedPath = Stream.of(DataPath.values())
+                .filter(path -> path.toString().equals(config.getString("path")))
+                .findFirst()
+                .orElse(null);
     }
 
     /**
-     * Returns the plan.
+     * Plans a group.
      *
      * @param config the config below {@code ep4j}
-     * @throws SetupException if something that was asked for by name cannot run
+     * @param excludedBackends the network backends that this group must not use, each with the reason
+     * @throws SetupException if a path or a provider that the config names cannot run
      */
-    public static Plan plan(Topology topology, GroupSpec spec, Config config) {
-        return new Planner(topology, spec, config).plan(Availability.yes());
+    public static PlannedGroup plan(
+            Topology topology, GroupSpec spec, Config config, Map<String, Availability> excludedBackends) {
+        return new Planner(topology, spec, config, excludedBackends).plan();
     }
 
-    /** Returns the plan of a group that has tried to start IBGDA, with this result. */
-    public static Plan plan(Topology topology, GroupSpec spec, Config config, Availability started) {
-        return new Planner(topology, spec, config).plan(started);
+    private PlannedGroup plan() {
+        List<List<Integer>> reachable = islandFinder.islands();
+        ProviderInfo peerBackend = choosePeerBackend(reachable);
+        List<List<Integer>> islands = chooseIslands(reachable, peerBackend.availability());
+        NetworkBackends backends = networkBackends(islands);
+        DataPath path = choosePath(islands, backends);
+        Plan plan = islands.size() == 1
+                ? assemble(path, islands, NONE, NONE, NONE)
+                : connectIslands(path, islands, backends);
+        return new PlannedGroup(topology, plan, peerBackend.available() ? peerBackend.name() : "");
     }
 
-    private Plan plan(Availability started) {
-        List<List<Integer>> islands = islands();
-        String wanted = config.getString("network.backend");
-        if (!List.of("auto", PROXY, IBGDA).contains(wanted)) {
-            return planOn(wanted, islands, started);
+    private ProviderInfo choosePeerBackend(List<List<Integer>> islands) {
+        boolean acrossHosts = spansSeveral(islands, islandFinder::hostOf);
+        ProviderInfo named = providers.named(Kind.PEER_BACKEND, acrossHosts);
+        if (named != null && !named.available()) {
+            throw new SetupException("peer.backend is " + named.name() + ", but " + named.availability());
         }
-        Availability ibgda = wanted.equals(PROXY)
-                ? Availability.no("network.backend is proxy", "set it to auto")
-                : started.available() ? transportSelector.ibgda() : started;
-        if (wanted.equals(IBGDA) && islands.size() > 1 && (!ibgda.available() || asked.equals(PROXY))) {
-            throw new SetupException(
-                    "network.backend is ibgda, but " + (ibgda.available() ? "path is proxy; set one to auto" : ibgda));
+        return named != null ? named : providers.best(Kind.PEER_BACKEND, acrossHosts, "peer-memory", any -> true);
+    }
+
+    /** Returns the islands that the hardware allows, or else an island for each rank. */
+    private List<List<Integer>> chooseIslands(List<List<Integer>> reachable, Availability peerBackend) {
+        List<List<Integer>> singleRanks =
+                IntStream.range(0, topology.ranks()).mapToObj(List::of).toList();
+        if (!peerBackend.available() && reachable.size() < topology.ranks()) {
+            if (namedPath == DataPath.FULL) {
+                throw new SetupException("path full needs peer memory, but " + peerBackend);
+            }
+            notes.add(
+                    Finding.warning("every rank is an island of its own: " + peerBackend.reason(), peerBackend.fix()));
+            return singleRanks;
         }
-        DataPath path = path(islands, ibgda, wanted.equals(IBGDA));
-        String backend = NONE;
-        String decode = NONE;
-        if (islands.size() > 1) {
-            backend = path != DataPath.PROXY && ibgda.available() ? IBGDA : PROXY;
-            if (path == DataPath.LOW_LATENCY || spec.maxDecodeTokens() > 0) {
-                // A group has one staging, and so one network for both protocols.
-                decode = backend;
-                planNotes.reasons.add("the low-latency protocol runs over " + decode
-                        + (!ibgda.available()
-                                ? ", for want of IBGDA: " + ibgda
-                                : backend.equals(PROXY)
-                                        ? ", as a group has one network; path = auto takes IBGDA"
-                                        : ""));
+        if (namedPath == DataPath.PROXY && reachable.size() == 1) {
+            notes.reasons.add(
+                    "path " + namedPath + " on what would be one island puts every rank in an island of its own");
+            return singleRanks;
+        }
+        islandFinder.explain(reachable, notes);
+        return reachable;
+    }
+
+    /**
+     * The two backends that the class comment describes.
+     *
+     * @param directNamed whether the config names the direct backend
+     */
+    private record NetworkBackends(ProviderInfo direct, ProviderInfo hostDriven, boolean directNamed) {}
+
+    private NetworkBackends networkBackends(List<List<Integer>> islands) {
+        boolean acrossHosts = islands.size() > 1 && islandFinder.hosts().size() > 1;
+        Predicate<ProviderInfo> gpuInitiated = backend -> backend.has(Trait.GPU_INITIATED);
+        ProviderInfo direct = providers.best(Kind.NETWORK_BACKEND, acrossHosts, "GPU-initiated RDMA", gpuInitiated);
+        ProviderInfo hostDriven =
+                providers.best(Kind.NETWORK_BACKEND, acrossHosts, "host-driven", gpuInitiated.negate());
+        ProviderInfo named = providers.named(Kind.NETWORK_BACKEND, acrossHosts);
+        if (named == null) {
+            if (direct.available() && hostDriven.available() && hostDriven.priority() > direct.priority()) {
+                direct = direct.with(Availability.no(
+                        hostDriven.label() + " has a higher priority", "set network.backend = " + direct.name()));
+            }
+            return new NetworkBackends(direct, hostDriven, false);
+        }
+        String isNamed = "network.backend is " + named.name();
+        if (named.has(Trait.USES_TRANSPORTS)) {
+            return new NetworkBackends(direct.with(Availability.no(isNamed, "set it to auto")), named, false);
+        }
+        // A job of one island may share its config with larger jobs, and lack the NICs of a GPU-initiated backend.
+        if (islands.size() > 1 || !named.has(Trait.GPU_INITIATED)) {
+            if (!named.available()) {
+                throw new SetupException(isNamed + ", but " + named.availability());
+            }
+            if (namedPath == DataPath.PROXY) {
+                throw new SetupException(isNamed + ", but path is " + namedPath + "; set one of them to auto");
             }
         }
-        return wire(path, islands, backend, decode);
+        return new NetworkBackends(named, hostDriven, true);
     }
 
-    /** Plans for a backend from another jar, which takes IBGDA's place and runs or fails. */
-    private Plan planOn(String backend, List<List<Integer>> islands, Availability started) {
-        Availability found = started.available()
-                ? transportSelector.everywhere(
-                        rank -> topology.member(rank).providers().backend(backend))
-                : started;
-        if (!found.available() || asked.equals(PROXY)) {
-            throw new SetupException("network.backend is " + backend + ", but "
-                    + (found.available()
-                            ? "path is proxy; set one to auto"
-                            : found + ", or take auto, proxy or ibgda"));
+    private DataPath choosePath(List<List<Integer>> islands, NetworkBackends backends) {
+        if (namedPath != null) {
+            if (namedPath == DataPath.FULL && islands.size() > 1) {
+                requirePathFull(backends);
+            }
+            return because(namedPath, "it was asked for");
         }
-        DataPath path = path(islands, found, true);
-        String between = islands.size() > 1 ? backend : NONE;
-        return wire(
-                path, islands, between, path == DataPath.LOW_LATENCY || spec.maxDecodeTokens() > 0 ? between : NONE);
+        int threshold = config.getInt("planner.low-latency-max-tokens");
+        if (spec.maxTokens() <= threshold) {
+            return because(
+                    DataPath.LOW_LATENCY,
+                    "maxTokens is " + spec.maxTokens() + ", within planner.low-latency-max-tokens (" + threshold + ")");
+        }
+        if (islands.size() == 1) {
+            return because(DataPath.FULL, "all ranks are in one island");
+        }
+        if (backends.directNamed()) {
+            return because(
+                    DataPath.FULL,
+                    "network.backend asks for " + backends.direct().name());
+        }
+        int smallest =
+                islands.stream().mapToInt(islandFinder::nvlinkedGpus).min().orElseThrow();
+        return choosePathBySize(smallest, backends.direct(), backends.hostDriven());
     }
 
-    /** Returns each rank's default budget. */
-    private int[] sms(List<List<Integer>> islands) {
+    /** Chooses between the two throughput paths, given the number of NVLinked GPUs in the smallest island. */
+    private DataPath choosePathBySize(int smallest, ProviderInfo direct, ProviderInfo hostDriven) {
+        int minimum = config.getInt("planner.full-min-island");
+        String allHaveDirect = "every rank has " + direct.label();
+        if (smallest >= minimum) {
+            return direct.available()
+                    ? because(
+                            DataPath.FULL,
+                            "every island has " + minimum + " or more NVLinked GPUs, and " + allHaveDirect)
+                    : because(DataPath.PROXY, "not " + allHaveDirect + ": " + direct.availability());
+        }
+        // The throughput protocol is the same on either backend, but each decode step would wait for a CPU thread.
+        if (spec.maxDecodeTokens() > 0 && direct.available()) {
+            String choice = "network.backend = " + hostDriven.name() + " gives both " + hostDriven.label();
+            return because(
+                    DataPath.FULL,
+                    "the group also decodes, " + allHaveDirect + ", and both protocols share one network (" + choice
+                            + ")");
+        }
+        String reason = smallest == 0
+                ? "there are several islands, and not all are of NVLinked GPUs"
+                : "an island has only " + Format.count(smallest, "GPU") + ", under planner.full-min-island (" + minimum
+                        + ")";
+        return because(DataPath.PROXY, reason);
+    }
+
+    private void requirePathFull(NetworkBackends backends) {
+        String missing = islandFinder.describeMissingAccess(islandFinder.hosts());
+        if (!missing.isEmpty()) {
+            throw new SetupException("path full was asked for, but " + missing + "; or set path = auto");
+        }
+        ProviderInfo direct = backends.direct();
+        if (!direct.available()) {
+            throw new SetupException("path full was asked for, which needs " + direct.label() + " between islands, but "
+                    + direct.availability() + "; or set path = auto, which takes "
+                    + backends.hostDriven().label());
+        }
+    }
+
+    /** Records the reason for the path, which comes first among a plan's reasons. */
+    private DataPath because(DataPath path, String reason) {
+        notes.reasons.add(0, "path " + path + ", as " + reason);
+        return path;
+    }
+
+    /** Completes the plan of several islands with its network backend and transports. */
+    private Plan connectIslands(DataPath path, List<List<Integer>> islands, NetworkBackends backends) {
+        ProviderInfo direct = backends.direct();
+        boolean takesDirect = path != DataPath.PROXY && direct.available();
+        ProviderInfo backend = takesDirect ? direct : backends.hostDriven();
+        if (!backend.available()) {
+            throw new SetupException("the group has " + islands.size() + " islands, so it needs a network backend, but "
+                    + backend.availability());
+        }
+        if (decodes(path)) {
+            String why = direct.available()
+                    ? ", as a group has one network; path = auto takes " + direct.label()
+                    : ", for want of " + direct.label() + ": " + direct.availability();
+            notes.reasons.add("the low-latency protocol runs over " + backend.name() + (takesDirect ? "" : why));
+        }
+        boolean usesTransports = backend.has(Trait.USES_TRANSPORTS);
+        if (!usesTransports) {
+            nics.explain(notes);
+        }
+        Function<Boolean, String> link =
+                acrossHosts -> usesTransports ? providers.transport(acrossHosts) : backend.name();
+        String local = spansSeveral(islandFinder.hosts(), new Islands(islands)::islandOf) ? link.apply(false) : NONE;
+        String remote = islandFinder.hosts().size() > 1 ? link.apply(true) : NONE;
+        return assemble(path, islands, backend.name(), local, remote);
+    }
+
+    private Plan assemble(DataPath path, List<List<Integer>> islands, String backend, String local, String remote) {
+        int[] sms = smBudgets(islands);
+        List<Site> sites = new ArrayList<>();
+        for (RankResources member : topology.members()) {
+            int rank = sites.size();
+            String hostName = member.host().name();
+            sites.add(new Site(islandFinder.hostOf(rank), hostName, member.address(), nics.nic(rank), sms[rank]));
+            member.host().survey().findings().forEach(finding -> notes.add(hostName, finding));
+        }
+        // A group has one staging area, so both protocols use the same backend.
+        String decodeBackend = decodes(path) ? backend : NONE;
+        List<String> reasons = notes.reasons.stream().distinct().toList();
+        return new Plan(path, islands, sites, backend, decodeBackend, local, remote, reasons, notes.findings());
+    }
+
+    private boolean decodes(DataPath path) {
+        return path == DataPath.LOW_LATENCY || spec.maxDecodeTokens() > 0;
+    }
+
+    /** Returns each rank's default SM budget, which is 0 for ranks on the CPU. */
+    private int[] smBudgets(List<List<Integer>> islands) {
         int[] sms = new int[topology.ranks()];
         if (topology.deviceKind().equals(DeviceId.CPU.kind())
                 || !topology.members().stream().allMatch(RankResources::hasGpu)) {
@@ -121,146 +285,15 @@ public final class Planner {
             }
         }
         if (config.getInt("sms") == 0) {
-            planNotes.reasons.add("a throughput call takes up to "
-                    + Arrays.stream(sms).max().orElseThrow() + " SMs, by the rates of the links");
+            int largest = Arrays.stream(sms).max().orElseThrow();
+            notes.reasons.add("a throughput call takes up to " + largest + " SMs, by the rates of the links");
         }
         return sms;
     }
 
-    private Plan wire(DataPath path, List<List<Integer>> islands, String backend, String decode) {
-        int[] islandOf = new int[topology.ranks()];
-        IntStream.range(0, islands.size()).forEach(i -> islands.get(i).forEach(rank -> islandOf[rank] = i));
-        boolean split = islandFinder.hosts().stream()
-                .anyMatch(host -> host.stream().anyMatch(rank -> islandOf[rank] != islandOf[host.get(0)]));
-        boolean across = islands.size() > 1 && islandFinder.hosts().size() > 1;
-        String local = split ? backend : NONE;
-        String remote = across ? backend : NONE;
-        if (backend.equals(PROXY)) {
-            Availability proxy = transportSelector.everywhere(
-                    rank -> topology.member(rank).providers().backend(PROXY));
-            if (!proxy.available()) {
-                throw new SetupException(
-                        "the group has " + islands.size() + " islands, which need the proxy: " + proxy);
-            }
-            local = split ? transportSelector.local() : NONE;
-            remote = across ? transportSelector.remote() : NONE;
-        } else if (!backend.equals(NONE)) {
-            transportSelector.useNics();
-        }
-        int[] sms = sms(islands);
-        List<Site> sites = new ArrayList<>();
-        for (RankResources rankResources : topology.members()) {
-            int rank = sites.size();
-            sites.add(new Site(
-                    islandFinder.hostOf(rank),
-                    rankResources.host().name(),
-                    rankResources.address(),
-                    transportSelector.nic(rank),
-                    sms[rank]));
-            rankResources
-                    .host()
-                    .survey()
-                    .findings()
-                    .forEach(finding -> planNotes.add(rankResources.host().name(), finding));
-        }
-        return new Plan(
-                path,
-                islands,
-                sites,
-                backend,
-                decode,
-                local,
-                remote,
-                planNotes.reasons.stream().distinct().toList(),
-                planNotes.findings());
-    }
-
-    private List<List<Integer>> islands() {
-        List<List<Integer>> alone =
-                IntStream.range(0, topology.ranks()).mapToObj(List::of).toList();
-        List<List<Integer>> islands = islandFinder.islands();
-        Availability peers = transportSelector.everywhere(
-                rank -> topology.member(rank).providers().backend("nvlink"));
-        if (!peers.available() && islands.size() < topology.ranks()) {
-            if (asked.equals("full")) {
-                throw new SetupException("path full needs peer memory, but " + peers);
-            }
-            planNotes.add(Finding.warning("every rank is an island of its own: " + peers.reason(), peers.fix()));
-            return alone;
-        }
-        if (asked.equals(PROXY) && islands.size() == 1) {
-            planNotes.reasons.add("path proxy on what would be one island puts every rank in an island of its own");
-            return alone;
-        }
-        String source = config.getList("planner.islands").isEmpty() ? "peer memory joins " : "planner.islands joins ";
-        planNotes.reasons.add(
-                islands.size() == topology.ranks() && islands.size() > 1
-                        ? "no two ranks have peer memory, so each is an island"
-                        : source
-                                + Format.joinFirst(
-                                        islands.stream().map(Format::ranks).toList(), "; "));
-        islandFinder.explain(planNotes);
-        return islands;
-    }
-
-    private DataPath path(List<List<Integer>> islands, Availability ibgda, boolean ibgdaAsked) {
-        if (!asked.equals("auto")) {
-            if (asked.equals("full") && islands.size() > 1) {
-                requireFull(ibgda);
-            }
-            DataPath path =
-                    asked.equals("full") ? DataPath.FULL : asked.equals(PROXY) ? DataPath.PROXY : DataPath.LOW_LATENCY;
-            return because(path, "it was asked for");
-        }
-        int threshold = config.getInt("planner.low-latency-max-tokens");
-        if (spec.maxTokens() <= threshold) {
-            return because(
-                    DataPath.LOW_LATENCY,
-                    "maxTokens is " + spec.maxTokens() + ", within planner.low-latency-max-tokens (" + threshold + ")");
-        }
-        if (islands.size() == 1) {
-            return because(DataPath.FULL, "all ranks are in one island");
-        }
-        int least = config.getInt("planner.full-min-island");
-        int smallest =
-                islands.stream().mapToInt(islandFinder::nvlinkedGpus).min().orElseThrow();
-        if (smallest < least && !ibgdaAsked) {
-            // The throughput protocol is the same on either network, while every decode step would wait for a proxy.
-            if (spec.maxDecodeTokens() > 0 && ibgda.available()) {
-                return because(
-                        DataPath.FULL,
-                        "the group also decodes, every rank has IBGDA, and both protocols share one network"
-                                + " (network.backend = proxy gives both the proxy)");
-            }
-            return because(
-                    DataPath.PROXY,
-                    smallest == 0
-                            ? "there are several islands, and not all are of NVLinked GPUs"
-                            : "an island has only " + Format.count(smallest, "GPU")
-                                    + ", under planner.full-min-island (" + least + ")");
-        }
-        return ibgda.available()
-                ? because(
-                        DataPath.FULL,
-                        ibgdaAsked
-                                ? "network.backend asks for " + config.getString("network.backend")
-                                : "every island has " + least + " or more NVLinked GPUs, and every rank has IBGDA")
-                : because(DataPath.PROXY, "not every rank has IBGDA: " + ibgda);
-    }
-
-    private void requireFull(Availability ibgda) {
-        String missing = islandFinder.missing(islandFinder.hosts());
-        if (!missing.isEmpty()) {
-            throw new SetupException("path full was asked for, but " + missing + "; or set path = auto");
-        }
-        if (!ibgda.available()) {
-            throw new SetupException("path full was asked for, which needs IBGDA between islands, but " + ibgda
-                    + "; or set path = auto, which takes the proxy");
-        }
-    }
-
-    private DataPath because(DataPath path, String reason) {
-        planNotes.reasons.add(0, "path " + path + ", as " + reason);
-        return path;
+    /** Returns whether any of the sets has ranks in more than one host or island, as {@code partOf} numbers them. */
+    private static boolean spansSeveral(List<List<Integer>> sets, IntFunction<Integer> partOf) {
+        return sets.stream()
+                .anyMatch(set -> set.stream().map(partOf::apply).distinct().count() > 1);
     }
 }

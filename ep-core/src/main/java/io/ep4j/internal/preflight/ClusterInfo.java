@@ -4,6 +4,7 @@ import com.typesafe.config.Config;
 import io.ep4j.BadConfigException;
 import io.ep4j.GroupSpec;
 import io.ep4j.SetupException;
+import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.net.RecordCodec;
 import io.ep4j.internal.preflight.RankInfo.HostInfo;
@@ -17,126 +18,118 @@ import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashMap;
-import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.TreeSet;
+import java.util.TreeMap;
 import java.util.function.IntFunction;
 
-/** Every rank's facts, once it is known that none failed and that all agree. */
-record ClusterInfo(List<RankInfo> facts, List<HostInfo> views) {
+/**
+ * What all ranks of a group have sent, after it is known that none has failed and that their settings agree.
+ *
+ * @param ranks each rank's message, in rank order
+ * @param hosts each rank's view of its host, in rank order
+ */
+record ClusterInfo(List<RankInfo> ranks, List<HostInfo> hosts) {
+    /** Found by reflection, so that a new field of the spec cannot be left out of the comparison. */
     private static final List<String> SPEC_FIELDS = Arrays.stream(GroupSpec.class.getDeclaredFields())
             .filter(field -> !Modifier.isStatic(field.getModifiers()))
             .map(Field::getName)
             .sorted()
             .toList();
 
-    /** Returns a rank's spec, and the config that all ranks must share. */
-    static SharedSettings terms(GroupSpec spec, Config config) {
-        List<SharedSetting> terms = new ArrayList<>();
+    static SharedSettings sharedSettings(GroupSpec spec, Config config) {
+        List<SharedSetting> settings = new ArrayList<>();
         try {
             for (String field : SPEC_FIELDS) {
-                terms.add(new SharedSetting(
-                        "the spec's " + field,
-                        String.valueOf(GroupSpec.class.getMethod(field).invoke(spec))));
+                Object value = GroupSpec.class.getMethod(field).invoke(spec);
+                settings.add(new SharedSetting("the spec's " + field, String.valueOf(value)));
             }
         } catch (ReflectiveOperationException e) {
-            throw new IllegalStateException("the spec's accessors are public", e);
+            throw new IllegalStateException("each field of GroupSpec needs a public accessor of the same name", e);
         }
         Settings.sharedValues(config)
-                .forEach((key, value) -> terms.add(new SharedSetting("the config key " + key, value)));
-        return new SharedSettings(terms);
+                .forEach((key, value) -> settings.add(new SharedSetting("the config key " + key, value)));
+        return new SharedSettings(settings);
     }
 
-    /** Gathers the facts, and throws the same text on every rank if anything is wrong with them. */
+    /** Gathers every rank's message. If a rank has failed or the ranks disagree, every rank throws the same text. */
     static ClusterInfo gather(Rendezvous rendezvous, int version, RankInfo mine) {
         byte[] body = RecordCodec.encode(mine);
-        List<byte[]> replies = rendezvous.allGather(ByteBuffer.allocate(Integer.BYTES + body.length)
-                .putInt(version)
-                .put(body)
-                .array());
-        int ranks = rendezvous.ranks();
-        if (replies.size() != ranks || replies.stream().anyMatch(reply -> reply.length < Integer.BYTES)) {
-            throw new SetupException("the rendezvous gave " + replies.size() + " parts for " + ranks
-                    + " ranks, or an empty one; allGather must return every rank's bytes, in rank order");
+        ByteBuffer message = ByteBuffer.allocate(Integer.BYTES + body.length);
+        List<byte[]> replies =
+                rendezvous.allGather(message.putInt(version).put(body).array());
+        int count = rendezvous.ranks();
+        if (replies.size() != count || replies.stream().anyMatch(reply -> reply.length < Integer.BYTES)) {
+            throw new SetupException("the rendezvous gave " + replies.size() + " parts for " + count
+                    + " ranks, or an empty part; allGather must return every rank's bytes, in rank order");
         }
-        require(
-                disagreement(
-                        "the protocol version",
-                        ranks,
-                        rank -> "" + ByteBuffer.wrap(replies.get(rank)).getInt()),
-                "run the same release of ep4j on every rank");
-        List<RankInfo> facts = replies.stream()
-                .map(reply ->
-                        RecordCodec.decode(Arrays.copyOfRange(reply, Integer.BYTES, reply.length), RankInfo.class))
+        IntFunction<Integer> versionOf =
+                rank -> ByteBuffer.wrap(replies.get(rank)).getInt();
+        requireAgreement(
+                disagreement("the protocol version", count, versionOf), "run the same release of ep4j on every rank");
+        List<RankInfo> ranks = replies.stream()
+                .map(reply -> Arrays.copyOfRange(reply, Integer.BYTES, reply.length))
+                .map(bytes -> RecordCodec.decode(bytes, RankInfo.class))
                 .toList();
-        requireNoErrors(facts);
-        requireSameTerms(facts);
-        Map<ByteBuffer, HostInfo> distinct = new HashMap<>();
-        List<HostInfo> views = facts.stream()
-                .map(one -> one.view().length == 0 ? facts.get(0).view() : one.view())
-                .map(view -> distinct.computeIfAbsent(
-                        ByteBuffer.wrap(view), same -> RecordCodec.decode(view, HostInfo.class)))
+        requireNoErrors(ranks);
+        requireSameSettings(ranks);
+
+        Map<ByteBuffer, HostInfo> decoded = new HashMap<>();
+        List<HostInfo> hosts = ranks.stream()
+                .map(rank -> rank.host().length == 0 ? ranks.get(0).host() : rank.host())
+                .map(bytes -> decoded.computeIfAbsent(
+                        ByteBuffer.wrap(bytes), key -> RecordCodec.decode(bytes, HostInfo.class)))
                 .toList();
-        require(
-                disagreement("the device", ranks, rank -> views.get(rank).deviceKind()),
-                "set device to see why a rank cannot use it");
-        return new ClusterInfo(facts, views);
+        requireAgreement(
+                disagreement("the device", count, rank -> hosts.get(rank).deviceKind()),
+                "set the key device to the kind that you want, and the rank that cannot use it will say why");
+        return new ClusterInfo(ranks, hosts);
     }
 
-    private static void requireNoErrors(List<RankInfo> facts) {
+    private static void requireNoErrors(List<RankInfo> ranks) {
         List<String> errors = new ArrayList<>();
-        byValue(facts.size(), rank -> facts.get(rank).error()).forEach((error, ranks) -> {
+        Topology.groupRanks(ranks.size(), rank -> ranks.get(rank).error()).forEach((error, failed) -> {
             if (!error.isEmpty()) {
-                errors.add(Format.ranks(ranks) + ": " + error);
+                errors.add(Format.ranks(failed) + ": " + error);
             }
         });
         if (!errors.isEmpty()) {
             String text = Format.joinFirst(errors, "\n");
-            throw facts.stream().anyMatch(RankInfo::badConfig)
+            throw ranks.stream().anyMatch(RankInfo::badConfig)
                     ? new BadConfigException(text)
                     : new SetupException(text);
         }
     }
 
-    private static void requireSameTerms(List<RankInfo> facts) {
-        if (facts.stream()
-                .allMatch(one -> Arrays.equals(one.terms(), facts.get(0).terms()))) {
+    private static void requireSameSettings(List<RankInfo> ranks) {
+        byte[] first = ranks.get(0).settings();
+        if (ranks.stream().allMatch(rank -> Arrays.equals(rank.settings(), first))) {
             return;
         }
-        List<Map<String, String>> values = new ArrayList<>();
-        TreeSet<String> names = new TreeSet<>();
-        for (RankInfo one : facts) {
-            Map<String, String> own = new HashMap<>();
-            RecordCodec.decode(one.terms(), SharedSettings.class)
-                    .all()
-                    .forEach(sharedSetting -> own.put(sharedSetting.name(), sharedSetting.value()));
-            values.add(own);
-            names.addAll(own.keySet());
+        Map<String, Map<Integer, String>> valuesByName = new TreeMap<>();
+        for (int rank = 0; rank < ranks.size(); rank++) {
+            SharedSettings settings = RecordCodec.decode(ranks.get(rank).settings(), SharedSettings.class);
+            for (SharedSetting setting : settings.all()) {
+                valuesByName
+                        .computeIfAbsent(setting.name(), key -> new HashMap<>())
+                        .put(rank, setting.value());
+            }
         }
-        List<String> differences = names.stream()
-                .map(name -> disagreement(
-                        name, facts.size(), rank -> values.get(rank).getOrDefault(name, "unknown")))
-                .filter(text -> !text.isEmpty())
-                .toList();
-        require(Format.joinFirst(differences, " and on "), "give every rank the same spec, config and jars");
+        List<String> differences = new ArrayList<>();
+        valuesByName.forEach((name, values) ->
+                differences.add(disagreement(name, ranks.size(), rank -> values.getOrDefault(rank, "unknown"))));
+        differences.removeIf(String::isEmpty);
+        requireAgreement(Format.joinFirst(differences, " and on "), "give every rank the same spec, config and jars");
     }
 
-    private static String disagreement(String what, int ranks, IntFunction<String> value) {
+    /** Returns a text that says which ranks have which value, or an empty string if all have the same. */
+    private static String disagreement(String what, int ranks, IntFunction<?> valueOf) {
         List<String> sides = new ArrayList<>();
-        byValue(ranks, value).forEach((text, which) -> sides.add(text + " on " + Format.ranks(which)));
+        Topology.groupRanks(ranks, valueOf).forEach((value, which) -> sides.add(value + " on " + Format.ranks(which)));
         return sides.size() == 1 ? "" : what + " (" + Format.joinFirst(sides, "; ") + ")";
     }
 
-    private static Map<String, List<Integer>> byValue(int ranks, IntFunction<String> value) {
-        Map<String, List<Integer>> groups = new LinkedHashMap<>();
-        for (int rank = 0; rank < ranks; rank++) {
-            groups.computeIfAbsent(value.apply(rank), same -> new ArrayList<>()).add(rank);
-        }
-        return groups;
-    }
-
-    private static void require(String disagreement, String fix) {
+    private static void requireAgreement(String disagreement, String fix) {
         if (!disagreement.isEmpty()) {
             throw new SetupException("ranks disagree on " + disagreement + "; " + fix);
         }

@@ -5,7 +5,6 @@ import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.RankResources;
 import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.discovery.Addresses;
-import io.ep4j.internal.planner.TransportSelector;
 import io.ep4j.internal.preflight.RankInfo.HostInfo;
 import io.ep4j.internal.text.Format;
 import io.ep4j.topology.Finding;
@@ -13,51 +12,55 @@ import io.ep4j.topology.Gpu;
 import java.util.ArrayList;
 import java.util.Comparator;
 import java.util.HashMap;
-import java.util.LinkedHashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
-import java.util.stream.IntStream;
 
-/** Gives each rank its GPU and its address, alike on every rank. */
+/** Gives each rank its GPU and its IP address. Every rank computes the same assignment from the same cluster. */
 final class DeviceAssignment {
-
     private final ClusterInfo cluster;
     private final Topology topology;
-    private final Map<String, List<Integer>> ranksOnGpu = new LinkedHashMap<>();
 
-    /** Seats the ranks; {@code sharing} says whether two may use one GPU. */
-    DeviceAssignment(ClusterInfo cluster, boolean sharing) {
+    /** The ranks on each GPU, by the GPU's UUID. */
+    private final Map<String, List<Integer>> ranksOnGpu;
+
+    /** Assigns the devices. It throws if two ranks get the same GPU and {@code allowSharing} is false. */
+    DeviceAssignment(ClusterInfo cluster, boolean allowSharing) {
         this.cluster = cluster;
-        boolean oneHost = cluster.views().stream()
-                        .map(hostInfo -> hostInfo.host().id())
+        boolean oneHost = cluster.hosts().stream()
+                        .map(info -> info.host().id())
                         .distinct()
                         .count()
                 == 1;
         List<RankResources> members = new ArrayList<>();
-        Map<String, Integer> earlier = new HashMap<>();
-        for (HostInfo hostInfo : cluster.views()) {
+        Map<String, Integer> ranksSoFar = new HashMap<>();
+        for (HostInfo info : cluster.hosts()) {
             int rank = members.size();
-            int gpu = gpu(rank, hostInfo.host(), earlier);
-            members.add(new RankResources(
-                    hostInfo.host(), gpu, address(rank, oneHost), hostInfo.rules(), hostInfo.offers()));
-            if (gpu >= 0) {
-                ranksOnGpu
-                        .computeIfAbsent(members.get(rank).ownGpu().uuid(), uuid -> new ArrayList<>())
-                        .add(rank);
-            }
+            int gpu = chooseGpu(rank, info.host(), ranksSoFar);
+            String address = oneHost ? Addresses.LOOPBACK : chooseAddress(rank);
+            members.add(new RankResources(info.host(), gpu, address, info.nicConfig(), info.providers()));
         }
-        topology = new Topology(cluster.views().get(0).deviceKind(), members);
-        List<String> shared = ranksOnGpu.entrySet().stream()
-                .filter(gpu -> gpu.getValue().size() > 1)
-                .map(gpu -> Format.ranks(gpu.getValue()) + " are on the same GPU, " + gpu.getKey() + " of "
-                        + members.get(gpu.getValue().get(0)).host().name())
-                .toList();
-        if (!sharing && !shared.isEmpty()) {
-            throw new SetupException(
-                    Format.joinFirst(shared, "; ") + "; start one rank for each GPU, check CUDA_VISIBLE_DEVICES"
-                            + " and device-index, or set allow-shared-gpu = true");
+        topology = new Topology(cluster.hosts().get(0).deviceKind(), members);
+        ranksOnGpu =
+                topology.ranksBy(member -> member.hasGpu() ? member.ownGpu().uuid() : "");
+        ranksOnGpu.remove("");
+        if (!allowSharing) {
+            requireOwnGpus();
+        }
+    }
+
+    private void requireOwnGpus() {
+        List<String> shared = new ArrayList<>();
+        ranksOnGpu.forEach((uuid, ranks) -> {
+            if (ranks.size() > 1) {
+                String host = topology.member(ranks.get(0)).host().name();
+                shared.add(Format.ranks(ranks) + " are on the same GPU, " + uuid + " of " + host);
+            }
+        });
+        if (!shared.isEmpty()) {
+            throw new SetupException(Format.joinFirst(shared, "; ") + "; start one rank for each GPU, check"
+                    + " CUDA_VISIBLE_DEVICES and device-index, or set allow-shared-gpu = true");
         }
     }
 
@@ -67,92 +70,81 @@ final class DeviceAssignment {
 
     /** Returns the index by which a rank opens its device. */
     int ordinal(int rank) {
-        RankResources rankResources = topology.member(rank);
-        return rankResources.hasGpu() ? rankResources.ownGpu().ordinal() : 0;
-    }
-
-    /** Returns the ranks whose device memory is the same as this one's: its GPU's, or its machine's. */
-    List<Integer> sharers(int rank) {
-        RankResources rankResources = topology.member(rank);
-        return rankResources.hasGpu()
-                ? ranksOnGpu.getOrDefault(rankResources.ownGpu().uuid(), List.of())
-                : onMachine(rank);
-    }
-
-    List<Integer> onMachine(int rank) {
-        String machine = topology.member(rank).host().machine();
-        return IntStream.range(0, topology.ranks())
-                .filter(other -> topology.member(other).host().machine().equals(machine))
-                .boxed()
-                .toList();
+        RankResources member = topology.member(rank);
+        return member.hasGpu() ? member.ownGpu().ordinal() : 0;
     }
 
     boolean sameProcess(int rank, int other) {
-        return cluster.facts()
-                .get(rank)
-                .process()
-                .equals(cluster.facts().get(other).process());
+        List<RankInfo> ranks = cluster.ranks();
+        return ranks.get(rank).processId().equals(ranks.get(other).processId());
     }
 
-    /** Warns of GPUs that some rank can see and none uses. */
+    boolean sameProcessAndDevice(int rank, int other) {
+        return sameProcess(rank, other) && ordinal(rank) == ordinal(other);
+    }
+
+    /** Returns a warning if there are GPUs that some rank can see and no rank uses. */
     List<Finding> unusedGpus() {
         Set<String> unused = new LinkedHashSet<>();
-        for (RankResources rankResources : topology.members()) {
-            List<Gpu> gpus = rankResources.host().survey().gpus();
+        for (RankResources member : topology.members()) {
+            List<Gpu> gpus = member.host().gpus();
             for (int i = 0; i < gpus.size(); i++) {
-                if (gpus.get(i).ordinal() >= 0
-                        && !ranksOnGpu.containsKey(gpus.get(i).uuid())) {
-                    unused.add("GPU " + i + " of " + rankResources.host().name());
+                Gpu gpu = gpus.get(i);
+                if (gpu.ordinal() >= 0 && !ranksOnGpu.containsKey(gpu.uuid())) {
+                    unused.add("GPU " + i + " of " + member.host().name());
                 }
             }
         }
+        String fix = "start one rank for each GPU, or hide the others with CUDA_VISIBLE_DEVICES";
         return unused.isEmpty()
                 ? List.of()
-                : List.of(Finding.warning(
-                        "no rank uses " + Format.joinFirst(unused, ", "),
-                        "start one rank for each GPU, or hide the others with CUDA_VISIBLE_DEVICES"));
+                : List.of(Finding.warning("no rank uses " + Format.joinFirst(unused, ", "), fix));
     }
 
-    private int gpu(int rank, Host host, Map<String, Integer> earlier) {
-        List<Gpu> all = host.survey().gpus();
-        List<Gpu> visible = all.stream()
+    /**
+     * Returns the index of a rank's GPU in {@link Host#gpus()}, or -1 if the rank sees none. The config decides first,
+     * then the launcher's local rank, and then the rank's position among the ranks that see the same GPUs.
+     *
+     * @param ranksSoFar how many earlier ranks see each set of GPUs, by the UUID of the set's first GPU
+     */
+    private int chooseGpu(int rank, Host host, Map<String, Integer> ranksSoFar) {
+        List<Gpu> visible = host.gpus().stream()
                 .filter(gpu -> gpu.ordinal() >= 0)
                 .sorted(Comparator.comparingInt(Gpu::ordinal))
                 .toList();
         if (visible.isEmpty()) {
             return -1;
         }
-        RankInfo rankInfo = cluster.facts().get(rank);
-        int position = earlier.merge(visible.get(0).uuid(), 1, Integer::sum) - 1;
-        int index = rankInfo.deviceIndex() >= 0
-                ? rankInfo.deviceIndex()
-                : (rankInfo.localRank() >= 0 ? rankInfo.localRank() : position) % visible.size();
+        RankInfo info = cluster.ranks().get(rank);
+        int position = ranksSoFar.merge(visible.get(0).uuid(), 1, Integer::sum) - 1;
+        int localRank = info.localRank() >= 0 ? info.localRank() : position;
+        int index = info.deviceIndex() >= 0 ? info.deviceIndex() : localRank % visible.size();
         if (index >= visible.size()) {
             throw new SetupException("rank " + rank + " was given GPU " + index + ", but sees only "
                     + Format.count(visible.size(), "GPU") + "; check device-index and CUDA_VISIBLE_DEVICES");
         }
         Gpu gpu = visible.get(index);
-        if (gpu.computeCapability() > 0 && gpu.computeCapability() < TransportSelector.MIN_COMPUTE_CAPABILITY) {
+        if (Host.isTooOld(gpu)) {
             throw new SetupException("rank " + rank + "'s GPU, " + gpu.name() + ", is too old: it is sm_"
-                    + gpu.computeCapability() + " and the kernels need sm_" + TransportSelector.MIN_COMPUTE_CAPABILITY
-                    + "; use another, or set device = cpu");
+                    + gpu.computeCapability() + " and the kernels need sm_" + Host.MIN_COMPUTE_CAPABILITY
+                    + "; use another GPU, or set device = cpu");
         }
-        return all.indexOf(gpu);
+        return host.gpus().indexOf(gpu);
     }
 
-    private String address(int rank, boolean oneHost) {
-        RankInfo rankInfo = cluster.facts().get(rank);
-        if (oneHost) {
-            return Addresses.LOOPBACK;
+    /**
+     * Returns the address that a rank of a job across hosts advertises. The coordinator's host often resolves its own
+     * name to loopback. Its ranks then take the address at which the other hosts reached it.
+     */
+    private String chooseAddress(int rank) {
+        String own = cluster.ranks().get(rank).address();
+        if (!Addresses.isLoopback(own)) {
+            return own;
         }
-        if (!Addresses.isLoopback(rankInfo.address())) {
-            return rankInfo.address();
-        }
-        // The coordinator's host often resolves its own name to loopback. The other hosts know where it really is.
-        return cluster.facts().stream()
+        return cluster.ranks().stream()
                 .map(RankInfo::serverAddress)
                 .filter(address -> !address.isEmpty() && !Addresses.isLoopback(address))
                 .findFirst()
-                .orElse(rankInfo.address());
+                .orElse(own);
     }
 }

@@ -3,7 +3,9 @@ package io.ep4j.internal.preflight;
 import io.ep4j.SetupException;
 import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.cluster.Topology.RankPair;
+import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.net.RecordCodec;
+import io.ep4j.internal.planner.PlannedGroup;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
@@ -18,31 +20,33 @@ import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.Function;
+import java.util.stream.IntStream;
 
 /**
- * Proves, on one page, that ranks can map the memory that a plan has them share: device memory inside an island, and
- * host memory between the islands of a host. Containers and SLURM tasks list much that they cannot use.
+ * Verifies that ranks can really map the memory that a plan has them share: device memory inside an island, and host
+ * memory between the islands of a host. Each rank exports a page with a random marker, and its peers map the page and
+ * read the marker. The check is needed because containers and SLURM tasks often list peer access that they cannot use.
  */
 final class PeerAccessCheck implements AutoCloseable {
-    private static final int PAGE = 4096;
+    private static final int PAGE_BYTES = 4096;
 
-    /** A rank's page, or why it has none. */
-    @SuppressWarnings("ArrayRecordComponent") // It is only carried, never compared.
-    record Page(byte[] handle, long mark, String error) {}
+    /** A page that a rank has exported, or the error that kept it from exporting one. */
+    @SuppressWarnings("ArrayRecordComponent") // Instances are never compared.
+    record TestPage(byte[] handle, long marker, String error) {}
 
-    record Pages(Page device, Page host) {}
+    record TestPages(TestPage device, TestPage host) {}
 
-    record Failure(int peer, boolean host, String cause) {}
+    record MappingFailure(int peer, boolean hostMemory, String cause) {}
 
-    record Failures(List<Failure> all) {}
+    record MappingFailures(List<MappingFailure> all) {}
 
     private final Rendezvous rendezvous;
     private final Device device;
     private final DeviceAssignment assignment;
     private final Duration timeout;
-    private final List<Memory> owned = new ArrayList<>();
-    private final Set<Integer> triedDevice = new HashSet<>();
-    private final Set<Integer> triedHost = new HashSet<>();
+    private final List<Memory> ownPages = new ArrayList<>();
+    private final Set<Integer> devicePagesTried = new HashSet<>();
+    private final Set<Integer> hostPagesTried = new HashSet<>();
 
     PeerAccessCheck(Rendezvous rendezvous, Device device, DeviceAssignment assignment, Duration timeout) {
         this.rendezvous = rendezvous;
@@ -51,97 +55,90 @@ final class PeerAccessCheck implements AutoCloseable {
         this.timeout = timeout;
     }
 
-    /** Returns a plan whose sharing is proved, planning again after each failure. Every rank calls it. */
-    Plan settle(Plan first, Function<Topology, Plan> planner) {
-        Topology topology = assignment.topology();
-        int me = rendezvous.rank();
-        boolean needed = false;
-        boolean processes = false;
-        for (int rank = 0; rank < topology.ranks(); rank++) {
-            needed |= apart(0, rank);
-            processes |= !assignment.sameProcess(me, rank);
-        }
-        if (!needed) {
+    /**
+     * Returns a plan whose shared memory has been verified. After failed mappings it plans again, with the failures
+     * added to the topology. Every rank calls this method.
+     */
+    PlannedGroup verify(PlannedGroup first, Function<Topology, PlannedGroup> planner) {
+        int ranks = rendezvous.ranks();
+        if (IntStream.range(0, ranks).allMatch(rank -> assignment.sameProcessAndDevice(0, rank))) {
             return first;
         }
-        Memory.Sharing sharing = processes ? Memory.Sharing.PROCESSES : Memory.Sharing.THREADS;
-        List<byte[]> pages =
-                rendezvous.allGather(RecordCodec.encode(new Pages(offer(false, sharing), offer(true, sharing))));
-        // Each pass but the last rules out a pair for good, so this ends.
-        for (Plan plan = first; ; plan = planner.apply(topology)) {
-            List<byte[]> replies = rendezvous.allGather(RecordCodec.encode(attempt(plan, pages)));
+        boolean oneProcess = IntStream.range(0, ranks).allMatch(rank -> assignment.sameProcess(0, rank));
+        Memory.Sharing sharing = oneProcess ? Memory.Sharing.THREADS : Memory.Sharing.PROCESSES;
+        TestPages mine = new TestPages(exportPage(false, sharing), exportPage(true, sharing));
+        List<TestPages> pages = RecordCodec.allGather(rendezvous, TestPages.class, mine);
+        // The loop ends, because each pass but the last rules out at least one pair for good.
+        for (PlannedGroup group = first; ; ) {
+            MappingFailures own = mapPeerPages(group.plan(), pages);
+            List<MappingFailures> failures = RecordCodec.allGather(rendezvous, MappingFailures.class, own);
             Map<RankPair, String> peer = new HashMap<>();
             Map<RankPair, String> host = new HashMap<>();
-            for (int rank = 0; rank < replies.size(); rank++) {
-                for (Failure failure :
-                        RecordCodec.decode(replies.get(rank), Failures.class).all()) {
-                    (failure.host() ? host : peer).put(new RankPair(rank, failure.peer()), failure.cause());
+            for (int rank = 0; rank < ranks; rank++) {
+
+                for (MappingFailure failure : failures.get(rank).all()) {
+                    (failure.hostMemory() ? host : peer).put(new RankPair(rank, failure.peer()), failure.cause());
                 }
             }
             if (peer.isEmpty() && host.isEmpty()) {
-                return plan;
+                return group;
             }
-            topology = topology.withFailures(peer, host);
+            group = planner.apply(group.topology().withFailures(peer, host));
         }
     }
 
-    private boolean apart(int rank, int other) {
-        return !assignment.sameProcess(rank, other) || assignment.ordinal(rank) != assignment.ordinal(other);
-    }
-
-    private Page offer(boolean host, Memory.Sharing sharing) {
-        try {
-            Memory page = host ? device.allocateHost(PAGE, sharing) : device.allocate(PAGE, sharing);
-            owned.add(page);
-            long mark = ThreadLocalRandom.current().nextLong() | 1;
-            try (Memory scratch = device.allocateHost(PAGE, Memory.Sharing.THREADS)) {
-                scratch.view(0, Long.BYTES).putLong(0, mark);
-                copy(page, scratch);
-            }
-            return new Page(page.export(), mark, "");
+    private TestPage exportPage(boolean hostMemory, Memory.Sharing sharing) {
+        try (Memory scratch = device.allocateHost(PAGE_BYTES, Memory.Sharing.THREADS)) {
+            Memory page = hostMemory ? device.allocateHost(PAGE_BYTES, sharing) : device.allocate(PAGE_BYTES, sharing);
+            ownPages.add(page);
+            // The marker is never 0, which is what a fresh page holds.
+            long marker = ThreadLocalRandom.current().nextLong() | 1;
+            scratch.view(0, Long.BYTES).putLong(0, marker);
+            copyMarker(page, scratch);
+            return new TestPage(page.export(), marker, "");
         } catch (RuntimeException e) {
-            return new Page(new byte[0], 0, Format.messageOf(e));
+            return new TestPage(new byte[0], 0, Format.messageOf(e));
         }
     }
 
-    private Failures attempt(Plan plan, List<byte[]> pages) {
-        int me = rendezvous.rank();
-        List<Integer> island = plan.islands().stream()
-                .filter(ranks -> ranks.contains(me))
-                .findFirst()
-                .orElseThrow();
-        List<Failure> failures = new ArrayList<>();
+    /** Maps each page that the plan needs this rank to share, unless an earlier pass has tried that page. */
+    private MappingFailures mapPeerPages(Plan plan, List<TestPages> pages) {
+        int rank = rendezvous.rank();
+        Islands islands = new Islands(plan.islands());
+        List<MappingFailure> failures = new ArrayList<>();
         for (int peer = 0; peer < plan.ranks(); peer++) {
-            boolean host = !island.contains(peer);
-            boolean shares = host
-                    ? plan.sites().get(peer).host() == plan.sites().get(me).host() && !assignment.sameProcess(me, peer)
-                    : apart(me, peer);
-            if (shares && (host ? triedHost : triedDevice).add(peer)) {
+            boolean hostMemory = !islands.sameIsland(rank, peer);
+            boolean sameHost =
+                    plan.sites().get(peer).host() == plan.sites().get(rank).host();
+            boolean needsMapping = hostMemory
+                    ? sameHost && !assignment.sameProcess(rank, peer)
+                    : !assignment.sameProcessAndDevice(rank, peer);
+            if (needsMapping && (hostMemory ? hostPagesTried : devicePagesTried).add(peer)) {
                 try {
-                    Pages theirs = RecordCodec.decode(pages.get(peer), Pages.class);
-                    read(host ? theirs.host() : theirs.device());
+                    TestPages theirs = pages.get(peer);
+                    readMarker(hostMemory ? theirs.host() : theirs.device());
                 } catch (RuntimeException e) {
-                    failures.add(new Failure(peer, host, Format.messageOf(e)));
+                    failures.add(new MappingFailure(peer, hostMemory, Format.messageOf(e)));
                 }
             }
         }
-        return new Failures(failures);
+        return new MappingFailures(failures);
     }
 
-    private void read(Page page) {
+    private void readMarker(TestPage page) {
         if (!page.error().isEmpty()) {
-            throw new SetupException("the peer could not export it: " + page.error());
+            throw new SetupException("the peer could not export the page: " + page.error());
         }
-        try (Memory scratch = device.allocateHost(PAGE, Memory.Sharing.THREADS);
+        try (Memory scratch = device.allocateHost(PAGE_BYTES, Memory.Sharing.THREADS);
                 Memory mapped = device.attach(page.handle())) {
-            copy(scratch, mapped);
-            if (scratch.view(0, Long.BYTES).getLong(0) != page.mark()) {
-                throw new SetupException("it holds other bytes than the peer wrote; check PCIe ACS and the IOMMU");
+            copyMarker(scratch, mapped);
+            if (scratch.view(0, Long.BYTES).getLong(0) != page.marker()) {
+                throw new SetupException("the page does not hold what the peer wrote; check PCIe ACS and the IOMMU");
             }
         }
     }
 
-    private void copy(Memory to, Memory from) {
+    private void copyMarker(Memory to, Memory from) {
         long stream = device.createStream(false);
         try {
             device.copy(to.address(), Long.BYTES, from.address(), Long.BYTES, Long.BYTES, 1, stream);
@@ -153,6 +150,6 @@ final class PeerAccessCheck implements AutoCloseable {
 
     @Override
     public void close() {
-        owned.forEach(Memory::close);
+        ownPages.forEach(Memory::close);
     }
 }

@@ -6,8 +6,10 @@ import io.ep4j.BadConfigException;
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.SetupException;
+import io.ep4j.internal.cluster.AvailableProviders;
 import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.NicConfig;
+import io.ep4j.internal.cluster.ProviderInfo.Kind;
 import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.discovery.Addresses;
@@ -15,9 +17,14 @@ import io.ep4j.internal.discovery.Environment;
 import io.ep4j.internal.launch.JobInfo;
 import io.ep4j.internal.launch.Launchers;
 import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.net.Handshake;
+import io.ep4j.internal.net.LinkChecker;
 import io.ep4j.internal.net.RecordCodec;
+import io.ep4j.internal.planner.PlannedGroup;
 import io.ep4j.internal.planner.Planner;
+import io.ep4j.internal.preflight.MemoryCheck.FreeBytes;
+import io.ep4j.internal.preflight.RankInfo.HostInfo;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
 import io.ep4j.internal.rendezvous.TcpRendezvous;
 import io.ep4j.internal.text.Format;
@@ -25,126 +32,158 @@ import io.ep4j.spi.Availability;
 import io.ep4j.spi.Backend;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.DeviceProvider;
+import io.ep4j.spi.LinkProvider;
 import io.ep4j.spi.NetworkBackend;
+import io.ep4j.spi.PeerBackend;
 import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.Finding;
 import io.ep4j.topology.Plan;
+import java.net.InetAddress;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.HashMap;
+import java.util.LinkedHashSet;
 import java.util.List;
+import java.util.Map;
 import java.util.Objects;
+import java.util.Set;
+import java.util.function.IntPredicate;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Takes a rank from its options to an {@link RankContext}. If it throws, it has closed the rendezvous. */
+/**
+ * Takes one rank from its options to a {@link RankContext}. {@link #check} lists the set-up steps. Every rank of the
+ * group runs the same steps, so all ranks reach the same plan or throw the same text. If the preflight throws, it has
+ * closed the rendezvous and the device.
+ */
 public final class Preflight {
     private static final Logger LOG = LoggerFactory.getLogger(Preflight.class);
 
-    /** The longest that a rank with a bad config waits for the others, which delays its own error. */
-    private static final Duration TELLING_TIMEOUT = Duration.ofSeconds(20);
+    /**
+     * How long a rank with a bad config waits for the other ranks in order to report it. The wait delays its own error.
+     */
+    private static final Duration REPORT_TIMEOUT = Duration.ofSeconds(20);
 
     private final GroupSpec spec;
     private final GroupOptions options;
-    private final Environment around;
+    private final Environment environment;
     private final Rendezvous rendezvous;
-    private final boolean local;
-    private final @Nullable JobInfo jobInfo;
+
+    /** The network backends that this group must not use, each with the reason. */
+    private final Map<String, Availability> excludedBackends = new HashMap<>();
+
+    /** The job that a launcher or the config describes; null if the caller has supplied the rendezvous. */
+    private @Nullable JobInfo job;
+
+    /** Whether all ranks of the group are threads of this JVM. */
+    private boolean local;
+
     private Config config = Settings.defaults();
-    private boolean loaded;
+    private boolean configLoaded;
     private @Nullable Device device;
 
-    private Preflight(
-            GroupSpec spec,
-            GroupOptions options,
-            Environment around,
-            Rendezvous rendezvous,
-            boolean local,
-            @Nullable JobInfo jobInfo) {
+    private Preflight(GroupSpec spec, GroupOptions options, Environment environment, Rendezvous rendezvous) {
         this.spec = spec;
         this.options = options;
-        this.around = around;
+        this.environment = environment;
         this.rendezvous = rendezvous;
-        this.local = local;
-        this.jobInfo = jobInfo;
     }
 
-    /** Admits this process's rank of a job. */
+    /** Runs the preflight for this process's rank of a job. */
     public static RankContext join(GroupSpec spec, GroupOptions options) {
         return join(spec, options, Environment.current());
     }
 
-    /** Does {@link #join(GroupSpec, GroupOptions)} in these surroundings. */
-    public static RankContext join(GroupSpec spec, GroupOptions options, Environment around) {
-        Rendezvous callers = options.rendezvous();
-        if (callers != null) {
-            return new Preflight(spec, options, around, callers, false, null).run();
+    /** Runs the preflight for this process's rank of a job, in the given environment. */
+    public static RankContext join(GroupSpec spec, GroupOptions options, Environment environment) {
+        Rendezvous supplied = options.rendezvous();
+        if (supplied != null) {
+            return new Preflight(spec, options, environment, supplied).run();
         }
         Config config;
         try {
-            config = Settings.load(options, around.variables());
+            config = Settings.load(options, environment.variables());
         } catch (BadConfigException e) {
-            throw tellOthers(spec, options, around, e);
+            throw reportBadConfig(spec, options, environment, e);
         }
-        return meet(spec, options, around, config).run();
+        return connect(spec, options, environment, config).run();
     }
 
-    /** Joins on what can be read of a bad config, only to give the others its fault in place of a long wait. */
-    private static BadConfigException tellOthers(
-            GroupSpec spec, GroupOptions options, Environment around, BadConfigException fault) {
-        Config usable = Settings.loadIgnoringErrors(options, around.variables());
-        if (usable.getDuration("rendezvous.timeout").compareTo(TELLING_TIMEOUT) > 0) {
-            usable = usable.withValue("rendezvous.timeout", ConfigValueFactory.fromAnyRef(TELLING_TIMEOUT.toMillis()));
-        }
-        try {
-            Preflight preflight = meet(spec, options, around, usable);
-            if (preflight.rendezvous.ranks() > 1) {
-                preflight.run().close();
-            }
-        } catch (BadConfigException shared) {
-            return String.valueOf(shared.getMessage()).contains(Format.messageOf(fault)) ? shared : fault;
-        } catch (SetupException unmet) {
-            fault.addSuppressed(unmet);
-        }
-        return fault;
-    }
-
-    /** Admits a survivor to the group that follows its own, which had these members among its ranks. */
-    public static RankContext rejoin(
-            RankContext old, String name, List<Integer> members, Rendezvous rendezvous, Environment around) {
-        GroupOptions options = GroupOptions.defaults().withName(name).withRendezvous(rendezvous);
-        Preflight preflight = new Preflight(old.spec(), options, around, rendezvous, false, null);
-        preflight.config = ShrinkConfig.config(old, members);
-        preflight.loaded = true;
-        return preflight.run();
-    }
-
-    private static Preflight meet(GroupSpec spec, GroupOptions options, Environment around, Config config) {
-        JobInfo jobInfo = Launchers.detect(config, around.variables(), Launchers::localHostName)
-                .orElse(new JobInfo("no launcher", 0, 1, -1, Addresses.LOOPBACK, 0, "", ""));
-        LOG.debug("{}", jobInfo);
-        Rendezvous rendezvous =
-                jobInfo.ranks() == 1 && options.members().stream().allMatch(rank -> rank == 0)
-                        ? LocalRendezvous.create(1, config.getDuration("rendezvous.timeout"))
-                                .get(0)
-                        : TcpRendezvous.join(
-                                jobInfo,
-                                options.name(),
-                                options.members(),
-                                around.scanner().name(),
-                                config);
-        return new Preflight(spec, options, around, rendezvous, false, jobInfo);
-    }
-
-    /** Admits one of the ranks of this JVM; each calls it on its own thread. They share GPUs if there are too few. */
+    /**
+     * Runs the preflight for a rank whose group is all in this JVM. Each rank calls it on its own thread. The ranks
+     * share GPUs if there are too few.
+     */
     public static RankContext joinLocal(GroupSpec spec, GroupOptions options, Rendezvous rendezvous) {
         return joinLocal(spec, options, rendezvous, Environment.current());
     }
 
-    /** Does {@link #joinLocal(GroupSpec, GroupOptions, Rendezvous)} in these surroundings. */
-    public static RankContext joinLocal(
-            GroupSpec spec, GroupOptions options, Rendezvous rendezvous, Environment around) {
-        return new Preflight(spec, options, around, rendezvous, true, null).run();
+    static RankContext joinLocal(GroupSpec spec, GroupOptions options, Rendezvous rendezvous, Environment environment) {
+        Preflight preflight = new Preflight(spec, options, environment, rendezvous);
+        preflight.local = true;
+        return preflight.run();
+    }
+
+    /**
+     * Runs the preflight for a rank of a shrunk group.
+     *
+     * @param old the rank's context in the old group
+     * @param survivors the survivors' ranks in the old group, ascending
+     */
+    public static RankContext rejoin(
+            RankContext old, String name, List<Integer> survivors, Rendezvous rendezvous, Environment environment) {
+        GroupOptions options = GroupOptions.defaults().withName(name).withRendezvous(rendezvous);
+        Preflight preflight = new Preflight(old.spec(), options, environment, rendezvous);
+        for (Backend backend : environment.backends()) {
+            if (backend.traits(old.config()).contains(LinkProvider.Trait.CANNOT_SHRINK)) {
+                String reason = "backend " + backend.name() + " cannot serve a shrunk group";
+                preflight.excludedBackends.put(backend.name(), Availability.no(reason, "start a new job to use it"));
+            }
+        }
+        preflight.config = ShrinkConfig.of(old, survivors, preflight.excludedBackends.keySet());
+        preflight.configLoaded = true;
+        return preflight.run();
+    }
+
+    /** Finds the job and joins its rendezvous. */
+    private static Preflight connect(GroupSpec spec, GroupOptions options, Environment environment, Config config) {
+        JobInfo job = Launchers.detect(config, environment.variables(), Launchers::localHostName)
+                .orElse(new JobInfo("no launcher", 0, 1, -1, Addresses.LOOPBACK, 0, "", ""));
+        LOG.debug("{}", job);
+        String hostName = environment.scanner().name();
+        boolean alone = job.ranks() == 1 && options.members().stream().allMatch(rank -> rank == 0);
+        Duration timeout = config.getDuration("rendezvous.timeout");
+        Rendezvous rendezvous = alone
+                ? LocalRendezvous.create(1, timeout).get(0)
+                : TcpRendezvous.join(job, options.name(), options.members(), hostName, config);
+        Preflight preflight = new Preflight(spec, options, environment, rendezvous);
+        preflight.job = job;
+        return preflight;
+    }
+
+    /**
+     * Joins the job with the valid part of a bad config, so that the other ranks get the error at once and do not wait
+     * for this rank until their timeout. Returns the exception that this rank should throw.
+     */
+    private static BadConfigException reportBadConfig(
+            GroupSpec spec, GroupOptions options, Environment environment, BadConfigException error) {
+        Config valid = Settings.loadIgnoringErrors(options, environment.variables());
+        if (valid.getDuration("rendezvous.timeout").compareTo(REPORT_TIMEOUT) > 0) {
+            valid = valid.withValue("rendezvous.timeout", ConfigValueFactory.fromAnyRef(REPORT_TIMEOUT.toMillis()));
+        }
+        try {
+            Preflight preflight = connect(spec, options, environment, valid);
+            if (preflight.rendezvous.ranks() > 1) {
+                // The run loads the whole config again, fails, and sends that failure to all ranks.
+                preflight.run().close();
+            }
+        } catch (BadConfigException shared) {
+            return String.valueOf(shared.getMessage()).contains(Format.messageOf(error)) ? shared : error;
+        } catch (SetupException joinFailure) {
+            error.addSuppressed(joinFailure);
+        }
+        return error;
     }
 
     private RankContext run() {
@@ -155,8 +194,8 @@ public final class Preflight {
                 if (device != null) {
                     device.close();
                 }
-            } catch (RuntimeException second) {
-                e.addSuppressed(second);
+            } catch (RuntimeException closeFailure) {
+                e.addSuppressed(closeFailure);
             }
             throw e;
         }
@@ -164,139 +203,168 @@ public final class Preflight {
 
     private RankContext check() {
         if (local) {
-            // All ranks of a JVM have the same config, so each throws the same by itself.
-            config = Settings.load(options, around.variables());
-            loaded = true;
+            // The ranks of one JVM have the same config, so each throws the same error without being told.
+            loadConfig();
         }
-        ClusterInfo cluster = ClusterInfo.gather(rendezvous, RankInfo.PROTOCOL_VERSION, look());
+        ClusterInfo cluster = ClusterInfo.gather(rendezvous, RankInfo.PROTOCOL_VERSION, describeRank());
         DeviceAssignment assignment = new DeviceAssignment(cluster, local || config.getBoolean("allow-shared-gpu"));
-        Plan plan = Planner.plan(assignment.topology(), spec, config);
-        int me = rendezvous.rank();
-        List<MemoryCheck.FreeBytes> free = rendezvous.agree("open its device", () -> open(assignment)).stream()
-                .map(bytes -> RecordCodec.decode(bytes, MemoryCheck.FreeBytes.class))
-                .toList();
-        Device opened = Objects.requireNonNull(device);
-        List<Topology> proved = new ArrayList<>(List.of(assignment.topology()));
-        try (PeerAccessCheck peerAccessCheck =
-                new PeerAccessCheck(rendezvous, opened, assignment, config.getDuration("timeout"))) {
-            plan = peerAccessCheck.settle(plan, topology -> {
-                proved.set(0, topology);
-                return Planner.plan(topology, spec, config);
-            });
+        PlannedGroup group = plan(assignment.topology());
+        MemoryCheck memoryCheck = new MemoryCheck(spec, config, openDevice(assignment));
+        group = verifyPeerAccess(group, assignment);
+        group = startNetwork(group, memoryCheck);
+        group = group.withFindings(jobFindings(cluster, assignment, group.plan()));
+        log(group.plan());
+        return context(group, assignment, cluster.ranks().get(0).proposedSecret());
+    }
+
+    private void loadConfig() {
+        if (!configLoaded) {
+            config = Settings.load(options, environment.variables());
+            configLoaded = true;
         }
-        List<Finding> findings =
-                new ArrayList<>(new MemoryCheck(spec, config, plan, assignment.topology()).check(free));
-        Availability started = startNetwork(plan, assignment.topology().deviceKind(), opened, findings);
-        if (!started.available()) {
-            plan = Planner.plan(proved.get(0), spec, config, started);
-            findings = new ArrayList<>(new MemoryCheck(spec, config, plan, assignment.topology()).check(free));
-            findings.add(Finding.warning("falling back to the proxy: " + started.reason(), started.fix()));
+    }
+
+    /** Builds this rank's message. An error becomes part of the message, so that every rank learns of it. */
+    private RankInfo describeRank() {
+        try {
+            loadConfig();
+            TcpRendezvous connection = rendezvous instanceof TcpRendezvous overTcp ? overTcp : null;
+            InetAddress routed = connection == null ? null : connection.localAddress();
+            return new RankInfo(
+                    RecordCodec.encode(ClusterInfo.sharedSettings(spec, config)),
+                    local && rendezvous.rank() > 0 ? new byte[0] : RecordCodec.encode(describeHost()),
+                    "",
+                    false,
+                    environment.processId(),
+                    config.getInt("device-index"),
+                    localRank(),
+                    local ? Addresses.LOOPBACK : Addresses.choose(config, routed, environment.scanner()),
+                    connection == null ? "" : Addresses.text(connection.serverAddress()),
+                    jobSecret().isEmpty() ? Handshake.newSecret() : "");
+        } catch (RuntimeException | LinkageError e) {
+            LOG.debug("rank {} failed to examine its host", rendezvous.rank(), e);
+            return RankInfo.failed(Format.messageOf(e), e instanceof BadConfigException);
         }
-        cluster.views().stream()
-                .flatMap(hostInfo -> hostInfo.findings().stream())
-                .distinct()
-                .forEach(findings::add);
-        if (options.members().isEmpty()
-                && options.rendezvous() == null
-                && cluster.facts().stream().allMatch(rankInfo -> rankInfo.deviceIndex() < 0)) {
+    }
+
+    private HostInfo describeHost() {
+        List<Finding> findings = new ArrayList<>();
+        DeviceProvider provider = environment.selectDevice(config, findings::add);
+        Host host = environment.scanner().scan(provider.survey());
+        AvailableProviders providers = environment.probeProviders(config, host);
+        return new HostInfo(provider.name(), host, NicConfig.of(config), providers, findings);
+    }
+
+    /**
+     * Returns the number that picks this rank's GPU, or -1 to have the group's ranks counted on each host. A group over
+     * part of the job cannot count the job's other ranks, so without a local rank it takes the rank in the job.
+     */
+    private int localRank() {
+        if (job == null) {
+            return -1;
+        }
+        return job.localRank() >= 0 || options.members().isEmpty() ? job.localRank() : job.rank();
+    }
+
+    private String jobSecret() {
+        return job == null || job.secret().isEmpty() ? config.getString("secret") : job.secret();
+    }
+
+    private PlannedGroup plan(Topology topology) {
+        return Planner.plan(topology, spec, config, excludedBackends);
+    }
+
+    /** Opens this rank's device, and returns every rank's free memory. */
+    private List<FreeBytes> openDevice(DeviceAssignment assignment) {
+        return RecordCodec.agree(rendezvous, "open its device", FreeBytes.class, () -> {
+            DeviceProvider provider = environment.device(assignment.topology().deviceKind(), config);
+            device = provider.open(assignment.ordinal(rendezvous.rank()), config);
+            return new FreeBytes(device.freeBytes(), environment.scanner().freeBytes());
+        });
+    }
+
+    private Device device() {
+        return Objects.requireNonNull(device);
+    }
+
+    private PlannedGroup verifyPeerAccess(PlannedGroup group, DeviceAssignment assignment) {
+        Duration timeout = config.getDuration("timeout");
+        try (PeerAccessCheck check = new PeerAccessCheck(rendezvous, device(), assignment, timeout)) {
+            return check.verify(group, this::plan);
+        }
+    }
+
+    /**
+     * Checks that the plan fits into memory, and starts its network backend. Some backends can tell only by starting
+     * whether they work. If the backend fails to start, the group is planned again without that backend.
+     */
+    private PlannedGroup startNetwork(PlannedGroup group, MemoryCheck memoryCheck) {
+        Plan plan = group.plan();
+        List<Finding> findings = new ArrayList<>(memoryCheck.check(group));
+        NetworkBackend backend =
+                environment.backend(NetworkBackend.class, plan.networkBackend()).orElse(null);
+        if (backend == null) {
+            return group.withFindings(findings);
+        }
+        String deviceKind = group.topology().deviceKind();
+        GroupLayout layout = GroupLayout.of(spec, plan.path(), plan.islands(), deviceKind, config);
+        long stagingBytes = LinkChecker.totalStagingBytes(layout.stagingBytes(), plan.ranks());
+        NetworkBackend.Proposal proposal =
+                new NetworkBackend.Proposal(rendezvous, plan, device(), config, stagingBytes);
+        Availability started = backend.start(proposal, findings::add);
+        if (started.available()) {
+            return group.withFindings(findings);
+        }
+        excludedBackends.put(backend.name(), started);
+        PlannedGroup fallback = startNetwork(plan(group.topology()), memoryCheck);
+        String label = fallback.provider(Kind.NETWORK_BACKEND, fallback.plan().networkBackend())
+                .label();
+        return fallback.withFindings(
+                List.of(Finding.warning("falling back to " + label + ": " + started.reason(), started.fix())));
+    }
+
+    /** Returns what the ranks found on their hosts, and warnings about how the job was started. */
+    private List<Finding> jobFindings(ClusterInfo cluster, DeviceAssignment assignment, Plan plan) {
+        Set<Finding> findings = new LinkedHashSet<>();
+        cluster.hosts().forEach(host -> findings.addAll(host.findings()));
+        boolean wholeJob = options.members().isEmpty() && options.rendezvous() == null;
+        if (wholeJob && cluster.ranks().stream().allMatch(rank -> rank.deviceIndex() < 0)) {
             findings.addAll(assignment.unusedGpus());
         }
-        String nonce = cluster.facts().get(0).nonce();
-        if (!nonce.isEmpty()
-                && rendezvous instanceof TcpRendezvous
-                && !plan.sites().stream().allMatch(site -> Addresses.isLoopback(site.address()))) {
+        boolean noSecret = !cluster.ranks().get(0).proposedSecret().isEmpty();
+        boolean onLoopback = plan.sites().stream().allMatch(site -> Addresses.isLoopback(site.address()));
+        if (noSecret && rendezvous instanceof TcpRendezvous && !onLoopback) {
             findings.add(Finding.warning(
                     "the job spans hosts and has no secret, so whoever reaches its ports as it starts can join it",
                     "set EP4J_SECRET to the same random text on every rank"));
         }
-        plan = plan.withFindings(findings);
-        if (me == 0) {
-            LOG.info("group '{}' on {}, {}", options.name(), opened.description(), plan.summary());
+        return List.copyOf(findings);
+    }
+
+    private void log(Plan plan) {
+        if (rendezvous.rank() == 0) {
+            LOG.info("group '{}' on {}, {}", options.name(), device().description(), plan.summary());
             plan.findings().stream()
                     .filter(finding -> finding.severity() != Finding.Severity.INFO)
                     .forEach(finding -> LOG.warn("{}", finding));
         }
-        List<Integer> island = plan.islands().stream()
-                .filter(ranks -> ranks.contains(me))
-                .findFirst()
-                .orElseThrow();
+    }
+
+    private RankContext context(PlannedGroup group, DeviceAssignment assignment, String proposedSecret) {
+        int rank = rendezvous.rank();
+        Plan plan = group.plan();
+        String secret = proposedSecret.isEmpty() ? jobSecret() : proposedSecret;
+        List<Integer> island = new Islands(plan.islands()).islandMembers(rank);
+        IntPredicate sharesDevice = other -> assignment.sameProcessAndDevice(rank, other);
         return new RankContext(
                 spec,
-                config.withValue("secret", ConfigValueFactory.fromAnyRef(nonce.isEmpty() ? secret() : nonce)),
+                config.withValue("secret", ConfigValueFactory.fromAnyRef(secret)),
                 plan,
                 rendezvous,
-                opened,
-                (int) assignment.sharers(me).stream()
-                        .filter(rank -> assignment.sameProcess(me, rank))
-                        .count(),
-                island.stream().allMatch(rank -> assignment.sameProcess(me, rank)));
-    }
-
-    /** Only the backend can tell whether it really runs, and only by starting. */
-    private Availability startNetwork(Plan plan, String kind, Device opened, List<Finding> findings) {
-        for (Backend backend : around.backends()) {
-            if (backend instanceof NetworkBackend network && network.name().equals(plan.networkBackend())) {
-                long staging = GroupLayout.of(spec, plan.path(), plan.islands(), kind, config)
-                        .stagingBytes();
-                return network.start(
-                        new NetworkBackend.Proposal(rendezvous, plan, opened, config, staging), findings::add);
-            }
-        }
-        return Availability.yes();
-    }
-
-    /** Looks around. What goes wrong here becomes a fact like any other, so that every rank hears of it. */
-    private RankInfo look() {
-        byte[] none = new byte[0];
-        try {
-            if (!loaded) {
-                config = Settings.load(options, around.variables());
-            }
-            TcpRendezvous tcp = rendezvous instanceof TcpRendezvous it ? it : null;
-            // Ranks of a group that is part of the job cannot count the others on their host, but can space themselves.
-            int localRank = jobInfo == null
-                    ? -1
-                    : jobInfo.localRank() >= 0 || options.members().isEmpty() ? jobInfo.localRank() : jobInfo.rank();
-            return new RankInfo(
-                    RecordCodec.encode(ClusterInfo.terms(spec, config)),
-                    local && rendezvous.rank() > 0 ? none : RecordCodec.encode(view()),
-                    "",
-                    false,
-                    around.processId(),
-                    config.getInt("device-index"),
-                    localRank,
-                    local
-                            ? Addresses.LOOPBACK
-                            : Addresses.choose(config, tcp == null ? null : tcp.localAddress(), around.scanner()),
-                    tcp == null ? "" : Addresses.text(tcp.serverAddress()),
-                    secret().isEmpty() ? Handshake.newSecret() : "");
-        } catch (RuntimeException | LinkageError e) {
-            LOG.debug("rank {} failed to examine its host", rendezvous.rank(), e);
-            return new RankInfo(
-                    none, none, Format.messageOf(e), e instanceof BadConfigException, "", -1, -1, "", "", "");
-        }
-    }
-
-    private String secret() {
-        return jobInfo == null || jobInfo.secret().isEmpty() ? config.getString("secret") : jobInfo.secret();
-    }
-
-    private RankInfo.HostInfo view() {
-        List<Finding> findings = new ArrayList<>();
-        DeviceProvider provider = around.selectDevice(config, findings::add);
-        Host host = around.scanner().scan(provider.survey());
-        return new RankInfo.HostInfo(
-                provider.name(), host, NicConfig.of(config), around.probeProviders(config, host), findings);
-    }
-
-    private byte[] open(DeviceAssignment assignment) {
-        DeviceProvider provider = around.devices().stream()
-                .filter(candidate ->
-                        candidate.name().equals(assignment.topology().deviceKind()))
-                .findFirst()
-                .orElseThrow();
-        device = provider.open(assignment.ordinal(rendezvous.rank()), config);
-        return RecordCodec.encode(
-                new MemoryCheck.FreeBytes(device.freeBytes(), around.scanner().freeBytes()));
+                device(),
+                environment.backend(PeerBackend.class, group.peerBackend()).orElseGet(SingleRankPeerBackend::new),
+                environment.backend(NetworkBackend.class, plan.networkBackend()),
+                (int) IntStream.range(0, plan.ranks()).filter(sharesDevice).count(),
+                island.stream().allMatch(other -> assignment.sameProcess(rank, other)));
     }
 }

@@ -9,8 +9,8 @@ import io.ep4j.spi.Availability;
 import io.ep4j.spi.Backend;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.DeviceProvider;
+import io.ep4j.spi.LinkProvider.Trait;
 import io.ep4j.spi.Memory;
-import io.ep4j.spi.Transport;
 import io.ep4j.spi.TransportProvider;
 import io.ep4j.topology.Gpu;
 import io.ep4j.topology.GpuLink;
@@ -29,16 +29,27 @@ import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.BiFunction;
 import java.util.stream.IntStream;
-import java.util.stream.Stream;
 
-/** A host made of a sysfs tree in a folder, and of GPUs that hold one word of memory to an allocation. */
+/** A host that consists of a sysfs tree in a folder, and of fake GPUs whose allocations each hold one 64-bit word. */
 final class FakeHost implements DeviceProvider {
-    /** The memory of all hosts, as a fabric joins them. */
+    /**
+     * The allocations of all hosts, indexed by address. One list serves all hosts, as if an NVLink fabric joined them.
+     */
     private static final List<ByteBuffer> WORDS = new CopyOnWriteArrayList<>();
 
     final List<Long> allocations = new CopyOnWriteArrayList<>();
     final AtomicInteger openDevices = new AtomicInteger();
-    final List<Backend> moreBackends = new ArrayList<>();
+
+    /** The providers on the class path. They start as stand-ins for the built-in ones, without IBGDA. */
+    final List<Backend> backends = new ArrayList<>(List.of(
+            FakeProviders.peerBackend("nvlink", 100),
+            FakeProviders.networkBackend("proxy", 100, Trait.USES_TRANSPORTS)));
+
+    final List<TransportProvider> transports = new ArrayList<>(List.of(
+            FakeProviders.transport("tcp", 100),
+            FakeProviders.transport("ucx", 200, Trait.NEEDS_RDMA),
+            FakeProviders.transport("shm", 300, Trait.SAME_HOST_ONLY)));
+
     BiFunction<Integer, Integer, GpuLink> links = (from, to) -> GpuLink.NVLINK;
     Availability probe = Availability.yes();
     int capability = 90;
@@ -51,18 +62,6 @@ final class FakeHost implements DeviceProvider {
     private final Path root;
     private final int gpus;
 
-    private record Named(String name) implements Backend, TransportProvider {
-        @Override
-        public Transport open(Transport.Request request) {
-            throw new AssertionError("the preflight opens no transport");
-        }
-
-        @Override
-        public Availability probe() {
-            return Availability.yes();
-        }
-    }
-
     FakeHost(Path root, int gpus) {
         this.root = root;
         this.gpus = gpus;
@@ -72,16 +71,7 @@ final class FakeHost implements DeviceProvider {
     }
 
     Environment process(int id) {
-        List<Named> all = Stream.of("nvlink", "proxy", "shm", "tcp", "ucx")
-                .map(Named::new)
-                .toList();
-        return new Environment(
-                new HostScanner(root),
-                Map.of(),
-                root + "/" + id,
-                List.of(this),
-                Stream.<Backend>concat(all.stream(), moreBackends.stream()).toList(),
-                List.copyOf(all));
+        return new Environment(new HostScanner(root), Map.of(), root + "/" + id, List.of(this), backends, transports);
     }
 
     /** Adds an active RoCE port on a GPU's switch, with GIDs as Linux orders them, and returns its folder. */

@@ -10,8 +10,7 @@ import io.ep4j.internal.cluster.RdmaPort;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
 import io.ep4j.internal.rendezvous.RankThreads;
 import io.ep4j.spi.Availability;
-import io.ep4j.spi.Network;
-import io.ep4j.spi.NetworkBackend;
+import io.ep4j.spi.Backend;
 import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.DataPath;
 import io.ep4j.topology.Finding;
@@ -23,14 +22,13 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
-import java.util.function.Consumer;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.AfterEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Ranks, each a pretended process, go through the preflight over the real TCP rendezvous. */
+/** Runs the preflight over the real TCP rendezvous. Each rank is a thread that stands in for a process on a fake host. */
 class PreflightTest {
     private static final GroupSpec SPEC = GroupSpec.builder()
             .experts(256)
@@ -55,7 +53,7 @@ class PreflightTest {
         options = rank -> GroupOptions.defaults().with(key, value);
     }
 
-    private Plan admit(int rank, int ranks, int port) {
+    private Plan join(int rank, int ranks, int port) {
         GroupOptions own = options.apply(rank).withRank(rank, ranks, "127.0.0.1:" + port);
         try (RankContext context = Preflight.join(
                 specs.apply(rank), own, hosts.get(rank * hosts.size() / ranks).process(rank))) {
@@ -66,14 +64,14 @@ class PreflightTest {
 
     private Plan plan(int ranks) {
         int port = RankThreads.freePort();
-        List<Plan> plans = RankThreads.map(ranks, rank -> admit(rank, ranks, port));
+        List<Plan> plans = RankThreads.map(ranks, rank -> join(rank, ranks, port));
         assertThat(plans).containsOnly(plans.get(0));
         return plans.get(0);
     }
 
     private String error(int ranks) {
         int port = RankThreads.freePort();
-        return RankThreads.sameError(ranks, rank -> admit(rank, ranks, port));
+        return RankThreads.sameError(ranks, rank -> join(rank, ranks, port));
     }
 
     @AfterEach
@@ -94,12 +92,12 @@ class PreflightTest {
     }
 
     @Test
-    void aRankOfAnOlderGenerationIsNotLetIn() {
+    void aRankOfAnOlderGenerationIsRejected() {
         host(0);
         int port = RankThreads.freePort();
         options = rank ->
                 GroupOptions.defaults().withGeneration(rank == 2 ? 4 : 5).with("rendezvous.timeout", "1s");
-        List<Throwable> errors = RankThreads.map(3, rank -> catchThrowable(() -> admit(rank, 3, port)));
+        List<Throwable> errors = RankThreads.map(3, rank -> catchThrowable(() -> join(rank, 3, port)));
         assertThat(errors.get(1))
                 .hasMessageContaining("generation 5 of group 'default' cannot form: rank 2 is missing");
         assertThat(errors.get(2)).isInstanceOf(SetupException.class);
@@ -117,13 +115,13 @@ class PreflightTest {
     void localRanksSpreadOverTheGpusAndShareThem() {
         FakeHost host = host(2);
         List<Rendezvous> all = LocalRendezvous.create(3, Duration.ofSeconds(30));
-        List<String> seats = RankThreads.map(3, rank -> {
+        List<String> devices = RankThreads.map(3, rank -> {
             try (RankContext context =
                     Preflight.joinLocal(SPEC, GroupOptions.defaults(), all.get(rank), host.process(0))) {
                 return context.device().description() + " x" + context.ranksOnDevice();
             }
         });
-        assertThat(seats).containsExactly("GPU 0 x2", "GPU 1 x1", "GPU 0 x2");
+        assertThat(devices).containsExactly("GPU 0 x2", "GPU 1 x1", "GPU 0 x2");
     }
 
     @Test
@@ -197,7 +195,7 @@ class PreflightTest {
     }
 
     @Test
-    void aFailedProofChangesThePlan() {
+    void aFailedMappingChangesThePlan() {
         FakeHost host = host(2);
         assertThat(plan(2).network()).isEqualTo("none");
         host.attachesDevice = false;
@@ -211,7 +209,7 @@ class PreflightTest {
         List.of(host(2), host(2)).forEach(host -> host.fabric = "rack");
         assertThat(plan(4).summary()).isEqualTo("path full: 4 ranks in 1 island on 2 hosts, network none");
 
-        // One direction is enough to part them.
+        // A failure in one direction is enough to split the island.
         hosts.get(1).attachesFabric = false;
         Plan split = plan(4);
         assertThat(split.islands()).containsExactly(List.of(0, 1), List.of(2, 3));
@@ -272,33 +270,13 @@ class PreflightTest {
             host.write(
                     "proc/driver/nvidia/params", "EnableStreamMemOPs: 1\nRegistryDwords: \"PeerMappingOverride=1;\"");
         }
-        assertThat(plan(16).explain()).contains("path proxy", "no ibgda backend");
+        assertThat(plan(16).explain()).contains("path proxy", "no GPU-initiated RDMA backend is on the class path");
         set("path", "full");
-        assertThat(error(16)).contains("needs IBGDA");
+        assertThat(error(16)).contains("needs GPU-initiated RDMA between islands");
     }
 
-    private record Ibgda(Availability started) implements NetworkBackend {
-        @Override
-        public String name() {
-            return "ibgda";
-        }
-
-        @Override
-        public Availability probe() {
-            return Availability.yes();
-        }
-
-        @Override
-        public Availability start(Proposal proposal, Consumer<Finding> findings) {
-            findings.accept(
-                    Finding.info("started on " + proposal.plan().sites().get(0).nic(), ""));
-            return started;
-        }
-
-        @Override
-        public Network connect(Request request) {
-            throw new AssertionError("the preflight connects nothing");
-        }
+    private static Backend ibgda(Availability started) {
+        return FakeProviders.gpuInitiatedBackend("ibgda", 200, started);
     }
 
     @Test
@@ -306,10 +284,10 @@ class PreflightTest {
         for (FakeHost host : List.of(host(8), host(8))) {
             host.nic("mlx5_0", 0, 400);
             host.write("dev/gdrdrv", "");
-            host.moreBackends.add(new Ibgda(Availability.yes()));
+            host.backends.add(ibgda(Availability.yes()));
         }
         assertThat(plan(16).explain()).contains("path full", "network ibgda", "started on", "mlx5_0");
-        hosts.forEach(host -> host.moreBackends.set(0, new Ibgda(Availability.no("it fell back", "mend it"))));
+        hosts.forEach(host -> host.backends.set(2, ibgda(Availability.no("it fell back", "fix it"))));
         assertThat(plan(16).explain())
                 .contains("path proxy", "falling back to the proxy: it fell back")
                 .doesNotContain("started on");
@@ -323,7 +301,7 @@ class PreflightTest {
         for (FakeHost host : List.of(host(8), host(8))) {
             ports.add(host.nic("mlx5_0", 0, 400));
             host.write("dev/gdrdrv", "");
-            host.moreBackends.add(new Ibgda(Availability.yes()));
+            host.backends.add(ibgda(Availability.yes()));
         }
         GroupOptions full = GroupOptions.defaults().with("path", "full").with("network.backend", "ibgda");
         String coordinator = "127.0.0.1:" + RankThreads.freePort();
@@ -343,14 +321,14 @@ class PreflightTest {
         flapped.write(ports.get(1) + "gid_attrs/types/5", "RoCE v2");
         flapped.write(ports.get(1) + "gid_attrs/ndevs/5", "net_mlx5_0");
         List<Integer> members = IntStream.range(1, 16).boxed().toList();
-        List<Rendezvous> meeting = LocalRendezvous.create(15, Duration.ofSeconds(30));
+        List<Rendezvous> rendezvous = LocalRendezvous.create(15, Duration.ofSeconds(30));
         List<RankContext> next = RankThreads.map(
                 15,
                 rank -> Preflight.rejoin(
                         old.get(rank + 1),
                         "g",
                         members,
-                        meeting.get(rank),
+                        rendezvous.get(rank),
                         hosts.get((rank + 1) / 8).process(rank + 1)));
         next.forEach(RankContext::close);
         assertThat(next.get(0).plan().summary()).isEqualTo("path proxy: 15 ranks in 2 islands on 2 hosts, network ucx");

@@ -27,6 +27,7 @@ import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collections;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
@@ -59,7 +60,7 @@ public final class SetupBenchmark {
     public static void main(String[] args) throws Exception {
         Config config = Settings.defaults();
         Topology cluster = cluster(256, config);
-        time("planning 2048 ranks", 20, () -> fromNow(() -> Planner.plan(cluster, SPEC, config)));
+        time("planning 2048 ranks", 20, () -> fromNow(() -> Planner.plan(cluster, SPEC, config, Map.of())));
         int port;
         try (ServerSocket free = new ServerSocket(0, 1, InetAddress.getLoopbackAddress())) {
             port = free.getLocalPort();
@@ -121,6 +122,7 @@ public final class SetupBenchmark {
 
     private static Topology cluster(int hosts, Config config) {
         List<Integer> eight = IntStream.range(0, 8).boxed().toList();
+        AvailableProviders providers = Environment.current().declaredProviders(config);
         List<RankResources> members = new ArrayList<>();
         for (int i = 0; i < hosts; i++) {
             String name = "host" + i;
@@ -141,8 +143,7 @@ public final class SetupBenchmark {
                             .toList(),
                     Availability.yes(),
                     Long.MAX_VALUE);
-            eight.forEach(
-                    gpu -> members.add(new RankResources(host, gpu, "", NicConfig.of(config), AvailableProviders.ALL)));
+            eight.forEach(gpu -> members.add(new RankResources(host, gpu, "", NicConfig.of(config), providers)));
         }
         return new Topology("cuda", members);
     }

@@ -1,14 +1,26 @@
 package io.ep4j.internal.proxy.shm;
 
+import com.typesafe.config.Config;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.Transport;
 import io.ep4j.spi.TransportProvider;
+import java.util.Set;
 
 /** Provides {@code shm}, which needs nothing but the device's own way to share memory. */
 public final class ShmProvider implements TransportProvider {
     @Override
     public String name() {
         return "shm";
+    }
+
+    @Override
+    public int autoPriority() {
+        return 300;
+    }
+
+    @Override
+    public Set<Trait> traits(Config config) {
+        return Set.of(Trait.SAME_HOST_ONLY);
     }
 
     @Override

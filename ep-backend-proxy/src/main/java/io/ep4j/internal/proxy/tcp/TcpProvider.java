@@ -12,6 +12,11 @@ public final class TcpProvider implements TransportProvider {
     }
 
     @Override
+    public int autoPriority() {
+        return 100;
+    }
+
+    @Override
     public Availability probe() {
         return Availability.yes();
     }

@@ -7,6 +7,7 @@ import io.ep4j.spi.Transport;
 import io.ep4j.spi.TransportProvider;
 import io.ep4j.topology.NicChoice;
 import io.ep4j.topology.Site;
+import java.util.Set;
 import org.bytedeco.javacpp.Loader;
 
 /** Provides {@code ucx}, where the build found UCX's headers and this machine has its library. */
@@ -43,6 +44,16 @@ public final class UcxProvider implements TransportProvider {
     @Override
     public String name() {
         return "ucx";
+    }
+
+    @Override
+    public int autoPriority() {
+        return 200;
+    }
+
+    @Override
+    public Set<Trait> traits(Config config) {
+        return Set.of(Trait.NEEDS_RDMA);
     }
 
     @Override

@@ -1,12 +1,14 @@
 package io.ep4j.internal.cli.doctor;
 
 import com.typesafe.config.Config;
-import com.typesafe.config.ConfigValueFactory;
+import com.typesafe.config.ConfigFactory;
 import io.ep4j.SetupException;
 import io.ep4j.internal.cluster.AvailableProviders;
 import io.ep4j.internal.cluster.Gid;
 import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.NicConfig;
+import io.ep4j.internal.cluster.ProviderInfo;
+import io.ep4j.internal.cluster.ProviderInfo.Kind;
 import io.ep4j.internal.cluster.RankResources;
 import io.ep4j.internal.cluster.RdmaPort;
 import io.ep4j.internal.cluster.Topology;
@@ -15,111 +17,118 @@ import io.ep4j.internal.planner.GidSelector;
 import io.ep4j.internal.planner.IslandFinder;
 import io.ep4j.internal.planner.NicAssigner;
 import io.ep4j.internal.planner.RdmaPortFilter;
-import io.ep4j.internal.planner.TransportSelector;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
+import io.ep4j.spi.Backend;
 import io.ep4j.spi.DeviceProvider;
+import io.ep4j.spi.LinkProvider.Trait;
+import io.ep4j.spi.TransportProvider;
 import io.ep4j.topology.Finding;
+import io.ep4j.topology.Finding.Severity;
 import io.ep4j.topology.Gpu;
 import io.ep4j.topology.GpuLink;
 import io.ep4j.topology.GpuSurvey;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
-import java.util.Optional;
+import java.util.Map;
 import java.util.Set;
+import java.util.function.Consumer;
 import java.util.stream.IntStream;
 
-/** What the planner makes of one host with a rank on each GPU. */
+/** The islands, NICs and findings that the planner would arrive at for one host with a rank on each GPU. */
 public final class HostReport {
     final Host host;
-    final List<List<Integer>> islands;
-    final List<Optional<RdmaPort>> nics;
-    final RdmaPortFilter rdmaPortFilter;
-    final List<Optional<Gid>> gids = new ArrayList<>();
-    final Set<Finding> findings = new LinkedHashSet<>();
 
-    /** Examines a host; {@code linksKnown} is false for a paste that says nothing of NVLink. */
-    HostReport(Host host, boolean linksKnown, Config config) {
+    /** Lists of GPU indexes; empty if the links between the GPUs are unknown. */
+    final List<List<Integer>> islands;
+
+    /** Each GPU's port, by the GPU's index. */
+    final Map<Integer, RdmaPort> nics;
+
+    /** Each RoCE port's GID. */
+    final Map<RdmaPort, Gid> gids = new HashMap<>();
+
+    final RdmaPortFilter portFilter;
+    final Set<Finding> findings = new LinkedHashSet<>();
+    private final AvailableProviders providers;
+
+    /** Examines a host. {@code linksKnown} is false for pasted output that does not say which GPUs NVLink joins. */
+    HostReport(Host host, boolean linksKnown, Config config, AvailableProviders providers) {
         this.host = host;
-        NicConfig rules = NicConfig.of(config);
-        List<RankResources> members = IntStream.range(0, host.survey().gpus().size())
-                .mapToObj(gpu -> new RankResources(host, gpu, "", rules, AvailableProviders.ALL))
+        this.providers = providers;
+        NicConfig nicConfig = NicConfig.of(config);
+        List<RankResources> members = IntStream.range(0, host.gpus().size())
+                .mapToObj(gpu -> new RankResources(host, gpu, "", nicConfig, providers))
                 .toList();
-        // These two keys speak of a job's ranks, not of a host's GPUs.
-        Config own = config.withValue("simulate.hosts", ConfigValueFactory.fromIterable(List.of()))
-                .withValue("planner.islands", ConfigValueFactory.fromIterable(List.of()));
-        islands = linksKnown ? new IslandFinder(new Topology("cuda", members), own).islands() : List.of();
+        // These two keys number a job's ranks, which need not match this host's GPUs.
+        Config hostConfig = ConfigFactory.parseString("simulate.hosts = [], planner.islands = []")
+                .withFallback(config);
+        islands = linksKnown ? new IslandFinder(new Topology("cuda", members), hostConfig).islands() : List.of();
         findings.addAll(host.survey().findings());
         examineGpus();
-        rdmaPortFilter = new RdmaPortFilter(host, rules);
-        findings.addAll(rdmaPortFilter.findings());
+        portFilter = new RdmaPortFilter(host, nicConfig);
+        findings.addAll(portFilter.findings(providers));
         nics = NicAssigner.assign(members, findings::add);
-        for (int i = 0; i < host.ports().size(); i++) {
-            RdmaPort port = host.ports().get(i);
-            gids.add(GidSelector.choose(
-                    port, rules, rdmaPortFilter.status(i).available() ? findings::add : unused -> {}));
-            if (port.layer() == RdmaPort.LinkLayer.EFA) {
-                findings.add(Finding.info(
-                        "there is an AWS EFA device, which the proxy drives and IBGDA cannot",
-                        "use --profile aws-efa and a UCX built with EFA support"));
-            }
-        }
-        long used = nics.stream().flatMap(Optional::stream).distinct().count();
-        if (used > 0 && used < members.size()) {
-            findings.add(Finding.info(
-                    members.size() + " GPUs share " + Format.count(used, "NIC") + ", and so their bandwidth", ""));
-        }
+        examinePorts(nicConfig);
     }
 
-    /** Returns this machine, with the GPUs of the first provider that has any, usable or not. */
-    public static Host thisMachine(Environment around, Config config) {
-        GpuSurvey survey = around.devices().stream()
-                .filter(provider -> config.getString("device").equals("auto")
-                        || config.getString("device").equals(provider.name()))
+    /**
+     * Returns this machine, with the GPUs of the first device provider that has any, whether or not they are usable.
+     */
+    public static Host thisMachine(Environment environment, Config config) {
+        String device = config.getString("device");
+        GpuSurvey survey = environment.devices().stream()
+                .filter(provider -> device.equals("auto") || device.equals(provider.name()))
                 .map(DeviceProvider::survey)
                 .filter(found -> !found.gpus().isEmpty())
                 .findFirst()
                 .orElse(GpuSurvey.NONE);
-        return around.scanner().scan(survey);
+        return environment.scanner().scan(survey);
     }
 
-    /** Adds what only the machine itself can tell. */
-    void examineSoftware(Environment around, Config config) {
+    /** Adds the findings about drivers, libraries and limits, which pasted output cannot show. */
+    void examineSoftware(Environment environment, Config config) {
         try {
-            if (around.selectDevice(config, findings::add).name().equals("cpu")
-                    && host.survey().gpus().isEmpty()) {
+            if (environment.selectDevice(config, findings::add).name().equals("cpu")
+                    && host.gpus().isEmpty()) {
                 findings.add(Finding.info("no GPU is in use, so groups run on the CPU", ""));
             }
         } catch (SetupException e) {
-            findings.add(Finding.error(Format.messageOf(e), "or set device = auto"));
+            findings.add(Finding.error(Format.messageOf(e), "set device = auto to run on the CPU"));
         }
         if (host.ports().isEmpty()) {
-            findings.add(Finding.info("there is no RDMA port, so other hosts are reached over tcp", ""));
-        } else if (!rdmaPortFilter.usable().isEmpty()) {
-            report(Finding.Severity.WARNING, "RDMA cannot be used: ", TransportSelector.lockable(host));
-            if (config.getString("proxy.transport").matches("auto|ucx")) {
-                report(
-                        Finding.Severity.WARNING,
-                        "RDMA cannot be used: ",
-                        around.probeProviders(config, host).transport("ucx"));
+            String transport = providers.fallbackLabel(Kind.TRANSPORT);
+            findings.add(Finding.info("there is no RDMA port, so other hosts are reached over " + transport, ""));
+        } else if (!portFilter.usable().isEmpty()) {
+            examineRdmaProviders(environment, config);
+        }
+    }
+
+    private void examineRdmaProviders(Environment environment, Config config) {
+        addIfUnavailable(Severity.WARNING, "RDMA cannot be used: ", host.canPinForRdma());
+        String wanted = config.getString(Kind.TRANSPORT.key);
+        for (TransportProvider transport : environment.transports()) {
+            boolean candidate = wanted.equals("auto") ? transport.autoPriority() > 0 : wanted.equals(transport.name());
+            if (candidate && transport.traits(config).contains(Trait.NEEDS_RDMA)) {
+                addIfUnavailable(Severity.WARNING, "RDMA cannot be used: ", transport.probe());
             }
-            if (!host.survey().gpus().isEmpty()) {
-                report(Finding.Severity.INFO, "", host.gpuInitiatedRdma());
-                report(
-                        Finding.Severity.INFO,
-                        "IBGDA cannot be used: ",
-                        around.probeProviders(config, host).backend("ibgda"));
+        }
+        addIfUnavailable(Severity.INFO, "", host.gpuInitiatedRdma());
+        for (Backend backend : environment.backends()) {
+            ProviderInfo declared = providers.find(Kind.NETWORK_BACKEND, backend.name());
+            if (declared.has(Trait.GPU_INITIATED) && !host.gpus().isEmpty()) {
+                addIfUnavailable(Severity.INFO, declared.label() + " cannot be used: ", backend.probe(config));
             }
         }
     }
 
-    /** Returns the directed pairs of GPUs whose link is one of these. */
-    List<String> pairs(GpuLink... kinds) {
+    /** Returns the directed pairs of GPUs, such as {@code 0->2}, whose link is of one of these kinds. */
+    List<String> gpuPairs(GpuLink... kinds) {
         List<String> pairs = new ArrayList<>();
-        int gpus = host.survey().gpus().size();
-        for (int from = 0; from < gpus; from++) {
-            for (int to = 0; to < gpus; to++) {
+        for (int from = 0; from < host.gpus().size(); from++) {
+            for (int to = 0; to < host.gpus().size(); to++) {
                 if (List.of(kinds).contains(host.survey().link(from, to))) {
                     pairs.add(from + "->" + to);
                 }
@@ -129,41 +138,59 @@ public final class HostReport {
     }
 
     private void examineGpus() {
-        List<Gpu> gpus = host.survey().gpus();
-        String of = " of " + gpus.size() * (gpus.size() - 1) + " directed pairs of GPUs (";
-        List<String> refused = pairs(GpuLink.NVLINK_REFUSED);
-        List<String> none = pairs(GpuLink.NONE);
-        if (!refused.isEmpty()) {
+        List<String> denied = gpuPairs(GpuLink.NVLINK_REFUSED);
+        List<String> unlinked = gpuPairs(GpuLink.NONE);
+        if (!denied.isEmpty()) {
             findings.add(Finding.warning(
-                    "despite NVLink, peer access is refused for " + refused.size() + of
-                            + Format.joinFirst(refused, ", ") + ")",
+                    "despite NVLink, peer access is refused for " + describe(denied),
                     "check that nvidia-fabricmanager runs and that MIG is off"));
         }
-        if (!none.isEmpty()) {
-            findings.add(Finding.info(
-                    "peer access is missing for " + none.size() + of + Format.joinFirst(none, ", ")
-                            + "), so path full cannot span them",
-                    "leave path at auto"));
+        if (!unlinked.isEmpty()) {
+            String message = "peer access is missing for " + describe(unlinked) + ", so path full cannot span them";
+            findings.add(Finding.info(message, "leave path at auto"));
         }
         if (islands.size() > 1) {
+            boolean pcie = !gpuPairs(GpuLink.PCIE, GpuLink.UNKNOWN).isEmpty();
             findings.add(Finding.info(
                     "the GPUs form " + islands.size() + " islands, which the proxy joins through host memory",
-                    pairs(GpuLink.PCIE, GpuLink.UNKNOWN).isEmpty()
-                            ? ""
-                            : "to try peer access over PCIe, use --profile pcie"));
+                    pcie ? "to try peer access over PCIe, use --profile pcie" : ""));
         }
-        for (Gpu gpu : gpus) {
-            if (gpu.computeCapability() > 0 && gpu.computeCapability() < TransportSelector.MIN_COMPUTE_CAPABILITY) {
-                findings.add(Finding.warning(
-                        gpu.name() + " is too old: the kernels need sm_" + TransportSelector.MIN_COMPUTE_CAPABILITY,
-                        "use another GPU, or set device = cpu"));
+        for (Gpu gpu : host.gpus()) {
+            if (Host.isTooOld(gpu)) {
+                String message = gpu.name() + " is too old: the kernels need sm_" + Host.MIN_COMPUTE_CAPABILITY;
+                findings.add(Finding.warning(message, "use another GPU, or set device = cpu"));
             }
         }
     }
 
-    private void report(Finding.Severity severity, String lead, Availability availability) {
+    private String describe(List<String> pairs) {
+        int total = host.gpus().size() * (host.gpus().size() - 1);
+        return pairs.size() + " of " + total + " directed pairs of GPUs (" + Format.joinFirst(pairs, ", ") + ")";
+    }
+
+    private void examinePorts(NicConfig nicConfig) {
+        for (int i = 0; i < host.ports().size(); i++) {
+            RdmaPort port = host.ports().get(i);
+            // A problem with the GID of a port that is not used is not worth a finding.
+            Consumer<Finding> gidFindings = portFilter.status(i).available() ? findings::add : ignored -> {};
+            GidSelector.choose(port, nicConfig, gidFindings).ifPresent(gid -> gids.put(port, gid));
+            if (port.layer() == RdmaPort.LinkLayer.EFA) {
+                findings.add(Finding.info(
+                        "there is an AWS EFA device, which the proxy drives and IBGDA cannot",
+                        "use --profile aws-efa and a UCX built with EFA support"));
+            }
+        }
+        int gpus = host.gpus().size();
+        int used = Set.copyOf(nics.values()).size();
+        if (used > 0 && used < gpus) {
+            findings.add(
+                    Finding.info(gpus + " GPUs share " + Format.count(used, "NIC") + ", and so their bandwidth", ""));
+        }
+    }
+
+    private void addIfUnavailable(Severity severity, String prefix, Availability availability) {
         if (!availability.available()) {
-            findings.add(new Finding(severity, lead + availability.reason(), availability.fix()));
+            findings.add(new Finding(severity, prefix + availability.reason(), availability.fix()));
         }
     }
 }

@@ -1,88 +1,113 @@
 package io.ep4j.internal.cli.doctor;
 
+import io.ep4j.internal.cli.doctor.LinkMeter.JobReport;
+import io.ep4j.internal.cli.doctor.LinkMeter.LinkRate;
+import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.PciDistance;
 import io.ep4j.internal.cluster.RdmaPort;
+import io.ep4j.internal.cluster.RdmaPort.LinkLayer;
+import io.ep4j.internal.cluster.RdmaPort.PortState;
 import io.ep4j.internal.text.Format;
 import io.ep4j.topology.Finding;
 import io.ep4j.topology.Gpu;
 import java.io.PrintWriter;
-import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Locale;
+import java.util.stream.Stream;
+import org.jspecify.annotations.Nullable;
 
-/** Draws a host's GPUs, islands and NICs, and lists findings, for people. */
+/** Prints the text form of the doctor's result: a tree of islands, GPUs and NICs, then link rates, then findings. */
 public final class ReportPrinter {
+    private static final int MAX_LINKS_SHOWN = 16;
+
     private ReportPrinter() {}
 
-    static void printHost(HostReport seen, PrintWriter out) {
-        List<Gpu> gpus = seen.host.survey().gpus();
-        for (int island = 0; island < seen.islands.size(); island++) {
-            out.println("island " + island);
-            List<Integer> members = seen.islands.get(island);
-            for (int index : members) {
-                Gpu gpu = gpus.get(index);
-                List<String> facts = new ArrayList<>();
-                if (!gpu.name().isEmpty()) {
-                    facts.addAll(List.of(
-                            gpu.name(), "sm_" + gpu.computeCapability(), Format.bytes(gpu.memoryBytes()), gpu.uuid()));
-                }
-                int numa = seen.host.gpuNumaNodes().get(index);
-                facts.add(numa < 0 ? "" : "NUMA " + numa);
-                facts.add(gpu.fabric().isEmpty() ? "" : "NVLink domain " + gpu.fabric());
-                facts.add(gpu.ordinal() < 0 ? "hidden from this process" : "");
-                String nic = seen.nics
-                        .get(index)
-                        .map(port -> {
-                            PciDistance pciDistance =
-                                    seen.host.distance(index, seen.host.ports().indexOf(port));
-                            return " --" + (pciDistance == PciDistance.UNKNOWN ? "" : pciDistance.name()) + "-- "
-                                    + port.name();
-                        })
-                        .orElse("");
-                out.println((index == members.get(members.size() - 1) ? "  `- " : "  |- ") + "GPU " + index + nic
-                        + joined(facts));
+    static void print(HostReport report, @Nullable JobReport job, Collection<Finding> findings, PrintWriter out) {
+        printGpus(report, out);
+        printPorts(report, out);
+        if (job != null) {
+            out.println(job.plan().summary());
+            out.println("the slowest of " + job.links().size() + " links (--json has all):");
+            job.links().stream()
+                    .sorted(Comparator.comparingDouble(LinkRate::gbps))
+                    .limit(MAX_LINKS_SHOWN)
+                    .forEach(link -> out.println("  " + link));
+        }
+        printFindings(findings, out);
+        if (findings.stream().allMatch(finding -> finding.severity() == Finding.Severity.INFO)) {
+            out.println("no warnings");
+        }
+    }
+
+    /** Prints findings with their fixes, the most severe first. */
+    public static void printFindings(Collection<Finding> findings, PrintWriter out) {
+        Comparator<Finding> bySeverity = Comparator.comparing(Finding::severity);
+        for (Finding finding : findings.stream().sorted(bySeverity.reversed()).toList()) {
+            out.println(finding.severity() + ": " + finding.message());
+            if (!finding.fix().isEmpty()) {
+                out.println("  fix: " + finding.fix());
             }
         }
-        if (seen.islands.isEmpty() && !gpus.isEmpty()) {
-            out.println(Format.count(gpus.size(), "GPU") + "; their islands need the output of nvidia-smi topo -m");
+    }
+
+    private static void printGpus(HostReport report, PrintWriter out) {
+        Host host = report.host;
+        for (int island = 0; island < report.islands.size(); island++) {
+            out.println("island " + island);
+            List<Integer> gpus = report.islands.get(island);
+            for (int gpu : gpus) {
+                out.println((gpu == gpus.get(gpus.size() - 1) ? "  `- " : "  |- ") + describeGpu(report, gpu));
+            }
         }
-        if (!seen.host.survey().driver().isEmpty()) {
-            out.println("GPU driver " + seen.host.survey().driver());
+        if (report.islands.isEmpty() && !host.gpus().isEmpty()) {
+            String gpus = Format.count(host.gpus().size(), "GPU");
+            out.println(gpus + "; their islands need the output of nvidia-smi topo -m");
         }
-        for (int i = 0; i < seen.host.ports().size(); i++) {
-            RdmaPort port = seen.host.ports().get(i);
-            out.println("NIC " + port.name()
-                    + joined(List.of(
-                            port.layer() == RdmaPort.LinkLayer.UNKNOWN
-                                    ? ""
-                                    : port.layer().toString(),
-                            port.state() == RdmaPort.PortState.UNKNOWN
-                                    ? ""
-                                    : port.state().name().toLowerCase(Locale.ROOT),
-                            port.megabitsPerSecond() == 0 ? "" : port.rate(),
-                            port.bondMembers() > 1 ? "bond of " + port.bondMembers() : "",
-                            port.numaNode() < 0 ? "" : "NUMA " + port.numaNode(),
-                            seen.gids.get(i).map(gid -> "GID " + gid).orElse(""),
-                            seen.rdmaPortFilter.status(i).available() ? "" : "not used")));
+        if (!host.survey().driver().isEmpty()) {
+            out.println("GPU driver " + host.survey().driver());
         }
     }
 
-    /** Lists findings, the gravest first. */
-    public static void printFindings(Collection<Finding> findings, PrintWriter out) {
-        findings.stream()
-                .sorted(Comparator.comparing(Finding::severity).reversed())
-                .forEach(finding -> {
-                    out.println(finding.severity() + ": " + finding.message());
-                    if (!finding.fix().isEmpty()) {
-                        out.println("  fix: " + finding.fix());
-                    }
-                });
+    private static String describeGpu(HostReport report, int index) {
+        Host host = report.host;
+        Gpu gpu = host.gpus().get(index);
+        String heading = "GPU " + index;
+        RdmaPort nic = report.nics.get(index);
+        if (nic != null) {
+            PciDistance distance = host.distance(index, host.ports().indexOf(nic));
+            heading += " --" + (distance == PciDistance.UNKNOWN ? "" : distance.name()) + "-- " + nic.name();
+        }
+        String model = gpu.name() + ", sm_" + gpu.computeCapability() + ", " + Format.bytes(gpu.memoryBytes());
+        int numaNode = host.gpuNumaNodes().get(index);
+        return withDetails(
+                heading,
+                gpu.name().isEmpty() ? "" : model + ", " + gpu.uuid(),
+                numaNode < 0 ? "" : "NUMA " + numaNode,
+                gpu.fabric().isEmpty() ? "" : "NVLink domain " + gpu.fabric(),
+                gpu.ordinal() < 0 ? "hidden from this process" : "");
     }
 
-    private static String joined(List<String> facts) {
-        List<String> known = facts.stream().filter(fact -> !fact.isEmpty()).toList();
-        return known.isEmpty() ? "" : ": " + String.join(", ", known);
+    private static void printPorts(HostReport report, PrintWriter out) {
+        for (int i = 0; i < report.host.ports().size(); i++) {
+            RdmaPort port = report.host.ports().get(i);
+            out.println(withDetails(
+                    "NIC " + port.name(),
+                    port.layer() == LinkLayer.UNKNOWN ? "" : port.layer().toString(),
+                    port.state() == PortState.UNKNOWN ? "" : port.state().name().toLowerCase(Locale.ROOT),
+                    port.megabitsPerSecond() == 0 ? "" : port.rate(),
+                    port.bondMembers() > 1 ? "bond of " + port.bondMembers() : "",
+                    port.numaNode() < 0 ? "" : "NUMA " + port.numaNode(),
+                    report.gids.containsKey(port) ? "GID " + report.gids.get(port) : "",
+                    report.portFilter.status(i).available() ? "" : "not used"));
+        }
+    }
+
+    /** Appends the details that are not empty to a heading. */
+    private static String withDetails(String heading, String... details) {
+        List<String> known =
+                Stream.of(details).filter(detail -> !detail.isEmpty()).toList();
+        return known.isEmpty() ? heading : heading + ": " + String.join(", ", known);
     }
 }

@@ -25,6 +25,10 @@ import org.jspecify.annotations.Nullable;
 
 /** One host, as pasted output describes it. Text that is no tool's output is skipped; output that is cut off is an error. */
 public final class PastedHost {
+    /** The commands whose output this class reads. */
+    public static final String TOOLS =
+            "nvidia-smi topo -m, nvidia-smi topo -p2p r, ibstat, ibstatus, ibv_devinfo or show_gids";
+
     private static final Pattern LEGEND = Pattern.compile("(NIC\\d+): (\\S*[^\\s_])");
     private static final int MOST_PORTS = 1024;
 
@@ -89,12 +93,10 @@ public final class PastedHost {
             }
         }
         if (understood == before) {
-            throw new BadInputException(
-                    file
-                            + (lines.isEmpty()
-                                    ? " is empty"
-                                    : " line " + lines.get(0).number() + " onward holds nothing that ep can read")
-                            + "; paste the output of nvidia-smi topo -m, nvidia-smi topo -p2p r, ibstat, ibstatus, ibv_devinfo or show_gids");
+            String problem = lines.isEmpty()
+                    ? " is empty"
+                    : " line " + lines.get(0).number() + " onward holds nothing that ep can read";
+            throw new BadInputException(file + problem + "; paste the output of " + TOOLS);
         }
         return this;
     }
@@ -114,15 +116,48 @@ public final class PastedHost {
                         .count();
     }
 
-    public Host host() {
+    /** Returns how many GPUs the output shows. */
+    public int gpus() {
         TopoMatrix table = links != null ? links : access;
-        int gpus = table == null ? 0 : table.gpus();
+        return table == null ? 0 : table.gpus();
+    }
+
+    public Host host() {
+        return hostWithGpus(gpus());
+    }
+
+    /** Returns the host with another number of GPUs: none, or one if the output shows none. */
+    public Host hostWithGpus(int count) {
         List<String> columns = nicLabels().stream()
                 .map(label -> legend.getOrDefault(label, label))
                 .toList();
-        List<RdmaPort> all = new ArrayList<>();
+        List<RdmaPort> allPorts = portsInColumnOrder(columns);
+        List<Gpu> gpus = new ArrayList<>();
+        List<List<GpuLink>> gpuLinks = new ArrayList<>();
+        List<List<PciDistance>> distances = new ArrayList<>();
+        for (int gpu : IntStream.range(0, count).toArray()) {
+            gpus.add(new Gpu("GPU" + gpu, "", gpu, "", 0, 0, false, "", 0));
+            gpuLinks.add(IntStream.range(0, count).mapToObj(to -> link(gpu, to)).toList());
+            distances.add(allPorts.stream()
+                    .map(port -> distance(gpu, columns.indexOf(port.device())))
+                    .toList());
+        }
+        Finding noLegend = Finding.info(
+                "the paste has no NIC legend, so its NICs keep their column names",
+                "paste the lines below the table too");
+        List<Finding> findings = count > 0 && columns.contains("NIC0") ? List.of(noLegend) : List.of();
+        GpuSurvey survey = new GpuSurvey(gpus, gpuLinks, "", findings);
+        Availability ibgda = Availability.no(
+                "a paste does not show IBGDA's driver options", "pass --ibgda yes if the hosts have them");
+        List<Integer> numaNodes = Collections.nCopies(count, -1);
+        return new Host("paste", "", "paste", survey, numaNodes, allPorts, distances, ibgda, Long.MAX_VALUE);
+    }
+
+    /** Returns the ports of the devices in the table's NIC columns, and then the ports that only other tools show. */
+    private List<RdmaPort> portsInColumnOrder(List<String> columns) {
         List<RdmaPort> described =
                 ports.values().stream().map(PortBuilder::port).toList();
+        List<RdmaPort> all = new ArrayList<>();
         for (String device : columns) {
             List<RdmaPort> own = described.stream()
                     .filter(port -> port.device().equals(device))
@@ -130,31 +165,7 @@ public final class PastedHost {
             all.addAll(own.isEmpty() ? List.of(RdmaPort.named(device, 1)) : own);
         }
         described.stream().filter(port -> !columns.contains(port.device())).forEach(all::add);
-        List<Finding> findings = columns.contains("NIC0")
-                ? List.of(Finding.info(
-                        "the paste has no NIC legend, so its NICs keep their column names",
-                        "paste the lines below the table too"))
-                : List.of();
-        GpuSurvey survey = new GpuSurvey(
-                IntStream.range(0, gpus)
-                        .mapToObj(i -> new Gpu("GPU" + i, "", i, "", 0, 0, false, "", 0))
-                        .toList(),
-                IntStream.range(0, gpus)
-                        .mapToObj(from -> IntStream.range(0, gpus)
-                                .mapToObj(to -> link(from, to))
-                                .toList())
-                        .toList(),
-                "",
-                findings);
-        List<List<PciDistance>> distances = IntStream.range(0, gpus)
-                .mapToObj(gpu -> all.stream()
-                        .map(port -> distance(gpu, columns.indexOf(port.device())))
-                        .toList())
-                .toList();
-        Availability ibgda = Availability.no(
-                "a paste does not show IBGDA's driver options", "pass --ibgda yes if the hosts have them");
-        return new Host(
-                "paste", "", "paste", survey, Collections.nCopies(gpus, -1), all, distances, ibgda, Long.MAX_VALUE);
+        return all;
     }
 
     private void keep(PasteLine header, TopoMatrix topoMatrix) {

@@ -11,6 +11,8 @@ import io.ep4j.internal.cli.doctor.HostReport;
 import io.ep4j.internal.cli.doctor.ReportPrinter;
 import io.ep4j.internal.cli.paste.PastedHost;
 import io.ep4j.internal.cluster.Host;
+import io.ep4j.internal.cluster.NicConfig;
+import io.ep4j.internal.cluster.RankResources;
 import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.discovery.Environment;
@@ -24,6 +26,7 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
@@ -32,13 +35,16 @@ import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
-/** {@code ep plan}. */
+/** {@code ep plan}: prints the plan that a group would get on a cluster that the options describe. */
 @Command(name = "plan", description = "Prints the plan for a cluster, without touching it.")
 public final class PlanCommand implements Callable<Integer> {
-    private static final Pattern KIND = Pattern.compile("([1-9]\\d{0,5})(?:x([1-9]\\d{0,3}))?(?:=(.+))?");
-    private static final int SHOWN = 8;
+    /** A value of {@code --add-hosts}: the number of hosts, the GPUs on each, and the files that describe one. */
+    private static final Pattern ADDED_HOSTS = Pattern.compile("([1-9]\\d{0,5})(?:x([1-9]\\d{0,3}))?(?:=(.+))?");
 
-    enum Answer {
+    /** The text output lists at most this many islands, and this many ranks of each. */
+    private static final int MAX_SHOWN = 8;
+
+    enum YesOrNo {
         YES,
         NO
     }
@@ -52,17 +58,17 @@ public final class PlanCommand implements Callable<Integer> {
     @Option(
             names = "--hosts",
             paramLabel = "N",
-            description = "How many such hosts. Default: 1, or none with --add-hosts alone.")
+            description = "The number of such hosts. Default: 1, or none if only --add-hosts is given.")
     private @Nullable Integer hosts;
 
-    @Option(names = "--gpus-per-host", paramLabel = "N", description = "The ranks on each. Default: one for each GPU.")
+    @Option(names = "--gpus-per-host", paramLabel = "N", description = "Ranks per host. Default: one for each GPU.")
     private @Nullable Integer gpusPerHost;
 
     @Option(
             names = "--add-hosts",
             paramLabel = "N[xGPUS][=FILE,...]",
             description = "Adds N hosts of another size, or of the kind in these files. Repeatable.")
-    private List<String> kinds = new ArrayList<>();
+    private List<String> addedHosts = new ArrayList<>();
 
     @Option(
             names = "--fabric-hosts",
@@ -73,8 +79,8 @@ public final class PlanCommand implements Callable<Integer> {
     @Option(
             names = "--ibgda",
             paramLabel = "yes|no",
-            description = "Whether the hosts have IBGDA. Default: as found; no for a paste.")
-    private @Nullable Answer ibgda;
+            description = "Whether the hosts have IBGDA. Default: as on this machine, or no for pasted output.")
+    private @Nullable YesOrNo ibgda;
 
     @Option(names = "--experts", paramLabel = "N", description = "Default: 256.")
     private int experts = 256;
@@ -91,13 +97,14 @@ public final class PlanCommand implements Callable<Integer> {
     @Option(
             names = "--max-decode-tokens",
             paramLabel = "N",
-            description = "Adds the low-latency protocol, for this many.")
+            description = "Adds the low-latency protocol, for up to N tokens.")
     private int maxDecodeTokens;
 
     @Mixin
     private CommonOptions common = new CommonOptions();
 
-    record Json(
+    /** The plan as {@code --json} prints it. The names of the components are part of the released output. */
+    record PlanJson(
             String path,
             int ranks,
             List<List<Integer>> islands,
@@ -117,12 +124,12 @@ public final class PlanCommand implements Callable<Integer> {
                 .maxTokens(maxTokens)
                 .maxDecodeTokens(maxDecodeTokens)
                 .build();
-        Topology topology = cluster(config);
-        Plan plan = Planner.plan(topology, spec, config);
+        Topology topology = describeCluster(config);
+        Plan plan = Planner.plan(topology, spec, config, Map.of()).plan();
         Footprint footprint = GroupLayout.of(spec, plan.path(), plan.islands(), topology.deviceKind(), config)
                 .footprint();
         if (common.json()) {
-            common.printJson(new Json(
+            common.printJson(new PlanJson(
                     plan.path().toString(),
                     plan.ranks(),
                     plan.islands(),
@@ -135,7 +142,7 @@ public final class PlanCommand implements Callable<Integer> {
         }
         PrintWriter out = common.out();
         out.println(plan.summary());
-        draw(plan, topology, out);
+        printIslands(plan, topology, out);
         out.println("memory a rank: " + Format.bytes(footprint.totalBytes()) + ", of which staging "
                 + Format.bytes(footprint.stagingBytes()));
         plan.reasons().forEach(reason -> out.println("- " + reason));
@@ -143,67 +150,70 @@ public final class PlanCommand implements Callable<Integer> {
         return ExitStatus.DONE;
     }
 
-    private Topology cluster(Config config) {
+    /** Builds the cluster that the options describe. Its ranks have this command's providers, and all of them work. */
+    private Topology describeCluster(Config config) {
         SyntheticCluster cluster = new SyntheticCluster(
-                config,
-                ibgda == null ? null : Boolean.valueOf(ibgda == Answer.YES),
+                NicConfig.of(config),
+                Environment.current().declaredProviders(config),
+                ibgda == null ? null : Boolean.valueOf(ibgda == YesOrNo.YES),
                 positive("--fabric-hosts", fabricHosts));
-        int ranks = gpusPerHost == null ? 0 : positive("--gpus-per-host", gpusPerHost);
-        if (hosts != null || kinds.isEmpty()) {
-            cluster.add(model(machine, ranks, config), hosts == null ? 1 : positive("--hosts", hosts), ranks);
+        int defaultRanks = gpusPerHost == null ? 0 : positive("--gpus-per-host", gpusPerHost);
+        if (hosts != null || addedHosts.isEmpty()) {
+            int count = hosts == null ? 1 : positive("--hosts", hosts);
+            cluster.add(modelHost(machine, defaultRanks, config), count, defaultRanks);
         }
-        for (String kind : kinds) {
-            Matcher parts = KIND.matcher(kind);
+        for (String added : addedHosts) {
+            Matcher parts = ADDED_HOSTS.matcher(added);
             if (!parts.matches()) {
-                throw new BadInputException("--add-hosts is '" + kind + "'; write 2, 2x4, or 2x4=topo.txt,ibstat.txt");
+                throw new BadInputException("--add-hosts is '" + added + "'; write 2, 2x4, or 2x4=topo.txt,ibstat.txt");
             }
-            int own = parts.group(2) == null ? ranks : Integer.parseInt(parts.group(2));
+            int ranks = parts.group(2) == null ? defaultRanks : Integer.parseInt(parts.group(2));
             List<Path> files = parts.group(3) == null
                     ? machine
                     : Arrays.stream(parts.group(3).split(",")).map(Path::of).toList();
-            cluster.add(model(files, own, config), Integer.parseInt(parts.group(1)), own);
+            cluster.add(modelHost(files, ranks, config), Integer.parseInt(parts.group(1)), ranks);
         }
         return cluster.topology();
     }
 
-    private static Host model(List<Path> files, int ranks, Config config) {
+    /** Returns the host that pasted files describe, or this machine if there are no files. */
+    private static Host modelHost(List<Path> files, int ranks, Config config) {
         if (files.isEmpty()) {
             return HostReport.thisMachine(Environment.current(), config);
         }
-        Host host = PastedHost.read(files).host();
+        PastedHost paste = PastedHost.read(files);
         if (config.getString("device").equals("cpu")) {
-            return SyntheticCluster.withGpus(host, 0);
+            return paste.hostWithGpus(0);
         }
-        if (host.survey().gpus().isEmpty() && ranks != 1) {
+        if (paste.gpus() == 0 && ranks != 1) {
             throw new BadInputException("no GPU is in " + Format.joinFirst(files, ", ")
                     + "; add the output of nvidia-smi topo -m, or pass --gpus-per-host 1 or --profile cpu");
         }
-        return host.survey().gpus().isEmpty() ? SyntheticCluster.withGpus(host, 1) : host;
+        return paste.hostWithGpus(Math.max(1, paste.gpus()));
     }
 
-    private static void draw(Plan plan, Topology topology, PrintWriter out) {
-        for (int island = 0; island < Math.min(SHOWN, plan.islands().size()); island++) {
+    private static void printIslands(Plan plan, Topology topology, PrintWriter out) {
+        for (int island = 0; island < Math.min(MAX_SHOWN, plan.islands().size()); island++) {
             List<Integer> ranks = plan.islands().get(island);
             out.println("island " + island + ": " + Format.ranks(ranks));
-            for (int i = 0; i < Math.min(SHOWN, ranks.size()); i++) {
-                int rank = ranks.get(i);
-                NicChoice nic = plan.sites().get(rank).nic();
-                out.println((i + 1 == ranks.size() ? "  `- " : "  |- ") + "rank " + rank + ": "
-                        + plan.sites().get(rank).hostName()
-                        + (topology.member(rank).hasGpu()
-                                ? " GPU " + topology.member(rank).gpu()
-                                : " CPU")
-                        + (nic == null
-                                ? ""
-                                : " -- " + nic.device() + (nic.gidIndex() < 0 ? "" : " GID " + nic.gidIndex())));
+            for (int i = 0; i < Math.min(MAX_SHOWN, ranks.size()); i++) {
+                out.println((i + 1 == ranks.size() ? "  `- " : "  |- ") + describeRank(plan, topology, ranks.get(i)));
             }
-            if (ranks.size() > SHOWN) {
-                out.println("  `- and " + (ranks.size() - SHOWN) + " more");
+            if (ranks.size() > MAX_SHOWN) {
+                out.println("  `- and " + (ranks.size() - MAX_SHOWN) + " more");
             }
         }
-        if (plan.islands().size() > SHOWN) {
-            out.println("and " + (plan.islands().size() - SHOWN) + " more islands");
+        if (plan.islands().size() > MAX_SHOWN) {
+            out.println("and " + (plan.islands().size() - MAX_SHOWN) + " more islands");
         }
+    }
+
+    private static String describeRank(Plan plan, Topology topology, int rank) {
+        RankResources member = topology.member(rank);
+        NicChoice nic = plan.sites().get(rank).nic();
+        String text =
+                "rank " + rank + ": " + member.host().name() + (member.hasGpu() ? " GPU " + member.gpu() : " CPU");
+        return nic == null ? text : text + " -- " + nic.device() + (nic.gidIndex() < 0 ? "" : " GID " + nic.gidIndex());
     }
 
     private static int positive(String option, int value) {
