@@ -20,9 +20,7 @@ inline Handle handle(int64_t value) { return reinterpret_cast<Handle>(value); }
 class ContextScope {
  public:
   explicit ContextScope(int64_t gpu) : gpu_(*reinterpret_cast<const Gpu*>(gpu)) {
-    Handle current = nullptr;
-    EP_CUDA(cuCtxGetCurrent, &current);
-    pushed_ = current != gpu_.context;
+    pushed_ = EP_CUDA_GET(cuCtxGetCurrent) != gpu_.context;
     if (pushed_) EP_CUDA(cuCtxPushCurrent, gpu_.context);
   }
 

@@ -117,6 +117,17 @@ const Driver& driver();
 // If `result` is an error, throws an exception with the driver's name and description of that error.
 void check(Result result, const char* call);
 
+template <class Output, class... Parameters, class... Arguments>
+Output checked_output(const char* name, Result (*function)(Output*, Parameters...), Arguments... arguments) {
+  Output output{};
+  check(function(&output, arguments...), name);
+  return output;
+}
+
+// Calls a driver function, and throws if it fails.
 #define EP_CUDA(name, ...) ::ep::cuda::check(::ep::cuda::driver().name(__VA_ARGS__), #name)
+// The same for a function whose first parameter is its output. Leave that argument out, and the macro returns the
+// output.
+#define EP_CUDA_GET(name, ...) ::ep::cuda::checked_output(#name, ::ep::cuda::driver().name, ##__VA_ARGS__)
 
 }  // namespace ep::cuda

@@ -9,33 +9,17 @@
 namespace ep::cuda {
 namespace {
 
-int device_at(int ordinal) {
-  int device;
-  EP_CUDA(cuDeviceGet, &device, ordinal);
-  return device;
-}
+int device_at(int ordinal) { return EP_CUDA_GET(cuDeviceGet, ordinal); }
 
 }  // namespace
 
-int deviceCount() {
-  int count;
-  EP_CUDA(cuDeviceGetCount, &count);
-  return count;
-}
+int deviceCount() { return EP_CUDA_GET(cuDeviceGetCount); }
 
-int driverVersion() {
-  int version;
-  EP_CUDA(cuDriverGetVersion, &version);
-  return version;
-}
+int driverVersion() { return EP_CUDA_GET(cuDriverGetVersion); }
 
 int connections() { return driver().connections; }
 
-int attribute(int ordinal, int which) {
-  int value;
-  EP_CUDA(cuDeviceGetAttribute, &value, which, device_at(ordinal));
-  return value;
-}
+int attribute(int ordinal, int which) { return EP_CUDA_GET(cuDeviceGetAttribute, which, device_at(ordinal)); }
 
 std::string deviceName(int ordinal) {
   char name[256] = {};
@@ -48,8 +32,7 @@ int64_t open(int ordinal, const signed char* fatbin) {
   gpu->device = device_at(ordinal);
   EP_CUDA(cuDevicePrimaryCtxRetain, &gpu->context, gpu->device);
   const ContextScope context(reinterpret_cast<int64_t>(gpu.get()));
-  Handle module;
-  EP_CUDA(cuModuleLoadData, &module, fatbin);
+  const Handle module = EP_CUDA_GET(cuModuleLoadData, fatbin);
   // cuModuleGetFunction loads the kernel now. Lazy loading at the first launch could block behind a running kernel that
   // is itself waiting for that launch.
   const auto load = [&](Kernel kernel, const char* name) {

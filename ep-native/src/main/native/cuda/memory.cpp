@@ -30,9 +30,7 @@ int64_t pageBytes(int64_t gpu) {
   const ContextScope context(gpu);
   AllocationProperties properties;
   properties.device = context->device;
-  size_t bytes;
-  EP_CUDA(cuMemGetAllocationGranularity, &bytes, &properties, 0);
-  return static_cast<int64_t>(bytes);
+  return static_cast<int64_t>(EP_CUDA_GET(cuMemGetAllocationGranularity, &properties, 0));
 }
 
 int64_t createAllocation(int64_t gpu, int64_t bytes, bool exportable) {
@@ -41,10 +39,8 @@ int64_t createAllocation(int64_t gpu, int64_t bytes, bool exportable) {
   AllocationProperties properties;
   properties.device = context->device;
   if (exportable) {
-    int rdma = 0;
-    EP_CUDA(cuDeviceGetAttribute, &rdma, kRdmaWithVirtualMemory, context->device);
     properties.handle_types = kPosixDescriptor;
-    properties.rdma_capable = rdma != 0;
+    properties.rdma_capable = EP_CUDA_GET(cuDeviceGetAttribute, kRdmaWithVirtualMemory, context->device) != 0;
   }
   uint64_t allocation;
   if (exportable && has_fabric_handles(context->device)) {
@@ -59,9 +55,7 @@ int64_t createAllocation(int64_t gpu, int64_t bytes, bool exportable) {
 
 int64_t importAllocation(int64_t gpu, int fd) {
   const ContextScope context(gpu);
-  uint64_t allocation;
-  EP_CUDA(cuMemImportFromShareableHandle, &allocation, handle(fd), kPosixDescriptor);
-  return static_cast<int64_t>(allocation);
+  return static_cast<int64_t>(EP_CUDA_GET(cuMemImportFromShareableHandle, handle(fd), kPosixDescriptor));
 }
 
 int exportAllocation(int64_t gpu, int64_t allocation) {
@@ -79,9 +73,7 @@ bool exportToFabric(int64_t gpu, int64_t allocation, signed char* fabric_handle)
 
 int64_t importFromFabric(int64_t gpu, signed char* fabric_handle) {
   const ContextScope context(gpu);
-  uint64_t allocation;
-  EP_CUDA(cuMemImportFromShareableHandle, &allocation, fabric_handle, kFabricHandle);
-  return static_cast<int64_t>(allocation);
+  return static_cast<int64_t>(EP_CUDA_GET(cuMemImportFromShareableHandle, fabric_handle, kFabricHandle));
 }
 
 void releaseAllocation(int64_t gpu, int64_t allocation) {
@@ -91,8 +83,7 @@ void releaseAllocation(int64_t gpu, int64_t allocation) {
 
 int64_t map(int64_t gpu, int64_t allocation, int64_t bytes) {
   const ContextScope context(gpu);
-  Address address;
-  EP_CUDA(cuMemAddressReserve, &address, bytes, 0, 0, 0);
+  const Address address = EP_CUDA_GET(cuMemAddressReserve, bytes, 0, 0, 0);
   const Result result = driver().cuMemMap(address, bytes, 0, allocation, 0);
   if (result != 0) driver().cuMemAddressFree(address, bytes);
   check(result, "cuMemMap");
@@ -125,9 +116,7 @@ void unpin(int64_t gpu, int64_t host_address) {
 
 int64_t pinnedAddress(int64_t gpu, int64_t host_address) {
   const ContextScope context(gpu);
-  Address address;
-  EP_CUDA(cuMemHostGetDevicePointer, &address, handle(host_address), 0);
-  return static_cast<int64_t>(address);
+  return static_cast<int64_t>(EP_CUDA_GET(cuMemHostGetDevicePointer, handle(host_address), 0));
 }
 
 void copy(int64_t gpu, int64_t to, int64_t to_pitch, int64_t from, int64_t from_pitch, int64_t row_bytes, int64_t rows,

@@ -7,9 +7,7 @@ namespace ep::cuda {
 int64_t createStream(int64_t gpu, bool follow_default) {
   constexpr unsigned kNonBlocking = 1;
   const ContextScope context(gpu);
-  Handle stream;
-  EP_CUDA(cuStreamCreate, &stream, follow_default ? 0 : kNonBlocking);
-  return reinterpret_cast<int64_t>(stream);
+  return reinterpret_cast<int64_t>(EP_CUDA_GET(cuStreamCreate, follow_default ? 0 : kNonBlocking));
 }
 
 bool isIdle(int64_t gpu, int64_t stream) {
@@ -61,9 +59,7 @@ void destroyGraph(int64_t gpu, int64_t graph) {
 int64_t createEvent(int64_t gpu, bool timed) {
   constexpr unsigned kDisableTiming = 2;
   const ContextScope context(gpu);
-  Handle event;
-  EP_CUDA(cuEventCreate, &event, timed ? 0 : kDisableTiming);
-  return reinterpret_cast<int64_t>(event);
+  return reinterpret_cast<int64_t>(EP_CUDA_GET(cuEventCreate, timed ? 0 : kDisableTiming));
 }
 
 void recordEvent(int64_t gpu, int64_t event, int64_t stream) {
@@ -78,9 +74,7 @@ void streamWaitEvent(int64_t gpu, int64_t event, int64_t stream) {
 
 float millisBetween(int64_t gpu, int64_t earlier, int64_t later) {
   const ContextScope context(gpu);
-  float millis;
-  EP_CUDA(cuEventElapsedTime, &millis, handle(earlier), handle(later));
-  return millis;
+  return EP_CUDA_GET(cuEventElapsedTime, handle(earlier), handle(later));
 }
 
 void destroyEvent(int64_t gpu, int64_t event) {

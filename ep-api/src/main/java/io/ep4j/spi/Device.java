@@ -5,49 +5,51 @@ import io.ep4j.LibraryMade;
 import java.time.Duration;
 
 /**
- * Memory, streams and kernels on one CPU or GPU. Any thread may use it. On a device that is not {@link #asynchronous()}
- * every operation is done when it returns, and streams are 0.
+ * The memory, streams and kernels of one CPU or GPU. Any thread may use a device. On a device that is not {@link
+ * #asynchronous()}, every operation is finished when it returns, and every stream is 0.
  */
 @LibraryMade
 public interface Device extends AutoCloseable {
     DeviceId id();
 
-    /** Returns the model, or for the CPU the instruction set in use, for people to read. */
+    /** Returns a description for people: a GPU's model, or the instruction set that the CPU's kernels use. */
     String description();
 
-    /** Returns whether kernels run behind the host's back, in stream order. */
+    /** Returns whether operations are enqueued on streams and run after the call returns, as on a GPU. */
     boolean asynchronous();
 
-    /** Returns how many blocks can be resident at once: a GPU's SMs, or 1. */
+    /** Returns how many thread blocks can be resident at once. That is a GPU's number of SMs, and 1 on the CPU. */
     int processors();
 
-    /** Returns how many streams can wait for each other without sharing a hardware queue. */
+    /**
+     * Returns how many streams can each have their own hardware queue, so that their kernels can wait for each other.
+     */
     int independentStreams();
 
-    /** Returns the bytes that {@link #allocate} could still give. */
+    /** Returns how many bytes are still free for {@link #allocate}. */
     long freeBytes();
 
     /** Allocates zeroed memory on the device, aligned to 4 KiB. */
     Memory allocate(long bytes, Memory.Sharing sharing);
 
-    /** Allocates zeroed host memory that kernels can also reach, aligned to 4 KiB. */
+    /** Allocates zeroed host memory that kernels can also access, aligned to 4 KiB. */
     Memory allocateHost(long bytes, Memory.Sharing sharing);
 
     /**
-     * Maps what a rank of this host {@link Memory#export() exported}, for this device's kernels. It stays valid after
-     * the exporter closes it or dies.
+     * Maps memory that a rank of this host has {@link Memory#export() exported}, for this device's kernels. The mapping
+     * stays valid after the exporter closes the memory or dies.
      *
-     * @throws io.ep4j.SetupException if this process or device cannot reach it, naming the cause
+     * @throws io.ep4j.SetupException if this process or device cannot access the memory; the message gives the cause
      */
     Memory attach(byte[] exported);
 
     /**
-     * Copies rows of bytes between any mix of host and device memory, in stream order. With host memory that is not
-     * from {@link #allocateHost}, it may block until the stream gets there.
+     * Copies rows of bytes between any mix of host and device memory, in stream order. If the host memory is not from
+     * {@link #allocateHost}, the call may block until the stream reaches the copy.
      */
     void copy(long to, long toPitch, long from, long fromPitch, long rowBytes, long rows, long stream);
 
-    /** Copies device memory to the host as it stands, without waiting for any stream. */
+    /** Copies the current contents of device memory to the host, without waiting for any stream's work. */
     default void readNow(long to, long from, long bytes) {
         copy(to, bytes, from, bytes, bytes, 1, 0);
     }
@@ -56,17 +58,18 @@ public interface Device extends AutoCloseable {
     void fill(long address, byte value, long bytes, long stream);
 
     /**
-     * Runs one of ep4j's kernels in stream order. Only ep4j calls it: the numbers and arguments change between releases.
+     * Runs one of ep4j's kernels in stream order. Only ep4j calls this method, because the kernels' numbers and
+     * arguments change between releases.
      *
-     * @param arguments the host address of the step's argument block, which is read before this returns
-     * @param blocks the SM budget
+     * @param arguments the host address of the kernel arguments, which are read before this method returns
+     * @param blocks the number of thread blocks, which is the SM budget
      */
     void launch(int kernel, long arguments, int blocks, long stream);
 
     /**
-     * Makes a stream.
+     * Creates a stream.
      *
-     * @param followDefault whether it waits for, and holds up, the device's default stream
+     * @param followDefault whether the stream synchronizes with the device's default stream, in both directions
      */
     long createStream(boolean followDefault);
 
@@ -79,22 +82,26 @@ public interface Device extends AutoCloseable {
      */
     void synchronize(long stream, Duration timeout);
 
-    /** Does {@link #synchronize} for all of this process's streams, also those that are not known. */
+    /**
+     * Like {@link #synchronize}, for all of this process's streams on the device, including streams that ep4j did not
+     * create.
+     */
     default void synchronizeAll(Duration timeout) {}
 
     /**
-     * Makes an event.
+     * Creates an event. On a device that is not asynchronous, recording the event reads the host's clock, and {@link
+     * Event#holdBack} does nothing.
      *
-     * @param timed whether it reads the clock, which makes it slower to record
-     * @throws UnsupportedOperationException on a device that is not asynchronous
+     * @param timed whether {@link Event#microsSince} will be used. On a GPU, a timed event is slower to record.
      */
     Event createEvent(boolean timed);
 
-    /** Returns whether a stream's work is being recorded into a graph, by {@link #capture} or by anyone else. */
+    /** Returns whether a stream's work is being captured into a graph, by {@link #capture} or by other code. */
     boolean isCapturing(long stream);
 
     /**
-     * Records what {@code work} puts on a stream from this thread, without running it.
+     * Captures into a graph the operations that {@code work} enqueues on a stream from this thread, without running
+     * them.
      *
      * @throws UnsupportedOperationException on a device that is not asynchronous
      */
@@ -112,14 +119,17 @@ public interface Device extends AutoCloseable {
         /** Makes a stream's later work wait for the latest {@link #record}. */
         void holdBack(long stream);
 
-        /** Returns the time since an earlier event, negative if that was later. Both must have been reached. */
+        /**
+         * Returns the microseconds from another event to this one, which is negative if the other event was later. Both
+         * events must have completed.
+         */
         double microsSince(Event earlier);
 
         @Override
         void close();
     }
 
-    /** Recorded work, which can be replayed any number of times. */
+    /** Captured work, which can be replayed any number of times. */
     @LibraryMade
     interface Graph extends AutoCloseable {
         void launch(long stream);

@@ -2,7 +2,9 @@ package io.ep4j.spi;
 
 import java.nio.ByteBuffer;
 
-/** An owned range of device or host memory. Views and addresses must not be used after it is closed. */
+/**
+ * A range of device or host memory that its holder owns. Its views and addresses must not be used after it is closed.
+ */
 public interface Memory extends AutoCloseable {
     /** Who may {@link Device#attach} a range. */
     enum Sharing {
@@ -23,7 +25,10 @@ public interface Memory extends AutoCloseable {
     /** Returns a new little-endian, direct view of a part of host memory. */
     ByteBuffer view(long offset, int length);
 
-    /** Returns a handle for {@link Device#attach}, good until this is closed. It is a secret of the job. */
+    /**
+     * Returns a handle for {@link Device#attach}, which is valid until this memory is closed. The handle gives access
+     * to the memory, so keep it within the job.
+     */
     byte[] export();
 
     /** Safe to call twice. */

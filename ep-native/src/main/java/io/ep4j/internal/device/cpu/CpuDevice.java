@@ -11,7 +11,7 @@ import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import java.time.Duration;
 
-/** The calling thread, as a device. */
+/** The CPU as a device. Every operation runs on the calling thread, and is finished when it returns. */
 final class CpuDevice implements Device {
     private final String instructionSet;
     private final long kernels;
@@ -53,8 +53,7 @@ final class CpuDevice implements Device {
 
     @Override
     public Memory allocate(long bytes, Memory.Sharing sharing) {
-        SharedMapping sharedMapping = SharedMapping.onHost(bytes, sharing);
-        return new MappedMemory(sharedMapping, sharedMapping.address(), bytes);
+        return new MappedMemory(SharedMapping.onHost(bytes, sharing), bytes);
     }
 
     @Override
@@ -64,12 +63,11 @@ final class CpuDevice implements Device {
 
     @Override
     public Memory attach(byte[] exported) {
-        MemoryHandle memoryHandle = MemoryHandle.parse(exported);
-        if (!memoryHandle.onHost()) {
+        MemoryHandle handle = MemoryHandle.parse(exported);
+        if (!handle.onHost()) {
             throw new SetupException("a rank on the CPU cannot map a GPU's memory; give all ranks the same device");
         }
-        SharedMapping sharedMapping = SharedMapping.onHost(memoryHandle);
-        return new MappedMemory(sharedMapping, sharedMapping.address(), memoryHandle.bytes());
+        return new MappedMemory(SharedMapping.onHost(handle), handle.bytes());
     }
 
     @Override
@@ -116,7 +114,7 @@ final class CpuDevice implements Device {
     @Override
     public void close() {}
 
-    /** Work is done when it returns, so an event is a reading of the clock. */
+    /** Work is finished when its call returns, so an event only has to read the clock. */
     private static final class ClockEvent implements Event {
         private volatile long nanos;
 

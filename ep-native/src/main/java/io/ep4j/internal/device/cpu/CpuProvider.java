@@ -13,7 +13,7 @@ import java.util.stream.Stream;
 
 /** Provides the {@code cpu} device. */
 public final class CpuProvider implements DeviceProvider {
-    /** Returns the instruction sets that this processor has kernels for, fastest first. */
+    /** Returns the instruction sets that ep4j has kernels for and that this processor supports, fastest first. */
     public static List<String> instructionSets() {
         return Stream.of("avx512", "avx2", "portable")
                 .filter(set -> HostNative.findKernels(set) != 0)

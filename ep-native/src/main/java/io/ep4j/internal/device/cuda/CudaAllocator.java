@@ -8,18 +8,18 @@ import io.ep4j.internal.device.memory.SharedMapping;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Memory;
 
-/** Makes and maps memory for one GPU's kernels. */
+/** Allocates and maps memory for one GPU's kernels. */
 final class CudaAllocator {
 
-    /** Host memory is pinned once, for every GPU. */
+    /** The key under which host memory is pinned. One pinning serves every GPU. */
     private static final Object PINNED = new Object();
 
-    private final GpuContext gpuContext;
+    private final GpuContext context;
     private final long gpu;
 
-    CudaAllocator(GpuContext gpuContext) {
-        this.gpuContext = gpuContext;
-        gpu = gpuContext.gpu;
+    CudaAllocator(GpuContext context) {
+        this.context = context;
+        gpu = context.gpu;
     }
 
     Memory onDevice(long bytes, Memory.Sharing sharing) {
@@ -29,15 +29,15 @@ final class CudaAllocator {
             allocation = CudaNative.createAllocation(gpu, roundUpToPages(bytes), exportable);
         } catch (RuntimeException e) {
             throw new SetupException(
-                    "GPU " + gpuContext.ordinal + " cannot allocate " + Format.bytes(bytes) + " with "
+                    "GPU " + context.ordinal + " cannot allocate " + Format.bytes(bytes) + " with "
                             + Format.bytes(CudaNative.freeBytes(gpu)) + " free (" + e.getMessage()
                             + "); lower maxTokens or maxReceivedRows",
                     e);
         }
         Memory memory = makeAccessible(map(allocation, bytes, exportable), bytes);
         try {
-            CudaNative.fill(gpu, memory.address(), 0, bytes, gpuContext.serviceStream);
-            gpuContext.awaitServiceStream();
+            CudaNative.fill(gpu, memory.address(), 0, bytes, context.serviceStream);
+            context.awaitServiceStream();
         } catch (RuntimeException e) {
             memory.close();
             throw e;
@@ -49,71 +49,60 @@ final class CudaAllocator {
         return makeAccessible(SharedMapping.onHost(bytes, sharing), bytes);
     }
 
-    Memory attach(MemoryHandle memoryHandle) {
-        SharedMapping sharedMapping = memoryHandle.onHost()
-                ? SharedMapping.onHost(memoryHandle)
-                : memoryHandle.open(
-                        descriptor -> map(CudaNative.importAllocation(gpu, descriptor), memoryHandle.bytes(), false),
-                        fabric -> map(CudaNative.importFromFabric(gpu, fabric), memoryHandle.bytes(), false));
-        return makeAccessible(sharedMapping, memoryHandle.bytes());
+    Memory attach(MemoryHandle handle) {
+        SharedMapping mapping = handle.onHost()
+                ? SharedMapping.onHost(handle)
+                : handle.open(
+                        descriptor -> map(CudaNative.importAllocation(gpu, descriptor), handle.bytes(), false),
+                        fabric -> map(CudaNative.importFromFabric(gpu, fabric), handle.bytes(), false));
+        return makeAccessible(mapping, handle.bytes());
     }
 
-    /** Takes over an allocation and maps it. */
+    /** Maps an allocation. The mapping takes ownership of the allocation, which is released if this fails. */
     private SharedMapping map(long allocation, long bytes, boolean exportable) {
         long size = roundUpToPages(bytes);
-        try {
-            long address = CudaNative.map(gpu, allocation, size);
-            Runnable unmap = () -> CudaNative.unmap(gpu, address, size);
-            try {
-                int descriptor =
-                        exportable ? CudaNative.exportAllocation(gpu, allocation) : SharedMapping.NO_DESCRIPTOR;
+        return SharedMapping.create(false, size, mapping -> {
+            mapping.onRelease(() -> CudaNative.releaseAllocation(gpu, allocation));
+            mapping.setAddress(CudaNative.map(gpu, allocation, size));
+            mapping.onRelease(() -> CudaNative.unmap(gpu, mapping.address(), size));
+            if (exportable) {
+                mapping.ownDescriptor(CudaNative.exportAllocation(gpu, allocation));
                 byte[] fabric = new byte[MemoryHandle.FABRIC_BYTES];
-                boolean onFabric = exportable && CudaNative.exportToFabric(gpu, allocation, fabric);
-                SharedMapping sharedMapping = new SharedMapping(false, address, size, descriptor, () -> {
-                    unmap.run();
-                    CudaNative.releaseAllocation(gpu, allocation);
-                });
-                if (onFabric) {
-                    sharedMapping.setFabricHandle(fabric);
+                if (CudaNative.exportToFabric(gpu, allocation, fabric)) {
+                    mapping.setFabricHandle(fabric);
                 }
-                return sharedMapping;
-            } catch (RuntimeException e) {
-                unmap.run();
-                throw e;
             }
-        } catch (RuntimeException e) {
-            CudaNative.releaseAllocation(gpu, allocation);
-            throw e;
-        }
+        });
     }
 
-    /** Takes over a reference to a region, and lets this GPU's kernels load and store it. */
-    private Memory makeAccessible(SharedMapping sharedMapping, long bytes) {
-        long address = sharedMapping.address();
+    /**
+     * Lets this GPU's kernels load from and store to a mapping. It takes over the caller's reference, also if it fails.
+     */
+    private Memory makeAccessible(SharedMapping mapping, long bytes) {
+        long address = mapping.address();
         try {
-            if (sharedMapping.isOnHost()) {
-                sharedMapping.prepare(
+            if (mapping.isOnHost()) {
+                mapping.prepare(
                         PINNED,
-                        () -> CudaNative.pin(gpu, address, sharedMapping.bytes()),
+                        () -> CudaNative.pin(gpu, address, mapping.bytes()),
                         () -> CudaNative.unpin(gpu, address));
-                return new MappedMemory(sharedMapping, CudaNative.pinnedAddress(gpu, address), bytes);
+                return new MappedMemory(mapping, CudaNative.pinnedAddress(gpu, address), bytes);
             }
-            sharedMapping.prepare(
-                    gpuContext, () -> CudaNative.grantAccess(gpu, address, sharedMapping.bytes()), () -> {});
-            return new MappedMemory(sharedMapping, address, bytes);
+            mapping.prepare(context, () -> CudaNative.grantAccess(gpu, address, mapping.bytes()), () -> {});
+            return new MappedMemory(mapping, bytes);
         } catch (RuntimeException e) {
-            sharedMapping.release();
-            String fix = sharedMapping.isOnHost()
+            mapping.release();
+            String fix = mapping.isOnHost()
                     ? "free host memory, or lower maxTokens"
                     : "check that nvidia-smi topo -p2p r shows OK for the two GPUs, or set path = proxy";
             throw new SetupException(
-                    "GPU " + gpuContext.ordinal + " cannot reach " + Format.bytes(bytes) + " of "
-                            + (sharedMapping.isOnHost() ? "host" : "GPU") + " memory (" + e.getMessage() + "); " + fix,
+                    "GPU " + context.ordinal + " cannot access " + Format.bytes(bytes) + " of "
+                            + (mapping.isOnHost() ? "host" : "GPU") + " memory (" + e.getMessage() + "); " + fix,
                     e);
         }
     }
 
     private long roundUpToPages(long bytes) {
-        return (Math.max(bytes, 1) + gpuContext.pageBytes - 1) / gpuContext.pageBytes * gpuContext.pageBytes;
+        return (Math.max(bytes, 1) + context.pageBytes - 1) / context.pageBytes * context.pageBytes;
     }
 }

@@ -7,19 +7,20 @@ import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import java.time.Duration;
 import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.LongConsumer;
 
-/** One rank's use of a GPU. */
+/** One rank's view of a GPU. The state that ranks share is in {@link GpuContext}. */
 final class CudaDevice implements Device {
-    private final GpuContext gpuContext;
+    private final GpuContext context;
     private final long gpu;
     private final DeviceId id;
     private final CudaAllocator allocator;
 
-    CudaDevice(GpuContext gpuContext) {
-        this.gpuContext = gpuContext;
-        gpu = gpuContext.gpu;
-        id = DeviceId.cuda(gpuContext.ordinal);
-        allocator = new CudaAllocator(gpuContext);
+    CudaDevice(GpuContext context) {
+        this.context = context;
+        gpu = context.gpu;
+        id = DeviceId.cuda(context.ordinal);
+        allocator = new CudaAllocator(context);
     }
 
     @Override
@@ -29,7 +30,7 @@ final class CudaDevice implements Device {
 
     @Override
     public String description() {
-        return gpuContext.name;
+        return context.name;
     }
 
     @Override
@@ -39,12 +40,12 @@ final class CudaDevice implements Device {
 
     @Override
     public int processors() {
-        return gpuContext.processors;
+        return context.processors;
     }
 
     @Override
     public int independentStreams() {
-        // One queue is the service stream's.
+        // The service stream takes one of the hardware queues.
         return Math.max(1, CudaNative.connections() - 1);
     }
 
@@ -77,8 +78,8 @@ final class CudaDevice implements Device {
 
     @Override
     public void readNow(long to, long from, long bytes) {
-        copy(to, bytes, from, bytes, bytes, 1, gpuContext.serviceStream);
-        gpuContext.awaitServiceStream();
+        copy(to, bytes, from, bytes, bytes, 1, context.serviceStream);
+        context.awaitServiceStream();
     }
 
     @Override
@@ -95,22 +96,22 @@ final class CudaDevice implements Device {
 
     @Override
     public long createStream(boolean followDefault) {
-        return gpuContext.acquireStream(followDefault);
+        return context.acquireStream(followDefault);
     }
 
     @Override
     public void destroyStream(long stream) {
-        gpuContext.releaseStream(stream);
+        context.releaseStream(stream);
     }
 
     @Override
     public void synchronize(long stream, Duration timeout) {
-        gpuContext.awaitIdle(stream, timeout);
+        context.awaitIdle(stream, timeout);
     }
 
     @Override
     public void synchronizeAll(Duration timeout) {
-        gpuContext.awaitAllStreams(timeout);
+        context.awaitAllStreams(timeout);
     }
 
     @Override
@@ -135,19 +136,19 @@ final class CudaDevice implements Device {
         return new CudaGraph(CudaNative.endCapture(gpu, stream, true));
     }
 
-    /** The context stays, for the next group. */
+    /** The context stays open for the next group. */
     @Override
     public void close() {}
 
-    /** A handle of the driver's that is destroyed once. */
-    private abstract static class DriverHandle implements AutoCloseable {
+    /** Owns one of the driver's handles, and destroys it only once. */
+    private static class DriverHandle implements AutoCloseable {
         private final AtomicLong handle;
+        private final LongConsumer destroy;
 
-        DriverHandle(long handle) {
+        DriverHandle(long handle, LongConsumer destroy) {
             this.handle = new AtomicLong(handle);
+            this.destroy = destroy;
         }
-
-        abstract void destroy(long last);
 
         final long handle() {
             long value = handle.get();
@@ -161,14 +162,14 @@ final class CudaDevice implements Device {
         public final void close() {
             long last = handle.getAndSet(0);
             if (last != 0) {
-                destroy(last);
+                destroy.accept(last);
             }
         }
     }
 
     private final class CudaEvent extends DriverHandle implements Event {
         CudaEvent(long handle) {
-            super(handle);
+            super(handle, event -> CudaNative.destroyEvent(gpu, event));
         }
 
         @Override
@@ -185,26 +186,16 @@ final class CudaDevice implements Device {
         public double microsSince(Event earlier) {
             return CudaNative.millisBetween(gpu, ((CudaEvent) earlier).handle(), handle()) * 1e3;
         }
-
-        @Override
-        void destroy(long last) {
-            CudaNative.destroyEvent(gpu, last);
-        }
     }
 
     private final class CudaGraph extends DriverHandle implements Graph {
         CudaGraph(long handle) {
-            super(handle);
+            super(handle, graph -> CudaNative.destroyGraph(gpu, graph));
         }
 
         @Override
         public void launch(long stream) {
             CudaNative.launchGraph(gpu, handle(), stream);
-        }
-
-        @Override
-        void destroy(long last) {
-            CudaNative.destroyGraph(gpu, last);
         }
     }
 }

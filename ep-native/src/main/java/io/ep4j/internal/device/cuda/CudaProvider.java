@@ -12,7 +12,7 @@ import io.ep4j.topology.GpuSurvey;
 
 /** Provides the {@code cuda} device. */
 public final class CudaProvider implements DeviceProvider {
-    /** Returns the first driver that runs what the nvcc of a major release, 12 or later, compiles. */
+    /** Returns the oldest driver that can run kernels from a major CUDA version, which must be 12 or later. */
     public static int oldestDriver(int release) {
         return release == 12 ? 525 : 580;
     }
@@ -30,11 +30,11 @@ public final class CudaProvider implements DeviceProvider {
         } catch (LinkageError e) {
             return NativeLibraries.failure(CudaNative.class, e);
         } catch (RuntimeException e) {
-            String unbuilt = GpuContext.hasKernels() ? "" : ", and build ep4j with nvcc on the PATH";
+            String nvccFix = GpuContext.hasKernels() ? "" : ", and build ep4j with nvcc on the PATH";
             return Availability.no(
                     "the CUDA driver does not start: " + Format.messageOf(e),
                     "install NVIDIA's driver, give this process a GPU (CUDA_VISIBLE_DEVICES, or a container's --gpus)"
-                            + unbuilt);
+                            + nvccFix);
         }
         if (!GpuContext.hasKernels()) {
             return Availability.no(
@@ -66,7 +66,7 @@ public final class CudaProvider implements DeviceProvider {
         try {
             return CudaSurvey.read(CudaNative.survey());
         } catch (LinkageError noLibrary) {
-            // probe() gives the reason.
+            // probe() reports the reason.
             return GpuSurvey.NONE;
         }
     }

@@ -3,24 +3,30 @@ package io.ep4j.internal.device.cuda;
 import io.ep4j.GroupFailedException;
 import io.ep4j.SetupException;
 import io.ep4j.internal.concurrent.Backoff;
+import io.ep4j.internal.concurrent.Threads;
 import io.ep4j.internal.device.jni.CudaNative;
 import java.io.IOException;
 import java.io.InputStream;
 import java.io.UncheckedIOException;
 import java.nio.charset.StandardCharsets;
 import java.time.Duration;
-import java.util.ArrayList;
 import java.util.HashMap;
-import java.util.List;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.TimeUnit;
 
-/** One GPU's primary context, kernels and streams, which all ranks in this process share for as long as it runs. */
+/**
+ * One GPU's primary CUDA context, with its loaded kernels and a pool of streams. All ranks of this process that use the
+ * GPU share one instance, which lasts as long as the process.
+ */
 final class GpuContext {
     private static final String KERNELS = "kernels.fatbin";
+    // Values of the driver's enum CUdevice_attribute.
     private static final int MULTIPROCESSOR_COUNT = 16;
     private static final int CAPABILITY_MAJOR = 75;
     private static final int CAPABILITY_MINOR = 76;
@@ -32,10 +38,13 @@ final class GpuContext {
     final long gpu;
     final long pageBytes;
 
-    /** For clearing new memory and reading counters. */
+    /** The stream on which new memory is cleared and counters are read, apart from any rank's work. */
     final long serviceStream;
 
-    private final List<PooledStream> streams = new ArrayList<>();
+    /** Every stream created for a rank, oldest first, with whether it synchronizes with the default stream. */
+    private final Map<Long, Boolean> streams = new LinkedHashMap<>();
+
+    private final Set<Long> streamsInUse = new HashSet<>();
 
     private GpuContext(int ordinal) {
         this.ordinal = ordinal;
@@ -52,7 +61,8 @@ final class GpuContext {
         } catch (IOException | RuntimeException e) {
             throw new SetupException(
                     "GPU " + ordinal + ", " + name + ", cannot load ep4j's kernels: " + e.getMessage()
-                            + "; if it is not full or held by another process, build ep4j with an nvcc no newer than the driver's CUDA "
+                            + "; check that the GPU has free memory and is not held by another process,"
+                            + " or build ep4j with an nvcc no newer than the driver's CUDA "
                             + versionText(CudaNative.driverVersion()),
                     e);
         }
@@ -68,10 +78,12 @@ final class GpuContext {
         return GpuContext.class.getResource(KERNELS) != null;
     }
 
-    /** Returns the major release of the nvcc that compiled the kernels, which the build notes beside them. */
+    /**
+     * Returns the major CUDA version of the nvcc that compiled the kernels. The build writes it to a file beside them.
+     */
     static int kernelsCudaMajor() {
-        try (InputStream note = Objects.requireNonNull(GpuContext.class.getResourceAsStream("kernels.cuda"))) {
-            return Integer.parseInt(new String(note.readAllBytes(), StandardCharsets.UTF_8).strip());
+        try (InputStream file = Objects.requireNonNull(GpuContext.class.getResourceAsStream("kernels.cuda"))) {
+            return Integer.parseInt(new String(file.readAllBytes(), StandardCharsets.UTF_8).strip());
         } catch (IOException e) {
             throw new UncheckedIOException(e);
         }
@@ -81,28 +93,30 @@ final class GpuContext {
         return version / 1000 + "." + version % 1000 / 10;
     }
 
-    /** The driver deals new streams out over its hardware queues, so reusing the oldest keeps those in use apart. */
+    /**
+     * Returns the oldest free stream of the pool, or a new stream. The driver assigns new streams to its hardware queues in rotation,
+     * so reusing the oldest streams keeps those in use on different queues.
+     */
     synchronized long acquireStream(boolean followDefault) {
-        for (PooledStream pooled : streams) {
-            if (!pooled.taken && pooled.followsDefault == followDefault) {
-                pooled.taken = true;
-                return pooled.stream;
-            }
-        }
-        PooledStream pooled = new PooledStream(CudaNative.createStream(gpu, followDefault), followDefault);
-        streams.add(pooled);
-        return pooled.stream;
+        long stream = streams.entrySet().stream()
+                .filter(entry -> entry.getValue() == followDefault && !streamsInUse.contains(entry.getKey()))
+                .map(Map.Entry::getKey)
+                .findFirst()
+                .orElseGet(() -> CudaNative.createStream(gpu, followDefault));
+        streams.put(stream, followDefault);
+        streamsInUse.add(stream);
+        return stream;
     }
 
     synchronized void releaseStream(long stream) {
-        streams.stream().filter(pooled -> pooled.stream == stream).forEach(pooled -> pooled.taken = false);
+        streamsInUse.remove(stream);
     }
 
     void awaitServiceStream() {
         awaitIdle(serviceStream, Duration.ofMinutes(5));
     }
 
-    /** Polls, since the driver's own wait has no limit. */
+    /** Waits until a stream is idle. It polls, because the driver's own wait has no timeout. */
     void awaitIdle(long stream, Duration timeout) {
         long deadline = System.nanoTime() + timeout.toNanos();
         for (int attempt = 0; !CudaNative.isIdle(gpu, stream); attempt++) {
@@ -113,15 +127,17 @@ final class GpuContext {
         }
     }
 
-    /** A whole context cannot be polled, so a thread of its own waits in the driver. */
+    /**
+     * Waits until all streams of the context are idle. The driver cannot poll a whole context, so a separate thread
+     * blocks in the driver while this thread waits with a timeout.
+     */
     void awaitAllStreams(Duration timeout) {
-        CompletableFuture<Void> idle = CompletableFuture.runAsync(() -> CudaNative.synchronizeContext(gpu), task -> {
-            Thread thread = new Thread(task, "ep4j-gpu-wait");
-            thread.setDaemon(true);
-            thread.start();
-        });
         try {
-            idle.orTimeout(timeout.toNanos(), TimeUnit.NANOSECONDS).join();
+            CompletableFuture.runAsync(
+                            () -> CudaNative.synchronizeContext(gpu),
+                            task -> Threads.factory("gpu-wait").newThread(task).start())
+                    .orTimeout(timeout.toNanos(), TimeUnit.NANOSECONDS)
+                    .join();
         } catch (CompletionException e) {
             throw e.getCause() instanceof RuntimeException failure ? failure : stillBusy(timeout);
         }
@@ -129,17 +145,6 @@ final class GpuContext {
 
     private GroupFailedException stillBusy(Duration timeout) {
         return new GroupFailedException("a stream of GPU " + ordinal + " is still busy after " + timeout.toSeconds()
-                + " s; look for a kernel of the caller's that does not end, or raise timeout");
-    }
-
-    private static final class PooledStream {
-        final long stream;
-        final boolean followsDefault;
-        boolean taken = true;
-
-        PooledStream(long stream, boolean followsDefault) {
-            this.stream = stream;
-            this.followsDefault = followsDefault;
-        }
+                + " s; look for one of your own kernels that does not finish, or raise timeout");
     }
 }

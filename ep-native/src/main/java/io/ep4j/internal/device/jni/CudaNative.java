@@ -5,7 +5,7 @@ import org.bytedeco.javacpp.annotation.Namespace;
 import org.bytedeco.javacpp.annotation.Platform;
 import org.bytedeco.javacpp.annotation.StdString;
 
-/** The CUDA driver. {@code cuda/gpu.h} describes each function; failures are {@link RuntimeException}s. */
+/** Binds the CUDA driver. {@code cuda/gpu.h} describes each function. A failure throws a {@link RuntimeException}. */
 @Platform(include = "cuda/gpu.h")
 @Namespace("ep::cuda")
 public final class CudaNative {

@@ -5,7 +5,10 @@ import org.bytedeco.javacpp.annotation.Namespace;
 import org.bytedeco.javacpp.annotation.Platform;
 import org.bytedeco.javacpp.annotation.StdString;
 
-/** Host memory, descriptors and the CPU's kernels. {@code host/host.h} describes each function; failures are {@link RuntimeException}s. */
+/**
+ * Binds host memory, descriptor passing, the CPU's kernels and NVTX. {@code host/host.h} describes each function. A
+ * failure throws a {@link RuntimeException}.
+ */
 @Platform(include = "host/host.h")
 @Namespace("ep::host")
 public final class HostNative {

@@ -5,7 +5,10 @@ import io.ep4j.internal.monitor.Operation;
 import java.util.Arrays;
 import org.slf4j.LoggerFactory;
 
-/** Gives ranges to the profiler that has named its injection library in the environment, as NVTX 3 does. */
+/**
+ * Sends NVTX ranges to a profiler. As NVTX 3 specifies, the profiler names its injection library in an environment
+ * variable.
+ */
 public final class NvtxProfiler implements NvtxRanges.Profiler {
     private static final String VARIABLE = "NVTX_INJECTION64_PATH";
 
@@ -21,7 +24,7 @@ public final class NvtxProfiler implements NvtxRanges.Profiler {
             HostNative.nvtxAttach(library);
         } catch (RuntimeException e) {
             LoggerFactory.getLogger(NvtxProfiler.class)
-                    .warn("There will be no NVTX ranges: {}; mend or unset {}", e.getMessage(), VARIABLE);
+                    .warn("There will be no NVTX ranges: {}; correct or unset {}", e.getMessage(), VARIABLE);
             return false;
         }
         names = Arrays.stream(Operation.values())

@@ -6,12 +6,12 @@ import io.ep4j.internal.text.Format;
 import java.nio.file.Path;
 
 /**
- * Takes the RAM behind new host memory at once. Pages that came as rows landed in them would turn a shortage into a bus
- * error or a kill in mid-call.
+ * Commits the physical pages of new host memory when it is allocated. If pages were committed only when rows first
+ * arrived in them, a shortage of memory would cause a bus error or an out-of-memory kill in the middle of a call.
  */
 public final class HostPages {
-    /** Other ranks take theirs at the same time, so what is free is read again after each such step. */
-    private static final long STEP_BYTES = 32 << 20;
+    /** Other ranks commit their memory at the same time, so the free memory is checked again after each increment. */
+    private static final long INCREMENT_BYTES = 32 << 20;
 
     private static final HostScanner HOST = new HostScanner(Path.of("/"));
 
@@ -21,21 +21,24 @@ public final class HostPages {
         return HOST.freeBytes();
     }
 
-    /** Throws unless so much is free, beside what the same allocation has taken already. */
-    static void requireFree(long bytes, long taken) {
-        long free = freeBytes() + taken;
+    /**
+     * Throws unless an allocation of {@code bytes} fits in the free memory plus what that allocation has already
+     * committed.
+     */
+    static void requireFree(long bytes, long committed) {
+        long free = freeBytes() + committed;
         if (bytes > free) {
             throw new IllegalStateException("only " + Format.bytes(free) + " is free");
         }
     }
 
-    /** Takes the pages of a mapping that has passed {@link #requireFree}. */
+    /** Commits the pages of a mapping that has passed {@link #requireFree}. */
     static void commit(int descriptor, long address, long bytes) {
-        for (long taken = 0; taken < bytes; taken += STEP_BYTES) {
-            if (taken > 0) {
-                requireFree(bytes, taken);
+        for (long committed = 0; committed < bytes; committed += INCREMENT_BYTES) {
+            if (committed > 0) {
+                requireFree(bytes, committed);
             }
-            HostNative.commit(descriptor, address, taken, Math.min(STEP_BYTES, bytes - taken));
+            HostNative.commit(descriptor, address, committed, Math.min(INCREMENT_BYTES, bytes - committed));
         }
     }
 }

@@ -7,14 +7,22 @@ import java.util.concurrent.atomic.AtomicBoolean;
 
 /** One rank's reference to a {@link SharedMapping}. */
 public final class MappedMemory implements Memory {
-    private final SharedMapping sharedMapping;
+    private final SharedMapping mapping;
     private final long address;
     private final long bytes;
     private final AtomicBoolean closed = new AtomicBoolean();
 
-    /** Takes over a reference to a region, which this rank's kernels find at {@code address}. */
-    public MappedMemory(SharedMapping sharedMapping, long address, long bytes) {
-        this.sharedMapping = sharedMapping;
+    /** Takes over a reference to a mapping. */
+    public MappedMemory(SharedMapping mapping, long bytes) {
+        this(mapping, mapping.address(), bytes);
+    }
+
+    /**
+     * Takes over a reference to a mapping that this rank's kernels see at a different address from the host, as pinned
+     * memory may be.
+     */
+    public MappedMemory(SharedMapping mapping, long address, long bytes) {
+        this.mapping = mapping;
         this.address = address;
         this.bytes = bytes;
     }
@@ -26,7 +34,7 @@ public final class MappedMemory implements Memory {
 
     @Override
     public long hostAddress() {
-        return sharedMapping.isOnHost() ? sharedMapping.address() : 0;
+        return mapping.isOnHost() ? mapping.address() : 0;
     }
 
     @Override
@@ -37,23 +45,23 @@ public final class MappedMemory implements Memory {
     @Override
     public ByteBuffer view(long offset, int length) {
         requireOpen();
-        if (!sharedMapping.isOnHost()) {
-            throw new IllegalStateException("the host cannot view memory on a GPU; copy it");
+        if (!mapping.isOnHost()) {
+            throw new IllegalStateException("the host cannot view GPU memory; copy it to host memory first");
         }
         Objects.checkFromIndexSize(offset, length, bytes);
-        return NativeHostAccess.bufferAt(sharedMapping.address() + offset, length);
+        return NativeHostAccess.bufferAt(mapping.address() + offset, length);
     }
 
     @Override
     public byte[] export() {
         requireOpen();
-        return sharedMapping.export(bytes).toBytes();
+        return mapping.export(bytes).toBytes();
     }
 
     @Override
     public void close() {
         if (!closed.getAndSet(true)) {
-            sharedMapping.release();
+            mapping.release();
         }
     }
 

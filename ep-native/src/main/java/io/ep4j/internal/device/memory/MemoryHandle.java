@@ -10,11 +10,13 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
 /**
- * An exported region, as other ranks hear of it.
+ * Describes an exported {@link SharedMapping} to other ranks, which use it to map the same memory.
  *
- * @param token names the region in its process, and lets another fetch its descriptor
- * @param socket where to fetch it; empty if only threads may share the region
- * @param fabric in hexadecimal, what lets another host of an NVLink fabric map it; or empty
+ * @param token a random secret that identifies the mapping in its process, and that another process presents to fetch
+ *     the file descriptor
+ * @param socket the abstract Unix socket that serves the descriptor, or empty if only threads may share the memory
+ * @param fabric the CUDA fabric handle in hexadecimal, with which another host of an NVLink fabric can map the memory;
+ *     or empty
  */
 public record MemoryHandle(boolean onHost, long bytes, String token, String socket, String fabric) {
     /** The size of the driver's fabric handle. */
@@ -41,39 +43,46 @@ public record MemoryHandle(boolean onHost, long bytes, String token, String sock
                 .getBytes(StandardCharsets.US_ASCII);
     }
 
-    /** Does {@link #open(IntFunction)}, but maps the fabric handle if the owner's process is not on this host. */
+    /**
+     * Like {@link #open(IntFunction)}, but maps the fabric handle if the owner's process is not reachable on this host.
+     */
     public SharedMapping open(IntFunction<SharedMapping> map, Function<byte[], SharedMapping> mapOverFabric) {
         try {
             return open(map);
         } catch (SetupException e) {
             if (fabric.isEmpty()) {
                 throw new SetupException(
-                        e.getMessage() + ", or across hosts a fabric handle, which it could not make", e);
+                        e.getMessage()
+                                + "; on another host they need a fabric handle, which the owner could not create",
+                        e);
             }
         }
         try {
             return mapOverFabric.apply(HexFormat.of().parseHex(fabric));
         } catch (RuntimeException e) {
-            throw new SetupException("its fabric handle cannot be mapped (" + e.getMessage() + ")", e);
+            throw new SetupException("the owner's fabric handle cannot be mapped (" + e.getMessage() + ")", e);
         }
     }
 
-    /** Returns a new reference to the region: this process's own, or else what {@code map} makes of its descriptor. */
+    /**
+     * Returns a new reference to the memory. If this process exported the memory, the existing mapping is shared.
+     * Otherwise the descriptor is fetched from the owner and passed to {@code map}.
+     */
     public SharedMapping open(IntFunction<SharedMapping> map) {
         SharedMapping local = SharedMapping.findExported(token);
         if (local != null) {
             return local;
         }
         if (socket.isEmpty()) {
-            throw new SetupException("the memory is closed, or was made for the threads of another process");
+            throw new SetupException("the memory is closed, or another process allocated it for its own threads only");
         }
         int descriptor;
         try {
             descriptor = HostNative.fetchDescriptor(socket, token);
         } catch (RuntimeException e) {
             throw new SetupException(
-                    "its owner's process cannot be reached (" + e.getMessage()
-                            + "); ranks that share memory need one user and one network namespace",
+                    "the process that owns the memory cannot be reached (" + e.getMessage()
+                            + "); ranks that share memory need the same user and network namespace",
                     e);
         }
         try {

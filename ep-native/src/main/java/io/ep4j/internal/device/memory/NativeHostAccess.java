@@ -8,7 +8,7 @@ import java.nio.ByteOrder;
 import org.bytedeco.javacpp.BytePointer;
 import org.bytedeco.javacpp.Pointer;
 
-/** Goes between direct buffers and addresses. */
+/** Converts between direct buffers and addresses, and calls native function pointers, for the classes of ep-api. */
 public final class NativeHostAccess implements HostAccess {
     static {
         // Pointer's own native methods are in this library.
@@ -41,7 +41,7 @@ public final class NativeHostAccess implements HostAccess {
         return buffer.order(ByteOrder.LITTLE_ENDIAN);
     }
 
-    /** A pointer that frees nothing. */
+    /** A pointer to memory that it does not own, and so never frees. */
     private static final class UnownedPointer extends BytePointer {
         UnownedPointer(long start, int length) {
             address = start;

@@ -12,60 +12,65 @@ import java.util.HexFormat;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One mapping in this process, which the ranks in it share. It lasts until the last of them lets go, so no rank can pull
- * memory from under another's kernels, and closing needs no barrier.
+ * A reference-counted mapping of host or GPU memory, which the ranks of this process share. The memory stays mapped
+ * until the last rank releases it. So no rank can unmap memory that another rank's kernels still use, and closing needs
+ * no barrier.
  */
 public final class SharedMapping {
-    /** The descriptor of a region that other processes cannot map. */
-    public static final int NO_DESCRIPTOR = -1;
+    /** Stands for no file descriptor. Other processes cannot map memory that has none. */
+    private static final int NO_DESCRIPTOR = -1;
 
     private static final Map<String, SharedMapping> EXPORTED = new ConcurrentHashMap<>();
     private static final SecureRandom RANDOM = new SecureRandom();
 
     private final boolean onHost;
-    private final long address;
     private final long bytes;
-    private final int descriptor;
-    private final Deque<Runnable> undo = new ArrayDeque<>();
+    private final Deque<Runnable> releaseActions = new ArrayDeque<>();
     private final Set<Object> preparedFor = new HashSet<>();
+    private long address;
+    private int descriptor = NO_DESCRIPTOR;
     private int references = 1;
     private String fabric = "";
-    private @Nullable MemoryHandle memoryHandle;
+    private @Nullable MemoryHandle handle;
 
-    /** Takes over a mapping, which {@code unmap} undoes, and its descriptor. The caller holds the one reference. */
-    public SharedMapping(boolean onHost, long address, long bytes, int descriptor, Runnable unmap) {
+    private SharedMapping(boolean onHost, long bytes) {
         this.onHost = onHost;
-        this.address = address;
         this.bytes = bytes;
-        this.descriptor = descriptor;
-        undo.push(unmap);
-        if (descriptor != NO_DESCRIPTOR) {
-            undo.push(() -> HostNative.closeDescriptor(descriptor));
+    }
+
+    /**
+     * Creates a mapping, of which the caller holds the only reference.
+     *
+     * @param setUp maps the memory, and calls {@link #setAddress} and {@link #onRelease}. If it throws, the release
+     *     actions that it has added so far are run.
+     */
+    public static SharedMapping create(boolean onHost, long bytes, Consumer<SharedMapping> setUp) {
+        SharedMapping mapping = new SharedMapping(onHost, bytes);
+        try {
+            setUp.accept(mapping);
+            return mapping;
+        } catch (RuntimeException e) {
+            mapping.release();
+            throw e;
         }
     }
 
-    /** Maps new host memory, and takes the RAM for all of it. */
+    /** Maps new host memory, and commits all its pages. */
     public static SharedMapping onHost(long bytes, Memory.Sharing sharing) {
-        long size = Math.max(bytes, 1);
-        int descriptor = NO_DESCRIPTOR;
         try {
-            HostPages.requireFree(size, 0);
-            descriptor = sharing == Memory.Sharing.PROCESSES ? HostNative.createMemfd(size) : NO_DESCRIPTOR;
-            long address = HostNative.map(descriptor, size);
-            try {
-                HostPages.commit(descriptor, address, size);
-            } catch (RuntimeException e) {
-                HostNative.unmap(address, size);
-                throw e;
-            }
-            return new SharedMapping(true, address, size, descriptor, () -> HostNative.unmap(address, size));
+            return create(true, Math.max(bytes, 1), mapping -> {
+                HostPages.requireFree(mapping.bytes, 0);
+                if (sharing == Memory.Sharing.PROCESSES) {
+                    mapping.ownDescriptor(HostNative.createMemfd(mapping.bytes));
+                }
+                mapping.mapOnHost(mapping.descriptor);
+                HostPages.commit(mapping.descriptor, mapping.address, mapping.bytes);
+            });
         } catch (RuntimeException e) {
-            if (descriptor != NO_DESCRIPTOR) {
-                HostNative.closeDescriptor(descriptor);
-            }
             throw new SetupException(
                     "cannot allocate " + Format.bytes(bytes) + " of host memory (" + e.getMessage()
                             + "); free memory, raise the process's limits, or lower maxTokens or maxReceivedRows",
@@ -73,18 +78,34 @@ public final class SharedMapping {
         }
     }
 
-    /** Returns a new reference to exported host memory. */
-    public static SharedMapping onHost(MemoryHandle memoryHandle) {
-        long size = Math.max(memoryHandle.bytes(), 1);
-        return memoryHandle.open(descriptor -> {
-            long address = HostNative.map(descriptor, size);
-            return new SharedMapping(true, address, size, NO_DESCRIPTOR, () -> HostNative.unmap(address, size));
-        });
+    /** Returns a new reference to host memory that another rank has exported. */
+    public static SharedMapping onHost(MemoryHandle handle) {
+        return handle.open(fd -> create(true, Math.max(handle.bytes(), 1), mapping -> mapping.mapOnHost(fd)));
+    }
+
+    private void mapOnHost(int fd) {
+        address = HostNative.map(fd, bytes);
+        onRelease(() -> HostNative.unmap(address, bytes));
+    }
+
+    public void setAddress(long address) {
+        this.address = address;
+    }
+
+    /** Takes ownership of the file descriptor through which other processes map this memory. */
+    public void ownDescriptor(int fd) {
+        descriptor = fd;
+        onRelease(() -> HostNative.closeDescriptor(fd));
+    }
+
+    /** Adds an action that runs when the last reference is released. The latest action runs first. */
+    public synchronized void onRelease(Runnable action) {
+        releaseActions.push(action);
     }
 
     static @Nullable SharedMapping findExported(String token) {
-        SharedMapping sharedMapping = EXPORTED.get(token);
-        return sharedMapping != null && sharedMapping.retain() ? sharedMapping : null;
+        SharedMapping mapping = EXPORTED.get(token);
+        return mapping != null && mapping.retain() ? mapping : null;
     }
 
     public boolean isOnHost() {
@@ -100,34 +121,34 @@ public final class SharedMapping {
         return bytes;
     }
 
-    /** Runs a step, such as pinning, the first time that {@code user} asks; its reverse runs before the unmapping. */
-    public synchronized void prepare(Object user, Runnable step, Runnable reverse) {
+    /** Runs a set-up action, such as pinning, once for each {@code user}. {@code undo} runs before the memory is unmapped. */
+    public synchronized void prepare(Object user, Runnable action, Runnable undo) {
         if (!preparedFor.contains(user)) {
-            step.run();
+            action.run();
             preparedFor.add(user);
-            undo.push(reverse);
+            onRelease(undo);
         }
     }
 
-    /** Lets other hosts of an NVLink fabric map it too. Call it before the first export. */
+    /** Lets other hosts of an NVLink fabric map the memory too. Call it before the first export. */
     public synchronized void setFabricHandle(byte[] fabricHandle) {
         fabric = HexFormat.of().formatHex(fabricHandle);
     }
 
     synchronized MemoryHandle export(long usedBytes) {
-        if (memoryHandle == null) {
+        if (handle == null) {
             byte[] random = new byte[16];
             RANDOM.nextBytes(random);
             String token = HexFormat.of().formatHex(random);
             String socket = descriptor == NO_DESCRIPTOR ? "" : HostNative.exportDescriptor(token, descriptor);
             EXPORTED.put(token, this);
-            undo.push(() -> {
+            onRelease(() -> {
                 EXPORTED.remove(token);
                 HostNative.revokeDescriptor(token);
             });
-            memoryHandle = new MemoryHandle(onHost, usedBytes, token, socket, fabric);
+            handle = new MemoryHandle(onHost, usedBytes, token, socket, fabric);
         }
-        return memoryHandle;
+        return handle;
     }
 
     private synchronized boolean retain() {
@@ -137,20 +158,21 @@ public final class SharedMapping {
         return references > 0;
     }
 
-    /** Gives up one reference. */
+    /** Releases one reference. Releasing the last reference unmaps the memory. */
     public synchronized void release() {
         if (--references == 0) {
-            undoAll();
+            runReleaseActions();
         }
     }
 
-    private void undoAll() {
-        Runnable step = undo.poll();
-        if (step != null) {
+    /** Runs every action, even if an earlier one throws. */
+    private void runReleaseActions() {
+        Runnable action = releaseActions.poll();
+        if (action != null) {
             try {
-                step.run();
+                action.run();
             } finally {
-                undoAll();
+                runReleaseActions();
             }
         }
     }

@@ -8,14 +8,13 @@ import java.util.Random;
 import java.util.function.IntFunction;
 import org.junit.jupiter.api.Test;
 
-/** Memory of another host of an NVLink fabric, with the driver's part played by the test. */
+/** Opens memory that belongs to another host of an NVLink fabric. The test stands in for the driver. */
 class MemoryHandleTest {
     private static final IntFunction<SharedMapping> NO_DESCRIPTOR = descriptor -> {
         throw new AssertionError("no descriptor comes from another host");
     };
 
-    private final SharedMapping imported =
-            new SharedMapping(false, 1 << 21, 4096, SharedMapping.NO_DESCRIPTOR, () -> {});
+    private final SharedMapping imported = SharedMapping.create(false, 4096, mapping -> {});
     private final byte[] fabric = new byte[MemoryHandle.FABRIC_BYTES];
 
     @Test
@@ -32,7 +31,7 @@ class MemoryHandleTest {
     void eachFailureGivesItsReason() {
         assertThatThrownBy(() -> fromElsewhere(false).open(NO_DESCRIPTOR, handle -> imported))
                 .isInstanceOf(SetupException.class)
-                .hasMessageContaining("fabric handle, which it could not make");
+                .hasMessageContaining("fabric handle, which the owner could not create");
         assertThatThrownBy(() -> fromElsewhere(true).open(NO_DESCRIPTOR, handle -> {
                     throw new IllegalStateException("CUDA_ERROR_NOT_PERMITTED");
                 }))
@@ -40,14 +39,14 @@ class MemoryHandleTest {
                 .hasMessageContainingAll("fabric handle", "CUDA_ERROR_NOT_PERMITTED");
     }
 
-    /** Returns the handle of a region that this process no longer knows. */
+    /** Returns the handle of a mapping that this process has already released, like one from another host. */
     private MemoryHandle fromElsewhere(boolean onFabric) {
-        SharedMapping sharedMapping = new SharedMapping(false, 2 << 21, 4096, SharedMapping.NO_DESCRIPTOR, () -> {});
+        SharedMapping mapping = SharedMapping.create(false, 4096, unused -> {});
         if (onFabric) {
-            sharedMapping.setFabricHandle(fabric);
+            mapping.setFabricHandle(fabric);
         }
-        byte[] exported = sharedMapping.export(4096).toBytes();
-        sharedMapping.release();
+        byte[] exported = mapping.export(4096).toBytes();
+        mapping.release();
         return MemoryHandle.parse(exported);
     }
 }
