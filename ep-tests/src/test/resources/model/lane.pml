@@ -1,78 +1,92 @@
 /*
- * The reuse of one lane's memory on three ranks, in both protocols: every interleaving of every sequence of CALLS calls.
+ * A Spin model of how one lane reuses its memory, on three ranks and in both protocols. Spin explores every interleaving
+ * of every sequence of CALLS calls. ReuseModelTest runs it.
  *
- * Each piece of memory holds the number of the call that last wrote it. A reader asserts that it sees its own call's,
- * and a wait is for exactly its call's signal, so a signal that is overwritten too soon shows as a deadlock. Puts land
- * in any order, at any later time, and read their source only then.
+ * Each piece of memory holds the number of the call that last wrote it, and a reader asserts that it sees the number of
+ * its own call. A rank waits for a signal with exactly its call's number, so a signal that is overwritten too soon shows
+ * up as a deadlock. A put completes at any later time, in any order, and reads its source only when it completes.
  *
- * ISLANDS is 1, or 2 for ranks 0 and 1, and rank 2. ONE_INBOX and NO_OPENING_BARRIER each take a safeguard away.
+ * Defines:
+ *   CALLS               the number of calls in a sequence
+ *   ISLANDS             1, or 2 for one island of ranks 0 and 1 and another of rank 2
+ *   ONE_INBOX           removes the low-latency protocol's second inbox, which must make the check fail
+ *   NO_OPENING_BARRIER  lets a throughput dispatch store rows before all ranks have announced it, which must also fail
  */
 #define RANKS 3
 #define island(r) (ISLANDS == 1 -> 0 : (r) / 2)
-#define near(a, b) (island(a) == island(b))
+#define same_island(a, b) (island(a) == island(b))
 
 #define THROUGHPUT 0
 #define LOW_LATENCY 1
 #define COMBINE 2
 byte kind[CALLS + 1];
 
-/* Whether `from` sends records to `to` in the current batch's protocol. In throughput, rank 1 is no one's gateway. */
-#define links(from, to) (fast || (!near(from, to) && (to) != 1))
-#define crosses(from, to) (links(from, to) && !near(from, to))
-/* Whether this rank stores, and later sums, the rows that `source` has on `owner`. */
-#define handles(source, owner) (fast -> (links(source, me) && (owner) == me) : (near(me, owner) && ((source) == me || links(source, me))))
+/*
+ * Whether `from` sends records to `to` in the protocol of the latest dispatch. In the throughput protocol, rank 1 is not a
+ * gateway for any rank.
+ */
+#define has_link(from, to) (low_latency || (!same_island(from, to) && (to) != 1))
+#define has_network_link(from, to) (has_link(from, to) && !same_island(from, to))
+/* Whether this rank stores the rows that `source` sends to `owner`, and later sums their outputs. */
+#define in_scope(source, owner) (low_latency -> (has_link(source, me) && (owner) == me) : (same_island(me, owner) && ((source) == me || has_link(source, me))))
 
 #ifdef ONE_INBOX
 #define inbox_of(call) 0
 #else
 #define inbox_of(call) ((call) % 2)
 #endif
-/* Throughput has one area for each link, and low latency the two after it. */
-#define area (fast -> 1 + inbox_of(batch) : 0)
+/* Each link has three areas for records: area 0 for throughput, and the inboxes 1 and 2 for low latency. */
+#define area (low_latency -> 1 + inbox_of(dispatch_call) : 0)
 
-#define at(rank, set, peer) (((rank) * 3 + (set)) * RANKS + (peer))
+#define at(rank, buffer, peer) (((rank) * 3 + (buffer)) * RANKS + (peer))
 #define SIZE (RANKS * 3 * RANKS)
-byte announced[SIZE], arrived[SIZE], landed[SIZE]; /* Signals; the announcement stands for its counts too. */
-byte incoming[SIZE], outgoing[SIZE];               /* Records. Replies travel back from the one to the other. */
+/* Signals, by receiver, buffer index and sender. The announcement's signal also stands for its counts. */
+byte announce_signal[SIZE], chunk_signal[SIZE], rows_stored_signal[SIZE];
+/* Records, by rank, area and peer. In a combine, partial sums travel back from `incoming` to the peer's `outgoing`. */
+byte incoming[SIZE], outgoing[SIZE];
+/* Final rows, by owner and source, and the experts' outputs, by owner. */
 byte rows[RANKS * RANKS], outputs[RANKS];
 
-/* Puts in flight, by sender, turn and receiver: the call, and for data the area and the direction. */
-byte announcing[SIZE], putting[SIZE], put_area[SIZE];
-bit put_is_reply[SIZE];
+/*
+ * Puts in flight, by sender, buffer index and receiver. Each holds its call number, or 0 if there is none. A data put also
+ * has its area, and whether it carries partial sums rather than records.
+ */
+byte announcement_put[SIZE], data_put[SIZE], put_area[SIZE];
+bit put_is_sum[SIZE];
 
-#define heard(signals, p) (signals[at(me, call % 2, p)] == call)
-#define all_announced (heard(announced, 0) && heard(announced, 1) && heard(announced, 2))
-#define records_from(p) (!links(p, me) || heard(arrived, p))
-#define reply_from(p) (!crosses(me, p) || heard(arrived, p))
-#define rows_from(p) (!near(me, p) || heard(landed, p))
+#define received(signals, p) (signals[at(me, call % 2, p)] == call)
+#define all_announced (received(announce_signal, 0) && received(announce_signal, 1) && received(announce_signal, 2))
+#define records_from(p) (!has_link(p, me) || received(chunk_signal, p))
+#define sums_from(p) (!has_network_link(me, p) || received(chunk_signal, p))
+#define rows_from(p) (!same_island(me, p) || received(rows_stored_signal, p))
 #define each(p) for (p : 0 .. RANKS - 1)
 
 inline announce() {
   d_step {
     each(p) {
       if
-      :: near(me, p) -> announced[at(p, call % 2, me)] = call
-      :: else -> assert(announcing[at(me, call % 2, p)] == 0); announcing[at(me, call % 2, p)] = call
+      :: same_island(me, p) -> announce_signal[at(p, call % 2, me)] = call
+      :: else -> assert(announcement_put[at(me, call % 2, p)] == 0); announcement_put[at(me, call % 2, p)] = call
       fi
     }
     p = 0
   }
 }
 
-inline post(is_reply) {
-  assert(putting[at(me, call % 2, p)] == 0);
-  putting[at(me, call % 2, p)] = call;
+inline post_put(is_sum) {
+  assert(data_put[at(me, call % 2, p)] == 0);
+  data_put[at(me, call % 2, p)] = call;
   put_area[at(me, call % 2, p)] = area;
-  put_is_reply[at(me, call % 2, p)] = is_reply
+  put_is_sum[at(me, call % 2, p)] = is_sum
 }
 
 inline scatter() {
   d_step {
     each(p) {
       if
-      :: crosses(me, p) -> outgoing[at(me, area, p)] = call; post(0)
-      :: fast && near(me, p) -> incoming[at(p, area, me)] = call; arrived[at(p, call % 2, me)] = call
-      :: !fast && near(me, p) -> rows[p * RANKS + me] = call
+      :: has_network_link(me, p) -> outgoing[at(me, area, p)] = call; post_put(0)
+      :: low_latency && same_island(me, p) -> incoming[at(p, area, me)] = call; chunk_signal[at(p, call % 2, me)] = call
+      :: !low_latency && same_island(me, p) -> rows[p * RANKS + me] = call
       :: else
       fi
     }
@@ -86,12 +100,12 @@ inline forward() {
     each(p) {
       each(q) {
         if
-        :: links(p, me) && handles(p, q) -> assert(incoming[at(me, area, p)] == call); rows[q * RANKS + p] = call
+        :: has_link(p, me) && in_scope(p, q) -> assert(incoming[at(me, area, p)] == call); rows[q * RANKS + p] = call
         :: else
         fi
       }
       if
-      :: !fast && near(me, p) -> landed[at(p, call % 2, me)] = call
+      :: !low_latency && same_island(me, p) -> rows_stored_signal[at(p, call % 2, me)] = call
       :: else
       fi
     }
@@ -99,13 +113,13 @@ inline forward() {
   }
 }
 
-inline reply() {
+inline gateway_reduce() {
   d_step {
     each(p) {
       if
-      :: crosses(p, me) ->
-         each(q) { assert(!handles(p, q) || outputs[q] == batch) }
-         incoming[at(me, area, p)] = call; post(1)
+      :: has_network_link(p, me) ->
+         each(q) { assert(!in_scope(p, q) || outputs[q] == dispatch_call) }
+         incoming[at(me, area, p)] = call; post_put(1)
       :: else
       fi
     }
@@ -114,50 +128,50 @@ inline reply() {
 }
 
 proctype rank(byte me) {
-  byte call, batch, p, q;
-  bit fast;
+  byte call, dispatch_call, p, q;
+  bit low_latency;
   for (call : 1 .. CALLS) {
     announce();
     if
     :: kind[call] == COMBINE ->
-       fast || all_announced;
-       reply();
-       all_announced && reply_from(0) && reply_from(1) && reply_from(2);
+       low_latency || all_announced;
+       gateway_reduce();
+       all_announced && sums_from(0) && sums_from(1) && sums_from(2);
        d_step {
-         each(p) { assert((!near(me, p) || outputs[p] == batch) && (!crosses(me, p) || outgoing[at(me, area, p)] == call)) }
+         each(p) { assert((!same_island(me, p) || outputs[p] == dispatch_call) && (!has_network_link(me, p) || outgoing[at(me, area, p)] == call)) }
          p = 0
        }
     :: else ->
-       d_step { batch = call; fast = (kind[call] == LOW_LATENCY) }
+       d_step { dispatch_call = call; low_latency = (kind[call] == LOW_LATENCY) }
 #ifndef NO_OPENING_BARRIER
-       fast || all_announced;
+       low_latency || all_announced;
 #endif
        scatter();
        all_announced;
        forward();
-       fast || (rows_from(0) && rows_from(1) && rows_from(2));
+       low_latency || (rows_from(0) && rows_from(1) && rows_from(2));
        /* The experts read their rows and write their outputs. */
        d_step { each(p) { assert(rows[me * RANKS + p] == call) }; p = 0; outputs[me] = call }
     fi
   }
 }
 
-/* Lands the puts that one rank has for another in one turn. */
-proctype wire(byte from, turn, to) {
+/* Completes the puts from one rank to another that use one buffer index. */
+proctype network(byte from, buffer, to) {
 end:
   do
-  :: d_step { announcing[at(from, turn, to)] != 0 ->
-       announced[at(to, turn, from)] = announcing[at(from, turn, to)];
-       announcing[at(from, turn, to)] = 0 }
-  :: d_step { putting[at(from, turn, to)] != 0 ->
+  :: d_step { announcement_put[at(from, buffer, to)] != 0 ->
+       announce_signal[at(to, buffer, from)] = announcement_put[at(from, buffer, to)];
+       announcement_put[at(from, buffer, to)] = 0 }
+  :: d_step { data_put[at(from, buffer, to)] != 0 ->
        if
-       :: put_is_reply[at(from, turn, to)] ->
-          outgoing[at(to, put_area[at(from, turn, to)], from)] = incoming[at(from, put_area[at(from, turn, to)], to)]
+       :: put_is_sum[at(from, buffer, to)] ->
+          outgoing[at(to, put_area[at(from, buffer, to)], from)] = incoming[at(from, put_area[at(from, buffer, to)], to)]
        :: else ->
-          incoming[at(to, put_area[at(from, turn, to)], from)] = outgoing[at(from, put_area[at(from, turn, to)], to)]
+          incoming[at(to, put_area[at(from, buffer, to)], from)] = outgoing[at(from, put_area[at(from, buffer, to)], to)]
        fi;
-       arrived[at(to, turn, from)] = putting[at(from, turn, to)];
-       putting[at(from, turn, to)] = 0; put_area[at(from, turn, to)] = 0; put_is_reply[at(from, turn, to)] = 0 }
+       chunk_signal[at(to, buffer, from)] = data_put[at(from, buffer, to)];
+       data_put[at(from, buffer, to)] = 0; put_area[at(from, buffer, to)] = 0; put_is_sum[at(from, buffer, to)] = 0 }
   od
 }
 
@@ -175,7 +189,7 @@ init {
       run rank(i);
       each(j) {
         if
-        :: !near(i, j) -> run wire(i, 0, j); run wire(i, 1, j)
+        :: !same_island(i, j) -> run network(i, 0, j); run network(i, 1, j)
         :: else
         fi
       }
