@@ -1,6 +1,6 @@
 // MPI_Allreduce of FP32, timed as `ep bench --op all-reduce` times its own. tools/bench-mpi runs it.
 //
-// A step is a batch of calls, back to back, on the same two buffers, which are on huge pages.
+// It times STEPS batches. A batch is a series of calls, back to back, on the same two buffers on huge pages.
 //
 // Usage: mpi_all_reduce BYTES STEPS WARM_UP
 #include "mpi_bench.h"

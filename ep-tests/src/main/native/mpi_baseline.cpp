@@ -40,8 +40,8 @@ uint32_t rounded(float value) {
 }
 
 // Small whole numbers, whose sums are exact.
-Bf16 value_of(int rank, int token, int channel, int times = 1) {
-  return rounded(static_cast<float>(times * ((rank + 3 * token + channel) % 4))) >> 16;
+Bf16 value_of(int rank, int token, int element, int times = 1) {
+  return rounded(static_cast<float>(times * ((rank + 3 * token + element) % 4))) >> 16;
 }
 
 void stream(void* to, const void* from, size_t bytes) {
@@ -60,7 +60,7 @@ void finish_streaming() {
 #endif
 }
 
-// Sums rows in one pass over all of them, two channels to a word.
+// Sums rows in one pass over all of them, two elements to a word.
 void sum_rows(Bf16* to, const std::vector<const Bf16*>& rows, int hidden) {
   using Words = uint32_t __attribute__((vector_size(32)));
   using Floats = float __attribute__((vector_size(32)));
@@ -82,23 +82,23 @@ void sum_rows(Bf16* to, const std::vector<const Bf16*>& rows, int hidden) {
 class Layer {
  public:
   Layer(int tokens, int hidden, int experts, int top_k)
-      : tokens_(tokens), hidden_(hidden), experts_(experts), top_k_(top_k), slots_(tokens * top_k) {
+      : tokens_(tokens), hidden_(hidden), experts_(experts), top_k_(top_k), choices_(tokens * top_k) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks_);
     MPI_Type_contiguous(hidden * sizeof(Bf16), MPI_BYTE, &row_type_);
     MPI_Type_commit(&row_type_);
-    MPI_Type_contiguous(top_k * sizeof(Slot), MPI_BYTE, &slots_type_);
-    MPI_Type_commit(&slots_type_);
-    const size_t most_rows = static_cast<size_t>(tokens) * ranks_;
+    MPI_Type_contiguous(top_k * sizeof(Choice), MPI_BYTE, &choices_type_);
+    MPI_Type_commit(&choices_type_);
+    const size_t max_rows = static_cast<size_t>(tokens) * ranks_;
     for (Bf16** rows : {&input_, &result_}) {
       *rows = allocate<Bf16>(static_cast<size_t>(tokens) * hidden);
     }
     for (Bf16** rows : {&packed_, &received_, &outputs_}) {
-      *rows = allocate<Bf16>(most_rows * hidden);
+      *rows = allocate<Bf16>(max_rows * hidden);
     }
-    packed_slots_.resize(most_rows * top_k);
-    received_slots_.resize(most_rows * top_k);
-    places_.resize(most_rows);
+    packed_choices_.resize(max_rows * top_k);
+    received_choices_.resize(max_rows * top_k);
+    positions_.resize(max_rows);
     for (std::vector<int>* each : {&sent_, &sent_at_, &got_, &got_at_}) {
       each->resize(ranks_);
     }
@@ -113,18 +113,18 @@ class Layer {
     received_rows_ = got_at_.back() + got_.back();
     for (int token = 0; token < tokens_; token++) {
       for (int peer = 0; peer < ranks_; peer++) {
-        if (const int place = places_[token * ranks_ + peer]; place >= 0) {
+        if (const int position = positions_[token * ranks_ + peer]; position >= 0) {
           const bool own = kTuned && peer == rank_;
-          const size_t at = (own ? got_at_ : sent_at_)[peer] + place;
+          const size_t at = (own ? got_at_ : sent_at_)[peer] + position;
           stream(row(own ? received_ : packed_, at), row(input_, token), hidden_ * sizeof(Bf16));
-          std::copy_n(&slots_[token * top_k_], top_k_, &(own ? received_slots_ : packed_slots_)[at * top_k_]);
+          std::copy_n(&choices_[token * top_k_], top_k_, &(own ? received_choices_ : packed_choices_)[at * top_k_]);
         }
       }
     }
     finish_streaming();
     if (kTuned) sent_[rank_] = got_[rank_] = 0;
-    MPI_Alltoallv(packed_slots_.data(), sent_.data(), sent_at_.data(), slots_type_, received_slots_.data(), got_.data(),
-                  got_at_.data(), slots_type_, MPI_COMM_WORLD);
+    MPI_Alltoallv(packed_choices_.data(), sent_.data(), sent_at_.data(), choices_type_, received_choices_.data(),
+                  got_.data(), got_at_.data(), choices_type_, MPI_COMM_WORLD);
     MPI_Alltoallv(packed_, sent_.data(), sent_at_.data(), row_type_, received_, got_.data(), got_at_.data(), row_type_,
                   MPI_COMM_WORLD);
   }
@@ -138,9 +138,9 @@ class Layer {
     for (int token = 0; token < tokens_; token++) {
       terms_.clear();
       for (int peer = 0; peer < ranks_; peer++) {
-        if (const int place = places_[token * ranks_ + peer]; place >= 0) {
-          terms_.push_back(kTuned && peer == rank_ ? row(outputs_, got_at_[peer] + place)
-                                                   : row(packed_, sent_at_[peer] + place));
+        if (const int position = positions_[token * ranks_ + peer]; position >= 0) {
+          terms_.push_back(kTuned && peer == rank_ ? row(outputs_, got_at_[peer] + position)
+                                                   : row(packed_, sent_at_[peer] + position));
         }
       }
       sum_rows(row(result_, token), terms_, hidden_);
@@ -150,10 +150,10 @@ class Layer {
 
   void check() const {
     for (int token = 0; token < tokens_; token++) {
-      const int* places = &places_[token * ranks_];
-      const int owners = std::count_if(places, places + ranks_, [](int place) { return place >= 0; });
-      for (int channel = 0; channel < hidden_; channel++) {
-        if (as_float(row(result_, token)[channel] << 16) != as_float(value_of(rank_, token, channel, owners) << 16)) {
+      const int* places = &positions_[token * ranks_];
+      const int owners = std::count_if(places, places + ranks_, [](int position) { return position >= 0; });
+      for (int element = 0; element < hidden_; element++) {
+        if (as_float(row(result_, token)[element] << 16) != as_float(value_of(rank_, token, element, owners) << 16)) {
           die("a combined token is wrong");
         }
       }
@@ -161,7 +161,7 @@ class Layer {
   }
 
  private:
-  struct Slot {
+  struct Choice {
     int32_t expert;
     float weight;
   };
@@ -174,32 +174,32 @@ class Layer {
     std::iota(experts.begin(), experts.end(), 0);
     for (int token = 0; token < tokens_; token++) {
       std::shuffle(experts.begin(), experts.end(), random);
-      for (int slot = 0; slot < top_k_; slot++) {
-        slots_[token * top_k_ + slot] = {experts[slot], 1.0f / top_k_};
+      for (int choice = 0; choice < top_k_; choice++) {
+        choices_[token * top_k_ + choice] = {experts[choice], 1.0f / top_k_};
       }
-      for (int channel = 0; channel < hidden_; channel++) {
-        row(input_, token)[channel] = value_of(rank_, token, channel);
+      for (int element = 0; element < hidden_; element++) {
+        row(input_, token)[element] = value_of(rank_, token, element);
       }
     }
   }
 
   void route() {
-    std::fill(places_.begin(), places_.end(), -1);
+    std::fill(positions_.begin(), positions_.end(), -1);
     std::fill(sent_.begin(), sent_.end(), 0);
-    for (int slot = 0; slot < tokens_ * top_k_; slot++) {
-      const int owner = static_cast<int64_t>(slots_[slot].expert) * ranks_ / experts_;
-      if (int& place = places_[slot / top_k_ * ranks_ + owner]; place < 0) {
-        place = sent_[owner]++;
+    for (int choice = 0; choice < tokens_ * top_k_; choice++) {
+      const int owner = static_cast<int64_t>(choices_[choice].expert) * ranks_ / experts_;
+      if (int& position = positions_[choice / top_k_ * ranks_ + owner]; position < 0) {
+        position = sent_[owner]++;
       }
     }
   }
 
   const int tokens_, hidden_, experts_, top_k_;
   int rank_, ranks_, received_rows_ = 0;
-  MPI_Datatype row_type_, slots_type_;
+  MPI_Datatype row_type_, choices_type_;
   Bf16 *input_, *packed_, *received_, *outputs_, *result_;
-  std::vector<Slot> slots_, packed_slots_, received_slots_;
-  std::vector<int> places_;  // by token and rank: the token's place among those for that rank, or -1
+  std::vector<Choice> choices_, packed_choices_, received_choices_;
+  std::vector<int> positions_;  // by token and rank: the token's position among those for that rank, or -1
   std::vector<int> sent_, sent_at_, got_, got_at_;
   std::vector<const Bf16*> terms_;
 };

@@ -19,7 +19,10 @@ import picocli.CommandLine.ParameterException;
 import picocli.CommandLine.ScopeType;
 import picocli.CommandLine.UnmatchedArgumentException;
 
-/** The entry point: parses the command line, runs a subcommand, and turns what it throws into text and a status. */
+/**
+ * The entry point. It parses the command line, runs a subcommand, and turns an exception into a message and an exit
+ * status.
+ */
 @Command(
         name = "ep",
         description = "Dispatch and combine for Mixture-of-Experts models, on any cluster.",
@@ -42,7 +45,8 @@ public final class Main {
 
     public static void main(String[] args) {
         if (isVerbose(args) && System.getProperty(LOG_LEVEL) == null) {
-            // The level is read once, when the first logger is made, and building the parser may make one.
+            // The logging library reads the level once, when the first logger is created, and building the parser may
+            // create one.
             System.setProperty(LOG_LEVEL, "debug");
         }
         PrintWriter out = new PrintWriter(System.out, true, StandardCharsets.UTF_8);
@@ -93,15 +97,15 @@ public final class Main {
             err.println("ep: out of memory (" + e.getMessage() + "); use a smaller shape, or give the JVM more with"
                     + " EP_JAVA_OPTS=-Xmx<size>");
         } else {
-            err.println("ep: " + e + (verbose ? "" : "; run again with --verbose to see where"));
+            err.println("ep: " + e + (verbose ? "" : "; run again with --verbose to see the stack trace"));
         }
         if (verbose) {
             e.printStackTrace(err);
         }
-        // Every argument of a call comes from the user's input, so a refused call is bad input too.
-        boolean usersFault =
+        // Every argument of a call comes from the user's input, so a rejected call is bad input too.
+        boolean badInput =
                 e instanceof BadInputException || e instanceof BadConfigException || e instanceof BadCallException;
-        return usersFault ? ExitStatus.BAD_USAGE : ExitStatus.FAILED;
+        return badInput ? ExitStatus.BAD_USAGE : ExitStatus.FAILED;
     }
 
     /** Reads the version from the jar's manifest. */

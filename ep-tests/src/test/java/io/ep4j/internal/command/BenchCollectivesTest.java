@@ -15,13 +15,16 @@ import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.CsvSource;
 import org.junit.jupiter.params.provider.MethodSource;
 
-/** {@code ep bench --op} runs everywhere. It succeeds only if every element of what it timed is right. */
+/**
+ * {@code ep bench --op} runs on every device. The command succeeds only if every element of the timed output is
+ * correct.
+ */
 @Timeout(120)
 class BenchCollectivesTest {
     private static final String BRIEF = "bench --steps 2 --warm-up 1";
 
-    static Stream<Arguments> ways() {
-        List<String> ways = List.of(
+    static Stream<Arguments> variants() {
+        List<String> variants = List.of(
                 "all-reduce 4100 --ranks 3",
                 "all-reduce 0 --ranks 1 --in-window",
                 "all-reduce 5000000 --ranks 2 --in-window --spawn processes",
@@ -31,20 +34,20 @@ class BenchCollectivesTest {
                 "all-to-all 4096 --nodes 1,1",
                 "all-to-all 4100 --ranks 3");
         return EpCommand.devices().stream()
-                .flatMap(device -> ways.stream()
-                        .map(way -> way.split(" ", 3))
+                .flatMap(device -> variants.stream()
+                        .map(variant -> variant.split(" ", 3))
                         .map(words -> Arguments.of(device, words[0], Long.parseLong(words[1]), words[2])));
     }
 
     @ParameterizedTest
-    @MethodSource("ways")
-    void saysWhatItTimed(String device, String op, long bytes, String way) throws IOException {
+    @MethodSource("variants")
+    void reportsWhatItTimed(String device, String op, long bytes, String variant) throws IOException {
         JsonNode json = EpCommand.run(
-                        BRIEF + " --json" + EpCommand.on(device) + " " + way, "--op", op, "--bytes", bytes)
+                        BRIEF + " --json" + EpCommand.on(device) + " " + variant, "--op", op, "--bytes", bytes)
                 .json();
         assertThat(json.get("op").asText()).isEqualTo(op);
         assertThat(json.get("bytes").asLong()).isEqualTo(bytes);
-        assertThat(json.get("in_window").asBoolean()).isEqualTo(way.contains("--in-window"));
+        assertThat(json.get("in_window").asBoolean()).isEqualTo(variant.contains("--in-window"));
         assertThat(json.get("time_us").asDouble()).isPositive();
         assertThat(json.has("layout")).isFalse();
     }
@@ -54,7 +57,7 @@ class BenchCollectivesTest {
         assertThat(EpCommand.run(BRIEF + " --device cpu --op all-gather")
                         .succeeded()
                         .out())
-                .contains("all-gather of 1048576 bytes", "us a call", "matches the reference")
+                .contains("all-gather of 1048576 bytes", "us per call", "matches the reference")
                 .doesNotContain("layer");
     }
 
@@ -79,7 +82,7 @@ class BenchCollectivesTest {
         "--bytes 4096, --op",
         "--in-window, --op"
     })
-    void refusesOptionsThatMakeNoSense(String options, String word) {
+    void rejectsInvalidOptions(String options, String word) {
         EpCommand.run(BRIEF + " --device cpu " + options).failed(ExitStatus.BAD_USAGE, word);
     }
 }

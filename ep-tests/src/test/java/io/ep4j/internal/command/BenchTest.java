@@ -16,24 +16,25 @@ import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.MethodSource;
 import org.junit.jupiter.params.provider.ValueSource;
 
-/** {@code ep bench} runs everywhere, and its figures agree with each other. How fast it runs is no test's business. */
+/** {@code ep bench} runs on every device, and its figures are consistent with each other. No test here checks speed. */
 @Timeout(120)
 class BenchTest {
     private static final String SMALL = "bench --experts 12 --top-k 3 --hidden 200 --tokens 90 --steps 5 --warm-up 1";
 
-    static Stream<Arguments> ways() {
-        List<String> ways = List.of(
+    static Stream<Arguments> variants() {
+        List<String> variants = List.of(
                 "--ranks 3 --path full --skew",
                 "--nodes 2,1 --path proxy --layout expert --align 8 --fp8",
                 "--ranks 3 --path low-latency --layout masked --fp8 --skew 2",
                 "--ranks 2 --path full --spawn processes");
-        return EpCommand.devices().stream().flatMap(device -> ways.stream().map(way -> Arguments.of(device, way)));
+        return EpCommand.devices().stream()
+                .flatMap(device -> variants.stream().map(variant -> Arguments.of(device, variant)));
     }
 
     @ParameterizedTest
-    @MethodSource("ways")
-    void theSharesOfCopyFollowFromTheBytesAndTimes(String device, String way) throws IOException {
-        JsonNode json = EpCommand.run(SMALL + " --json" + EpCommand.on(device) + " " + way)
+    @MethodSource("variants")
+    void theSharesOfCopyFollowFromTheBytesAndTimes(String device, String variant) throws IOException {
+        JsonNode json = EpCommand.run(SMALL + " --json" + EpCommand.on(device) + " " + variant)
                 .json();
         for (String phase : List.of("dispatch", "combine")) {
             double micros = json.get(phase + "_us").asDouble();
@@ -61,9 +62,9 @@ class BenchTest {
 
     @ParameterizedTest
     @ValueSource(strings = {"--path low-latency --layout masked --fp8", "--path full"})
-    void graphsGiveTheTimeOfAWholeStep(String way) throws IOException {
+    void graphsGiveTheTimeOfAWholeStep(String variant) throws IOException {
         assumeTrue(EpCommand.devices().contains("cuda"), "no GPU target is chosen");
-        JsonNode json = EpCommand.run(SMALL + " --json --ranks 4 --graph 3" + EpCommand.on("cuda") + " " + way)
+        JsonNode json = EpCommand.run(SMALL + " --json --ranks 4 --graph 3" + EpCommand.on("cuda") + " " + variant)
                 .json();
         assertThat(json.get("step_us").asDouble()).isPositive();
     }

@@ -10,12 +10,15 @@ import io.ep4j.internal.cli.tensor.SafetensorsReader;
 import java.util.Arrays;
 
 /**
- * Compares one rank's part of an output file with a case's expected file, which other programs made. That holds layout
- * {@code token}; the rows of the other layouts follow from its ids.
+ * Compares one rank's part of an output file with a case's expected file, which independent programs wrote. The
+ * expected file holds layout {@code token}, and the rows of the other layouts are derived from its ids.
  */
 record CaseOutput(SafetensorsReader actual, SafetensorsReader expected, int rank, boolean fp8) {
 
-    /** Checks the sums. Those of a real model's block were computed in FP32 throughout, and so are allowed more. */
+    /**
+     * Checks the combined tokens. A real model's expected results were computed entirely in FP32, so they get a wider
+     * tolerance.
+     */
     void checkCombined(boolean realModel) {
         HostTensor got = got("combined");
         HostTensor wanted = wanted("combined");
@@ -33,7 +36,7 @@ record CaseOutput(SafetensorsReader actual, SafetensorsReader expected, int rank
             for (int i = 0; i < row.length; i++) {
                 if (!(Math.abs(ours[i] - row[i]) <= ofValue * Math.abs(row[i]) + ofLargest * largest)) {
                     throw new AssertionError(
-                            "rank " + rank + ", token " + token + ", channel " + i + ": " + ours[i] + " for " + row[i]);
+                            "rank " + rank + ", token " + token + ", element " + i + ": " + ours[i] + " for " + row[i]);
                 }
             }
         }
@@ -105,7 +108,7 @@ record CaseOutput(SafetensorsReader actual, SafetensorsReader expected, int rank
         assertThat(ours.x().type()).isEqualTo(theirs.x().type());
         var got = ours.x().row(ourRow).bytes();
         var wanted = theirs.x().row(theirRow).bytes();
-        // PyTorch rounds 448 / amax twice, so its FP8 values may be one step off.
+        // PyTorch rounds 448 / amax twice, so its FP8 values may differ by one code.
         for (int i = 0; i < wanted.limit(); i++) {
             if (Math.abs(got.get(i) - wanted.get(i)) > (fp8 ? 1 : 0)) {
                 throw new AssertionError("rank " + rank + ": byte " + i + " of row " + ourRow + " is " + got.get(i)

@@ -21,7 +21,7 @@ import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.MethodSource;
 
-/** The files in {@code cases/} give their expected results through {@code ep run}, however it is run. */
+/** The files in {@code cases/} give their expected results through {@code ep run}, on every device, path and layout. */
 @Timeout(120)
 class CasesTest {
     private static final int ALIGNMENT = 4;
@@ -67,7 +67,7 @@ class CasesTest {
         return runs;
     }
 
-    /** Each starts a JVM for every rank, so a sample takes one run of each case of up to three ranks. */
+    /** These runs start a JVM for every rank, so the sample has one run of each case that has at most three ranks. */
     static List<CaseRun> sample() {
         return Targets.isExhaustive()
                 ? all()
@@ -147,7 +147,7 @@ class CasesTest {
                     .map(rank -> source.read("rank" + rank + ".x").size(0))
                     .max()
                     .orElseThrow();
-            // The real model's file has its results alone.
+            // The real model's expected file has only the combined tokens.
             boolean realModel = !expected.has("rank0.recv_x");
             for (int rank = 0; rank < ranks; rank++) {
                 CaseOutput part = new CaseOutput(actual, expected, rank, caseRun.fp8());

@@ -18,9 +18,11 @@ import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Runs the {@code ep} command, and holds how it ended. */
+/** Runs the {@code ep} command, and holds its exit status and output. */
 record EpCommand(int status, String out, String err) {
-    /** Runs it in this JVM. Words are split at spaces; each of {@code more} is one argument. */
+    /**
+     * Runs the command in this JVM. {@code words} is split at spaces, and each element of {@code more} is one argument.
+     */
     static EpCommand run(String words, Object... more) {
         StringWriter out = new StringWriter();
         StringWriter err = new StringWriter();
@@ -31,7 +33,7 @@ record EpCommand(int status, String out, String err) {
         return new EpCommand(status, out.toString(), err.toString());
     }
 
-    /** Prepares to run it in a process of its own. */
+    /** Returns a builder that runs the command in its own process. */
     static ProcessBuilder process(String words, Object... more) {
         List<String> command = new ArrayList<>(List.of(
                 Path.of(System.getProperty("java.home"), "bin", "java").toString(),

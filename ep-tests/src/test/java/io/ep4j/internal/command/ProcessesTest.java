@@ -18,7 +18,7 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.Timeout;
 import org.junit.jupiter.api.io.TempDir;
 
-/** {@code ep} as a rank of a launcher's job, and as the parent of its own. */
+/** {@code ep} as a rank of a launcher's job, and as the parent of its own rank processes. */
 @Timeout(120)
 class ProcessesTest {
     private static final String ENDLESS = "bench --device cpu --spawn processes --hidden 512 --steps 1000000";
@@ -42,7 +42,7 @@ class ProcessesTest {
         Path input = EpCommand.caseFile("two-ranks");
         List<Process> ranks = new ArrayList<>();
         for (String rank : List.of("0", "1")) {
-            // Folders of their own stand for hosts with no file system in common.
+            // Each rank has its own folder, to simulate hosts that share no file system.
             Path home = Files.createDirectory(folder.resolve(rank));
             ProcessBuilder builder = EpCommand.process(
                     "run --device cpu --path full --output out --set rendezvous.port=" + port, "--input", input);
@@ -136,7 +136,7 @@ class ProcessesTest {
         }
     }
 
-    /** A process that has ended has no command line, also while nobody has collected its status. */
+    /** A process that has exited has no command line, even before its parent has collected its status. */
     private static boolean isRunning(ProcessHandle process) {
         return !proc(process, "cmdline").isEmpty();
     }

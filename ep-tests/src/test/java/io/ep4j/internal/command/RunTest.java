@@ -98,7 +98,7 @@ class RunTest {
                 .isEqualTo("full");
     }
 
-    /** The rows are several times the window through which processes send them to rank 0. */
+    /** The rows are several times larger than the channel window through which the processes send them to rank 0. */
     @Test
     void processesWriteTheSameFileAsThreads() {
         Path input = write(InputsBuilder.ofRanks(2).hidden(4096).tokens(700).build());
@@ -116,7 +116,7 @@ class RunTest {
         inputs.ids(1).row(3).setLong(2, 99);
         Path output = Files.writeString(folder.resolve("out"), "old");
         EpCommand epCommand = EpCommand.run("run --spawn " + spawn, "--input", write(inputs), "--output", output);
-        epCommand.failed(ExitStatus.BAD_USAGE, "rank 1", "token 3", "slot 2", "99");
+        epCommand.failed(ExitStatus.BAD_USAGE, "rank 1", "token 3", "top-k position 2", "99");
         assertThat(epCommand.err()).containsOnlyOnce("token 3");
         assertThat(output).hasContent("old");
     }

@@ -1,4 +1,4 @@
-/** Tests of the {@code ep} command as a user meets them: command lines, files and exit statuses. */
+/** Tests of the {@code ep} command from the outside: command lines, files and exit statuses. */
 @NullMarked
 package io.ep4j.internal.command;
 

@@ -2,28 +2,27 @@ package io.ep4j.internal.cli.bench;
 
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
+import io.ep4j.GroupSpec;
 import io.ep4j.internal.cli.bench.CollectiveOptions.CollectiveWorkload;
+import io.ep4j.internal.cli.bench.CopyBaseline.CopyRate;
+import io.ep4j.internal.cli.bench.LayerBenchmark.MedianTimes;
 import io.ep4j.internal.cli.common.BadInputException;
 import io.ep4j.internal.cli.common.CommonOptions;
-import io.ep4j.internal.cli.common.ExitStatus;
 import io.ep4j.internal.cli.job.JobOptions;
 import io.ep4j.internal.cli.job.JobRanks;
-import io.ep4j.internal.cli.job.PlanSummary;
 import io.ep4j.internal.cli.job.RankLauncher;
+import io.ep4j.internal.cli.job.ResultReport;
 import io.ep4j.internal.cli.reference.ContiguousPlacement;
 import io.ep4j.internal.cli.reference.RandomInputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
-import java.io.PrintWriter;
-import java.util.Locale;
-import java.util.Map;
-import java.util.Optional;
+import io.ep4j.spi.Device;
 import java.util.concurrent.Callable;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Command;
 import picocli.CommandLine.Mixin;
 import picocli.CommandLine.Option;
 
-/** {@code ep bench}. */
+/** {@code ep bench}: reads the options, and runs either a {@link LayerBenchmark} or a {@link CollectiveBenchmark}. */
 @Command(name = "bench", description = "Times dispatch and combine, or a collective, and checks the results.")
 public final class BenchCommand implements Callable<Integer> {
     private static final int DEFAULT_RANKS = 2;
@@ -31,16 +30,16 @@ public final class BenchCommand implements Callable<Integer> {
     private static final int MAX_SKEW = 8;
     private static final String DEFAULT = " Default: ${DEFAULT-VALUE}.";
 
-    @Option(names = "--experts", paramLabel = "N", description = "The experts of all ranks." + DEFAULT)
+    @Option(names = "--experts", paramLabel = "N", description = "The total number of experts." + DEFAULT)
     private int experts = 256;
 
-    @Option(names = "--top-k", paramLabel = "N", description = "The experts of each token." + DEFAULT)
+    @Option(names = "--top-k", paramLabel = "N", description = "The experts chosen by each token." + DEFAULT)
     private int topK = 8;
 
-    @Option(names = "--hidden", paramLabel = "N", description = "A token's BF16 channels." + DEFAULT)
+    @Option(names = "--hidden", paramLabel = "N", description = "The BF16 elements in a token." + DEFAULT)
     private int hidden = 7168;
 
-    @Option(names = "--tokens", paramLabel = "N", description = "The tokens of each rank." + DEFAULT)
+    @Option(names = "--tokens", paramLabel = "N", description = "The tokens on each rank." + DEFAULT)
     private int tokens = 1024;
 
     @Option(
@@ -48,19 +47,19 @@ public final class BenchCommand implements Callable<Integer> {
             paramLabel = "S",
             arity = "0..1",
             fallbackValue = "1",
-            description = "Draws the n-th most popular expert in proportion to n^-S. Alone: 1. Default: 0, uniform.")
+            description = "Draws the n-th most popular expert with weight n^-S. Without S: 1. Default: 0, uniform.")
     private double skew;
 
     @Option(names = "--seed", paramLabel = "N", description = "Seeds the tokens and the routing." + DEFAULT)
     private int seed = 1;
 
-    @Option(names = "--sms", paramLabel = "N", description = "The SMs of each rank. Default: the library's choice.")
+    @Option(names = "--sms", paramLabel = "N", description = "The SMs that each rank uses. Default: automatic.")
     private @Nullable Integer sms;
 
     @Option(names = "--steps", paramLabel = "N", description = "The timed steps, or replays of a graph." + DEFAULT)
     private int steps = 20;
 
-    @Option(names = "--warm-up", paramLabel = "N", description = "The steps before those." + DEFAULT)
+    @Option(names = "--warm-up", paramLabel = "N", description = "The untimed steps that run first." + DEFAULT)
     private int warmUp = 8;
 
     @Option(
@@ -73,32 +72,27 @@ public final class BenchCommand implements Callable<Integer> {
     private final CollectiveOptions collective = new CollectiveOptions();
 
     @Mixin
-    private final JobOptions job = new JobOptions();
+    private final JobOptions jobOptions = new JobOptions();
 
     @Mixin
     private final CommonOptions common = new CommonOptions();
 
     @Override
     public Integer call() {
-        Optional<CollectiveWorkload> workload = collective.workload();
+        CollectiveWorkload workload = collective.workload();
         checkOptions();
-        RankLauncher rankLauncher =
-                new RankLauncher(common, job, sms == null ? Map.of() : Map.of("sms", sms.toString()));
-        DispatchOptions options = job.dispatchOptions();
-        int ranks = rankLauncher.ranksOr(DEFAULT_RANKS);
-        if (workload.isPresent()) {
-            return rankLauncher.run(
-                    workload.get().spec(),
-                    ranks,
-                    jobRanks -> run(jobRanks, workload.get(), byEvents(rankLauncher, jobRanks)));
+        common.override("sms", sms);
+        RankLauncher launcher = new RankLauncher(common, jobOptions);
+        DispatchOptions options = jobOptions.dispatchOptions();
+        int ranks = launcher.ranksOr(DEFAULT_RANKS);
+        if (workload != null) {
+            return launcher.run(workload.spec(), ranks, job -> benchCollective(job, workload, isAsync(launcher, job)));
         }
-        RandomInputs inputs =
-                new RandomInputs(new ContiguousPlacement(experts, ranks), topK, hidden, tokens, skew, seed);
-        StepTraffic stepTraffic = StepTraffic.of(inputs, options);
-        return rankLauncher.run(
-                job.spec(inputs, tokens).maxReceivedRows(stepTraffic.maxRows()),
-                ranks,
-                jobRanks -> run(jobRanks, inputs, stepTraffic, byEvents(rankLauncher, jobRanks)));
+        ContiguousPlacement placement = new ContiguousPlacement(experts, ranks);
+        RandomInputs inputs = new RandomInputs(placement, topK, hidden, tokens, skew, seed);
+        StepTraffic traffic = StepTraffic.of(inputs, options);
+        GroupSpec.Builder spec = jobOptions.spec(inputs, tokens).maxReceivedRows(traffic.maxRows());
+        return launcher.run(spec, ranks, job -> benchLayer(job, inputs, traffic, isAsync(launcher, job)));
     }
 
     private void checkOptions() {
@@ -117,85 +111,63 @@ public final class BenchCommand implements Callable<Integer> {
         }
     }
 
-    /** Returns whether the team's calls do not block, which graphs need. */
-    private boolean byEvents(RankLauncher rankLauncher, JobRanks jobRanks) {
-        // In lockstep a call waits for the other ranks' threads, on a GPU too.
-        boolean byEvents = jobRanks.first().device().asynchronous()
-                && !rankLauncher.config().getBoolean("debug.lockstep");
-        if (graph != null && !byEvents) {
-            throw new BadInputException("--graph needs calls that do not block, and these ranks run on "
-                    + jobRanks.first().device().id() + "; use --device cuda without debug.lockstep, or leave it out");
+    /** Returns whether the ranks' calls return without blocking. Timing by events needs that, and so do graphs. */
+    private boolean isAsync(RankLauncher launcher, JobRanks job) {
+        Device device = job.first().device();
+        // With debug.lockstep, a call waits for the other ranks' threads even on a GPU.
+        boolean async = device.asynchronous() && !launcher.config().getBoolean("debug.lockstep");
+        if (graph != null && !async) {
+            throw new BadInputException("--graph needs calls that do not block, but calls block on " + device.id()
+                    + " with this config; use --device cuda without debug.lockstep, or leave out --graph");
         }
-        return byEvents;
+        return async;
     }
 
-    private int run(JobRanks jobRanks, CollectiveWorkload collectiveWorkload, boolean byEvents) {
-        CollectiveBenchmark benchmark = new CollectiveBenchmark(jobRanks, collectiveWorkload, warmUp, steps, seed);
+    private void benchCollective(JobRanks job, CollectiveWorkload workload, boolean async) {
+        CollectiveBenchmark benchmark = new CollectiveBenchmark(job, workload, warmUp, steps, seed);
         if (graph != null) {
             benchmark.report(benchmark.timeGraphs(graph), common);
         } else {
-            benchmark.report(byEvents ? benchmark.timeCalls() : benchmark.timeBatches(), common);
+            benchmark.report(async ? benchmark.timeCalls() : benchmark.timeBatches(), common);
         }
-        return ExitStatus.DONE;
     }
 
-    private int run(JobRanks jobRanks, RandomInputs inputs, StepTraffic stepTraffic, boolean byEvents) {
-        try (CopyBaseline probe = new CopyBaseline(jobRanks)) {
-            StepTimer stepTimer = byEvents ? new EventTimer(jobRanks, probe::delay) : new HostClockTimer(jobRanks);
-            LayerBenchmark layerBenchmark =
-                    new LayerBenchmark(jobRanks, stepTimer, inputs, job.dispatchOptions(), warmUp, steps);
-            probe.allocate();
-            CopyBaseline.CopyRate copy = probe.measure(stepTimer);
-            LayerBenchmark.MedianTimes medianTimes = layerBenchmark.timeCalls();
-            Double step = graph == null ? null : layerBenchmark.timeGraphs(graph);
-            if (jobRanks.hasRankZero()) {
-                layerBenchmark.verdict().requireNoMismatch();
-                print(PlanSummary.of(jobRanks.first(), job.dispatchOptions()), stepTraffic, copy, medianTimes, step);
+    private void benchLayer(JobRanks job, RandomInputs inputs, StepTraffic traffic, boolean async) {
+        DispatchOptions options = jobOptions.dispatchOptions();
+        try (CopyBaseline baseline = new CopyBaseline(job)) {
+            StepTimer timer = async ? new EventTimer(job, baseline::delay) : new HostClockTimer(job);
+            LayerBenchmark benchmark = new LayerBenchmark(job, timer, inputs, options, warmUp, steps);
+            baseline.allocate();
+            CopyRate copy = baseline.measure(timer);
+            MedianTimes times = benchmark.timeCalls();
+            Double stepMicros = graph == null ? null : benchmark.timeGraphs(graph);
+            if (job.hasRankZero()) {
+                benchmark.requireNoMismatch();
+                print(new ResultReport(job.first(), options), traffic, copy, times, stepMicros);
             }
         }
-        return ExitStatus.DONE;
     }
 
     private void print(
-            PlanSummary summary,
-            StepTraffic stepTraffic,
-            CopyBaseline.CopyRate copy,
-            LayerBenchmark.MedianTimes medianTimes,
-            @Nullable Double step) {
-        double dispatchShare = copy.shareOf(stepTraffic.dispatchBytes(), medianTimes.dispatchMicros());
-        double combineShare = copy.shareOf(stepTraffic.combineBytes(), medianTimes.combineMicros());
-        if (common.json()) {
-            Map<String, Object> fields = summary.fields();
-            fields.put("devices", copy.devices());
-            fields.put("dispatch_bytes", stepTraffic.dispatchBytes());
-            fields.put("combine_bytes", stepTraffic.combineBytes());
-            fields.put("dispatch_us", rounded(medianTimes.dispatchMicros()));
-            fields.put("combine_us", rounded(medianTimes.combineMicros()));
-            fields.put("copy_gbps", rounded(copy.gbps()));
-            fields.put("dispatch_of_copy", rounded(dispatchShare));
-            fields.put("combine_of_copy", rounded(combineShare));
-            if (step != null) {
-                fields.put("step_us", rounded(step));
-            }
-            common.printJson(fields);
-            return;
+            ResultReport report, StepTraffic traffic, CopyRate copy, MedianTimes times, @Nullable Double stepMicros) {
+        double dispatchShare = copy.shareOf(traffic.dispatchBytes(), times.dispatchMicros());
+        double combineShare = copy.shareOf(traffic.combineBytes(), times.combineMicros());
+        report.field("devices", copy.devices());
+        report.field("dispatch_bytes", traffic.dispatchBytes());
+        report.field("combine_bytes", traffic.combineBytes());
+        report.measuredField("dispatch_us", times.dispatchMicros());
+        report.measuredField("combine_us", times.combineMicros());
+        report.measuredField("copy_gbps", copy.gbps());
+        report.measuredField("dispatch_of_copy", dispatchShare);
+        report.measuredField("combine_of_copy", combineShare);
+        report.line("copy", "%.1f GB/s, read plus written", copy.gbps());
+        report.line("dispatch", "%.1f us, %.0f%% of copy", times.dispatchMicros(), 100 * dispatchShare);
+        report.line("combine", "%.1f us, %.0f%% of copy", times.combineMicros(), 100 * combineShare);
+        if (graph != null && stepMicros != null) {
+            report.measuredField("step_us", stepMicros);
+            report.line("step", "%.1f us, in graphs of %d steps", stepMicros, graph);
         }
-        PrintWriter out = common.out();
-        summary.print(out);
-        String speed = "%.1f us, %.0f%% of copy";
-        PlanSummary.line(out, "copy", String.format(Locale.ROOT, "%.1f GB/s, read plus written", copy.gbps()));
-        PlanSummary.line(
-                out, "dispatch", String.format(Locale.ROOT, speed, medianTimes.dispatchMicros(), 100 * dispatchShare));
-        PlanSummary.line(
-                out, "combine", String.format(Locale.ROOT, speed, medianTimes.combineMicros(), 100 * combineShare));
-        if (step != null) {
-            PlanSummary.line(out, "step", String.format(Locale.ROOT, "%.1f us, in graphs of %d steps", step, graph));
-        }
-        PlanSummary.line(out, "result", "the rows and tokens sampled match the reference");
-    }
-
-    /** Keeps five significant digits. */
-    static double rounded(double value) {
-        return Double.parseDouble(String.format(Locale.ROOT, "%.5g", value));
+        report.line("result", "the sampled rows and tokens match the reference");
+        report.print(common);
     }
 }

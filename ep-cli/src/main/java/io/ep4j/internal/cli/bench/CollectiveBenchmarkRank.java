@@ -10,47 +10,49 @@ import io.ep4j.internal.cli.reference.MismatchException;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import java.util.Arrays;
 
-/** One rank's tensors in the benchmark of a collective, its call, and the check of every element that it gave. */
+/** One rank's part of a {@link CollectiveBenchmark}: its tensors, its call, and the check of every output element. */
 final class CollectiveBenchmarkRank {
-    /** The elements that are on the host at a time. */
-    private static final int PIECE = 1 << 20;
+    /** Inputs and outputs pass through host memory in pieces of this many elements. */
+    private static final int PIECE_ELEMENTS = 1 << 20;
 
     private final ExpertGroup group;
     private final Collectives collectives;
     private final CollectiveOp op;
     private final long[] parts;
-    private final long[][] matrix;
-    private final boolean even;
+    private final long[][] partsByRank;
+    private final boolean equalParts;
     private final Tensor input;
     private final Tensor output;
     private final Tensor ownTime;
     private final Tensor allTimes;
-    private final HostTensor piece = HostTensor.zeros(DataType.FP32, PIECE);
+    private final HostTensor piece = HostTensor.zeros(DataType.FP32, PIECE_ELEMENTS);
     private int seed;
 
-    /** Allocates all that the rank needs. */
-    CollectiveBenchmarkRank(ExpertGroup group, CollectiveWorkload collectiveWorkload) {
+    /** Allocates all the memory that the rank needs. */
+    CollectiveBenchmarkRank(ExpertGroup group, CollectiveWorkload workload) {
         this.group = group;
         collectives = group.collectives();
-        op = collectiveWorkload.op();
-        parts = collectiveWorkload.parts(group.ranks());
-        matrix = new long[parts.length][];
-        Arrays.fill(matrix, parts);
-        even = parts[0] == parts[parts.length - 1];
-        input = collectiveWorkload.inWindow() && collectiveWorkload.elements() > 0
-                ? Tensor.ofAddress(
-                        group.window().address(), group.device().id(), DataType.FP32, collectiveWorkload.elements())
-                : group.allocate(DataType.FP32, collectiveWorkload.elements());
+        op = workload.op();
+        parts = workload.parts(group.ranks());
+        partsByRank = new long[parts.length][];
+        Arrays.fill(partsByRank, parts);
+        equalParts = parts[0] == parts[parts.length - 1];
+        input = workload.inWindow() && workload.elements() > 0
+                ? Tensor.ofAddress(group.window().address(), group.device().id(), DataType.FP32, workload.elements())
+                : group.allocate(DataType.FP32, workload.elements());
         output = group.allocate(DataType.FP32, parts[group.rank()] * (op.sums() ? 1 : parts.length));
         ownTime = group.allocate(DataType.INT64, 1);
         allTimes = group.allocate(DataType.INT64, 1);
     }
 
-    /** Makes a new input and overwrites the output, so that an earlier call's results cannot pass for a later one's. */
-    void prepare(int value) {
-        seed = value;
-        for (long start = 0; start < input.size(0); start += PIECE) {
-            int length = (int) Math.min(PIECE, input.size(0) - start);
+    /**
+     * Generates a new input from a seed and overwrites the output, so that an earlier call's output cannot pass the
+     * check.
+     */
+    void prepare(int newSeed) {
+        seed = newSeed;
+        for (long start = 0; start < input.size(0); start += PIECE_ELEMENTS) {
+            int length = (int) Math.min(PIECE_ELEMENTS, input.size(0) - start);
             for (int i = 0; i < length; i++) {
                 piece.setFloat(i, valueOf(group.rank(), start + i));
             }
@@ -62,20 +64,20 @@ final class CollectiveBenchmarkRank {
         group.synchronize();
     }
 
-    /** Makes the call so many times, back to back. */
+    /** Makes the call {@code times} times, back to back. */
     void call(int times) {
         for (int i = 0; i < times; i++) {
-            if (even) {
+            if (equalParts) {
                 op.call(collectives, input, output);
             } else if (op.sums()) {
                 collectives.reduceScatter(input, output, parts);
             } else {
-                collectives.allToAll(input, output, matrix);
+                collectives.allToAll(input, output, partsByRank);
             }
         }
     }
 
-    /** Does {@link #call}, and returns the mean of the ranks' times for it, which is the same on all. */
+    /** Times {@link #call}, and returns the mean of all ranks' times. Every rank gets the same value. */
     long meanNanosOverRanks(int times) {
         long start = System.nanoTime();
         call(times);
@@ -90,8 +92,8 @@ final class CollectiveBenchmarkRank {
     void check() {
         long part = parts[group.rank()];
         long first = op.splits() ? Arrays.stream(parts, 0, group.rank()).sum() : 0;
-        for (long start = 0; start < output.size(0); start += PIECE) {
-            int length = (int) Math.min(PIECE, output.size(0) - start);
+        for (long start = 0; start < output.size(0); start += PIECE_ELEMENTS) {
+            int length = (int) Math.min(PIECE_ELEMENTS, output.size(0) - start);
             group.copy(
                     output.slice(start, start + length), piece.slice(0, length).view());
             for (int i = 0; i < length; i++) {
@@ -113,7 +115,10 @@ final class CollectiveBenchmarkRank {
         return sum;
     }
 
-    /** Returns a whole number from -128 to 127, so that sums over any ranks are exact in any order. */
+    /**
+     * Returns a pseudo-random whole number from -128 to 127, so that a sum over the ranks is exact in any order. The
+     * multipliers are those of SplitMix64.
+     */
     private float valueOf(int rank, long index) {
         long mixed = (index + ((long) rank << 32) + ((long) seed << 48)) * 0x9e37_79b9_7f4a_7c15L;
         return (float) (((mixed ^ (mixed >>> 29)) * 0xbf58_476d_1ce4_e5b9L) >> 56);

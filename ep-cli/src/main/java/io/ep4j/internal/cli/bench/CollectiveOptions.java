@@ -5,7 +5,6 @@ import io.ep4j.internal.cli.common.BadInputException;
 import io.ep4j.internal.cli.job.JobOptions;
 import io.ep4j.internal.cli.reference.CollectiveOp;
 import java.util.List;
-import java.util.Optional;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
@@ -28,13 +27,13 @@ final class CollectiveOptions {
     @Option(names = "--bytes", paramLabel = "N", description = "Each rank's FP32 input to --op. Default: 1048576.")
     private int bytes = DEFAULT_BYTES;
 
-    @Option(names = "--in-window", description = "Puts the input to --op in the group's window.")
+    @Option(names = "--in-window", description = "Puts the input to --op in the group's channel window.")
     private boolean inWindow;
 
     @Spec(Spec.Target.MIXEE)
     private @Nullable CommandSpec command;
 
-    /** A collective on so many FP32 elements from each rank. */
+    /** A collective whose input is {@code elements} FP32 values on each rank. */
     record CollectiveWorkload(CollectiveOp op, int elements, boolean inWindow) {
         long bytes() {
             return (long) elements * Float.BYTES;
@@ -45,7 +44,8 @@ final class CollectiveOptions {
         }
 
         /**
-         * Returns what each rank sends to each. Where the ranks do not divide the input, the first get one element more.
+         * Returns how many elements each rank sends to each rank. If the input does not divide evenly, the first parts
+         * have one element more.
          */
         long[] parts(int ranks) {
             long[] parts = new long[ranks];
@@ -56,8 +56,13 @@ final class CollectiveOptions {
         }
     }
 
-    /** Returns what to time, or nothing if it is a layer. Throws {@link BadInputException} for a mix of the two. */
-    Optional<CollectiveWorkload> workload() {
+    /**
+     * Returns the collective to time, or null if the options describe a layer.
+     *
+     * @throws BadInputException if options for a collective are mixed with options for a layer
+     */
+    @Nullable
+    CollectiveWorkload workload() {
         for (String option : op == null ? FOR_COLLECTIVES : FOR_LAYERS) {
             if (command != null && command.commandLine().getParseResult().hasMatchedOption(option)) {
                 throw new BadInputException(option
@@ -69,6 +74,6 @@ final class CollectiveOptions {
         if (JobOptions.requireInRange("--bytes", bytes, 0, MAX_BYTES) % Float.BYTES != 0) {
             throw new BadInputException("--bytes is " + bytes + ", but the input is FP32; give a multiple of 4");
         }
-        return Optional.ofNullable(op).map(chosen -> new CollectiveWorkload(chosen, bytes / Float.BYTES, inWindow));
+        return op == null ? null : new CollectiveWorkload(op, bytes / Float.BYTES, inWindow);
     }
 }

@@ -2,54 +2,57 @@ package io.ep4j.internal.cli.bench;
 
 import io.ep4j.ExpertGroup;
 import io.ep4j.internal.cli.job.JobRanks;
-import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 
-/** The yardstick: a large plain copy, on rank 0's GPU, or on each core in use at once. */
+/**
+ * The baseline that dispatch and combine are compared with: a large plain copy. It runs on rank 0's GPU, or at the same
+ * time on every CPU core that has a rank.
+ */
 final class CopyBaseline implements AutoCloseable {
-    private static final long SMALL = 256L << 20;
-    private static final long LARGE = 1L << 30;
+    private static final long SMALL_COPY_BYTES = 256L << 20;
+    private static final long LARGE_COPY_BYTES = 1L << 30;
     private static final int TRIES = 6;
 
-    /** No device copies faster than this, in bytes a nanosecond, so {@link #delay} errs on the long side. */
-    private static final long FASTEST_COPY = 4000;
+    /** No device copies faster than this, so {@link #delay} lasts at least as long as it is asked to. */
+    private static final long MAX_BYTES_PER_NANO = 4000;
 
-    private final JobRanks jobRanks;
+    private final JobRanks job;
     private final boolean onGpu;
 
-    /** By rank: a source followed by a destination. */
+    /** Each copying rank's buffer. The first half is the source, and the second half is the destination. */
     private final Map<Integer, Memory> buffers = new ConcurrentHashMap<>();
 
     /**
-     * A copy's speed, read plus written.
+     * The speed of the copy, counting both the bytes read and the bytes written.
      *
      * @param devices the GPUs in use, or 1 for the CPU
      */
     record CopyRate(double gbps, long devices) {
-        /** Returns the share of this speed at which all devices together moved so many bytes. */
+        /** Returns the speed of moving {@code bytes} in {@code micros}, as a fraction of all devices' copy speed. */
         double shareOf(long bytes, double micros) {
             return bytes / (micros * 1e3) / (gbps * devices);
         }
     }
 
-    CopyBaseline(JobRanks jobRanks) {
-        this.jobRanks = jobRanks;
-        onGpu = jobRanks.first().device().asynchronous();
+    CopyBaseline(JobRanks job) {
+        this.job = job;
+        onGpu = job.first().device().asynchronous();
     }
 
     /** Allocates the buffers, and touches their pages. No call may be in flight. */
     void allocate() {
-        jobRanks.run(rank -> {
-            // A launcher may bind each process to a core, and then its count of cores says nothing of the machine.
-            boolean hasCore = !jobRanks.isOneMachine()
-                    || rank.rank() < Runtime.getRuntime().availableProcessors();
+        job.run(rank -> {
+            // A launcher may bind each process to one core, and then the process cannot see how many cores the machine
+            // has.
+            boolean hasCore =
+                    !job.isOneMachine() || rank.rank() < Runtime.getRuntime().availableProcessors();
             if (onGpu ? rank.rank() == 0 : hasCore) {
                 Device device = rank.device();
-                long bytes = onGpu && device.freeBytes() > 4 * LARGE ? LARGE : SMALL;
+                long bytes = onGpu && device.freeBytes() > 4 * LARGE_COPY_BYTES ? LARGE_COPY_BYTES : SMALL_COPY_BYTES;
                 Memory memory = device.allocate(2 * bytes, Memory.Sharing.THREADS);
                 buffers.put(rank.rank(), memory);
                 device.fill(memory.address(), (byte) 1, memory.bytes(), rank.stream());
@@ -58,29 +61,25 @@ final class CopyBaseline implements AutoCloseable {
         });
     }
 
-    /** Returns the best of a few tries, in rank 0's process. Every process calls it. */
-    CopyRate measure(StepTimer stepTimer) {
-        double micros = stepTimer.time(TRIES, List.of(this::copy)).bestMicros(0);
-        List<long[]> facts = jobRanks
-                .gather(rank -> {
-                    Memory memory = buffers.get(rank.rank());
-                    // A launcher gives each rank a GPU of its own, and may call each of them number 0.
-                    int gpu = jobRanks.isOneMachine() ? rank.device().id().index() : rank.rank();
-                    return Map.of("facts", HostTensor.ofLongs(memory == null ? 0 : memory.bytes(), onGpu ? gpu : 0));
-                })
-                .stream()
-                .flatMap(sent -> sent.values().stream().map(HostTensor::longs))
-                .toList();
-        return new CopyRate(
-                facts.stream().mapToLong(fact -> fact[0]).sum() / (micros * 1e3),
-                facts.stream().mapToLong(fact -> fact[1]).distinct().count());
+    /** Times the copy, and returns the best of several tries in rank 0's process. Every process must call it. */
+    CopyRate measure(StepTimer timer) {
+        double micros = timer.time(TRIES, List.of(this::copy)).bestMicros(0);
+        List<Long> bytes = job.gatherLong(rank -> {
+            Memory memory = buffers.get(rank.rank());
+            return memory == null ? 0 : memory.bytes();
+        });
+        // A launcher gives each rank its own GPU, but every one of those GPUs may have index 0.
+        List<Long> gpus =
+                job.gatherLong(rank -> job.isOneMachine() ? rank.device().id().index() : rank.rank());
+        double gbps = bytes.stream().mapToLong(Long::longValue).sum() / (micros * 1e3);
+        return new CopyRate(gbps, onGpu ? gpus.stream().distinct().count() : 1);
     }
 
-    /** Keeps rank 0's stream busy for at least so long, if this process has it. */
+    /** Keeps rank 0's stream busy for at least {@code nanos}, if rank 0 is in this process. */
     void delay(long nanos) {
         Memory memory = buffers.get(0);
-        for (long bytes = 0; memory != null && bytes < nanos * FASTEST_COPY; bytes += memory.bytes()) {
-            copy(jobRanks.first());
+        for (long bytes = 0; memory != null && bytes < nanos * MAX_BYTES_PER_NANO; bytes += memory.bytes()) {
+            copy(job.first());
         }
     }
 

@@ -2,45 +2,44 @@ package io.ep4j.internal.cli.bench;
 
 import io.ep4j.ExpertGroup;
 import io.ep4j.internal.cli.job.JobRanks;
-import io.ep4j.internal.cli.tensor.HostTensor;
 import java.util.List;
 import java.util.function.Consumer;
 
-/** Times calls that block, each rank on its own thread, by the host's monotonic clock, which its processes share. */
-record HostClockTimer(JobRanks team) implements StepTimer {
+/**
+ * Times blocking calls, with each rank on its own thread. It uses the host's monotonic clock, which all processes of a
+ * host share.
+ */
+record HostClockTimer(JobRanks job) implements StepTimer {
     @Override
-    public Timings time(int steps, List<Consumer<ExpertGroup>> phases) {
-        SpinBarrier line = new SpinBarrier(team.ranks().size());
-        List<long[]> marks = team.map(rank -> {
-            long[] nanos = new long[2 * steps * phases.size()];
+    public Timings time(int steps, List<Consumer<ExpertGroup>> tasks) {
+        SpinBarrier barrier = new SpinBarrier(job.ranks().size());
+        List<long[]> timestamps = job.map(rank -> {
+            long[] nanos = new long[2 * steps * tasks.size()];
             try {
-                for (int lap = 0; lap < steps * phases.size(); lap++) {
-                    Consumer<ExpertGroup> phase = phases.get(lap % phases.size());
-                    // The first meeting may have to wake a process; all are awake for the second, and leave it
-                    // together.
-                    team.processBarrier();
-                    team.processBarrier();
+                for (int run = 0; run < steps * tasks.size(); run++) {
+                    Consumer<ExpertGroup> task = tasks.get(run % tasks.size());
+                    // The first barrier may have to wake a sleeping process. All processes are awake for the second
+                    // barrier, so they leave it together.
+                    job.processBarrier();
+                    job.processBarrier();
                     rank.synchronize();
-                    if (!line.await()) {
+                    if (!barrier.await()) {
                         break;
                     }
-                    nanos[2 * lap] = System.nanoTime();
-                    phase.accept(rank);
+                    nanos[2 * run] = System.nanoTime();
+                    task.accept(rank);
                     rank.synchronize();
-                    nanos[2 * lap + 1] = System.nanoTime();
+                    nanos[2 * run + 1] = System.nanoTime();
                 }
                 rank.check();
             } catch (RuntimeException | Error e) {
-                line.abort();
+                barrier.abort();
                 throw e;
             }
             return nanos;
         });
-        return Timings.gather(team, steps, phases.size(), rank -> {
-            int host = team.isOneMachine()
-                    ? 0
-                    : rank.plan().sites().get(rank.rank()).host();
-            return new Timings.Timestamps(host, HostTensor.ofLongs(marks.get(team.indexOf(rank))));
-        });
+        List<Long> hosts = job.gatherLong(rank ->
+                job.isOneMachine() ? 0 : rank.plan().sites().get(rank.rank()).host());
+        return new Timings(steps, tasks.size(), hosts, job.gatherLongs(rank -> timestamps.get(job.indexOf(rank))));
     }
 }

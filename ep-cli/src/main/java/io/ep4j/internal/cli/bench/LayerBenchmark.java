@@ -5,100 +5,79 @@ import io.ep4j.ExpertGroup;
 import io.ep4j.internal.cli.job.CheckResult;
 import io.ep4j.internal.cli.job.JobRanks;
 import io.ep4j.internal.cli.reference.RandomInputs;
-import io.ep4j.spi.Device;
-import java.util.ArrayList;
 import java.util.List;
 import java.util.function.Consumer;
 
-/** The measurements of {@code ep bench}, on a team's ranks. Every process makes the same calls; rank 0's gets the times. */
+/** Times dispatch and combine. Every process makes the same calls, and rank 0's process gets the times. */
 final class LayerBenchmark {
-    private final JobRanks jobRanks;
-    private final StepTimer stepTimer;
+    private final JobRanks job;
+    private final StepTimer timer;
     private final int warmUp;
     private final int steps;
     private final List<LayerBenchmarkRank> ranks;
-    private final List<String> mismatches = new ArrayList<>();
+    /** The result of the first check that found a mismatch, or else of the latest check. */
+    private CheckResult checked = new CheckResult(List.of());
 
     record MedianTimes(double dispatchMicros, double combineMicros) {}
 
-    LayerBenchmark(
-            JobRanks jobRanks,
-            StepTimer stepTimer,
-            RandomInputs inputs,
-            DispatchOptions options,
-            int warmUp,
-            int steps) {
-        this.jobRanks = jobRanks;
-        this.stepTimer = stepTimer;
+    LayerBenchmark(JobRanks job, StepTimer timer, RandomInputs inputs, DispatchOptions options, int warmUp, int steps) {
+        this.job = job;
+        this.timer = timer;
         this.warmUp = warmUp;
         this.steps = steps;
-        ranks = jobRanks.map(rank -> new LayerBenchmarkRank(rank, inputs, options));
+        ranks = job.map(rank -> new LayerBenchmarkRank(rank, inputs, options));
     }
 
-    /** Returns the medians of dispatch and of combine, each on its own. */
+    /** Times dispatch and combine separately, and returns the median of each. */
     MedianTimes timeCalls() {
-        Timings timings = warmAndTime(List.of(
+        Timings timings = warmUpAndTime(List.of(
                 on(LayerBenchmarkRank::dispatch), on(LayerBenchmarkRank::runExperts), on(LayerBenchmarkRank::combine)));
         check(LayerBenchmarkRank::checkDispatch);
         check(LayerBenchmarkRank::checkCombine);
         return new MedianTimes(timings.medianMicros(0), timings.medianMicros(2));
     }
 
-    /** Returns the median time of a step, dispatch plus combine, replayed from graphs of so many steps. */
+    /** Returns the median time of a step, replayed from graphs that hold {@code length} steps each. */
     double timeGraphs(int length) {
-        List<Device.Graph> graphs = new ArrayList<>();
-        try {
-            Consumer<ExpertGroup> timed = capture(graphs, rank -> {
+        try (RankGraphs graphs = new RankGraphs()) {
+            Consumer<ExpertGroup> timed = graphs.capture(job, on(rank -> {
                 for (int step = 0; step < length; step++) {
                     rank.dispatch();
                     rank.combine();
                 }
-            });
-            // Nothing fills the outputs in the timed graph, so combine is checked in a replay that does.
-            Consumer<ExpertGroup> whole = capture(graphs, rank -> {
+            }));
+            // The timed graph leaves out the experts' outputs, so combine is checked with a graph that writes them.
+            Consumer<ExpertGroup> withExperts = graphs.capture(job, on(rank -> {
                 rank.dispatch();
                 rank.runExperts();
                 rank.combine();
-            });
-            double micros = warmAndTime(List.of(timed)).medianMicros(0) / length;
+            }));
+            double micros = warmUpAndTime(List.of(timed)).medianMicros(0) / length;
             check(LayerBenchmarkRank::checkDispatch);
-            jobRanks.run(on(LayerBenchmarkRank::invalidateResults));
-            stepTimer.time(1, List.of(whole));
+            job.run(on(LayerBenchmarkRank::invalidateResults));
+            timer.time(1, List.of(withExperts));
             check(LayerBenchmarkRank::checkCombine);
             return micros;
-        } finally {
-            graphs.forEach(Device.Graph::close);
         }
     }
 
-    /** Returns what the checks of all measurements so far have found. */
-    CheckResult verdict() {
-        return new CheckResult(List.copyOf(mismatches));
+    /** Throws if a check after any measurement so far has found a mismatch. */
+    void requireNoMismatch() {
+        checked.requireNoMismatch();
     }
 
-    /** Captures each rank's work, adds the graphs to {@code owner}, and returns the phase that launches them. */
-    private Consumer<ExpertGroup> capture(List<Device.Graph> owner, Consumer<LayerBenchmarkRank> work) {
-        int first = owner.size();
-        for (ExpertGroup rank : jobRanks.ranks()) {
-            owner.add(rank.device().capture(rank.stream(), () -> on(work).accept(rank)));
-        }
-        return rank -> owner.get(first + jobRanks.indexOf(rank)).launch(rank.stream());
-    }
-
-    private Timings warmAndTime(List<Consumer<ExpertGroup>> phases) {
-        stepTimer.time(warmUp, phases);
-        jobRanks.run(on(LayerBenchmarkRank::invalidateResults));
-        return stepTimer.time(steps, phases);
+    private Timings warmUpAndTime(List<Consumer<ExpertGroup>> tasks) {
+        timer.time(warmUp, tasks);
+        job.run(on(LayerBenchmarkRank::invalidateResults));
+        return timer.time(steps, tasks);
     }
 
     private void check(Consumer<LayerBenchmarkRank> check) {
-        List<String> found = CheckResult.of(jobRanks, on(check)).mismatches();
-        if (mismatches.isEmpty()) {
-            mismatches.addAll(found);
-        }
+        CheckResult result = CheckResult.of(job, on(check));
+        checked = checked.mismatches().isEmpty() ? result : checked;
     }
 
-    private Consumer<ExpertGroup> on(Consumer<LayerBenchmarkRank> phase) {
-        return rank -> phase.accept(ranks.get(jobRanks.indexOf(rank)));
+    private Consumer<ExpertGroup> on(Consumer<LayerBenchmarkRank> task) {
+        return rank -> task.accept(ranks.get(job.indexOf(rank)));
     }
 }

@@ -17,9 +17,12 @@ import java.util.Random;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** One rank's tensors in a benchmark, the phases of its step, and the checks of a seeded sample of what they gave. */
+/**
+ * One rank's part of a {@link LayerBenchmark}: its tensors, its calls, and the checks of a seeded sample of its
+ * results.
+ */
 final class LayerBenchmarkRank {
-    private static final int SAMPLE = 64;
+    private static final int SAMPLE_SIZE = 64;
 
     private final ExpertGroup group;
     private final DispatchOptions options;
@@ -33,28 +36,27 @@ final class LayerBenchmarkRank {
     private @Nullable Dispatched batch;
     private @Nullable BatchViews views;
 
-    /** Allocates all that the rank needs. */
+    /** Allocates all the memory that the rank needs. */
     LayerBenchmarkRank(ExpertGroup group, RandomInputs inputs, DispatchOptions options) {
         this.group = group;
         this.options = options;
-        Inputs.RankInputs rankInputs = inputs.part(group.rank());
-        tokens = rankInputs.tokens().upload(group);
-        routing =
-                new Routing(rankInputs.ids().upload(group), rankInputs.weights().upload(group));
+        Inputs.RankInputs part = inputs.part(group.rank());
+        tokens = part.tokens().upload(group);
+        routing = new Routing(part.ids().upload(group), part.weights().upload(group));
         result = group.allocate(tokens.type(), tokens.shape());
-        expected = new ExpectedBatch(
-                inputs, group.rank(), options, group.ranks() * group.spec().maxTokens());
-        List<ExpectedRow> places = expected.rows();
-        experts = new PrecomputedExperts(group, inputs, options.layout(), places);
-        sampledRows = sample(places.size()).mapToObj(places::get).toList();
+        expected = new ExpectedBatch(inputs, group, options);
+        List<ExpectedRow> rows = expected.rows();
+        experts = new PrecomputedExperts(group, inputs, options.layout(), rows);
+        sampledRows = sample(rows.size()).mapToObj(rows::get).toList();
         sampledTokens = sample(inputs.tokens(group.rank())).toArray();
     }
 
-    /** Returns the first, the last and some random indexes below a count. */
+    /** Returns a sample of the indexes below {@code count}: the first, the last and some random ones. */
     private IntStream sample(int count) {
-        return count <= SAMPLE
+        return count <= SAMPLE_SIZE
                 ? IntStream.range(0, count)
-                : IntStream.concat(IntStream.of(0, count - 1), new Random(group.rank()).ints(SAMPLE - 2, 0, count));
+                : IntStream.concat(
+                        IntStream.of(0, count - 1), new Random(group.rank()).ints(SAMPLE_SIZE - 2, 0, count));
     }
 
     void dispatch() {
@@ -69,32 +71,30 @@ final class LayerBenchmarkRank {
     }
 
     void combine() {
-        try (Dispatched leased = Objects.requireNonNull(batch)) {
-            group.combine(leased, result);
+        try (Dispatched dispatched = Objects.requireNonNull(batch)) {
+            group.combine(dispatched, result);
         }
     }
 
-    /** Overwrites what the checks read, so that an earlier step's results cannot pass for a later one's. */
+    /**
+     * Overwrites everything that the checks read, so that an earlier step's results cannot pass the checks of a later
+     * step.
+     */
     void invalidateResults() {
-        sampledRows.forEach(expectedRow -> invalidateResults(views().rowOf(views().rows(), expectedRow.index())));
+        sampledRows.forEach(row -> invalidateResults(views().rowOf(views().rows(), row.index())));
         invalidateResults(result);
         group.synchronize();
     }
 
     private void invalidateResults(Tensor tensor) {
-        group.device()
-                .fill(
-                        tensor.address(),
-                        (byte) -1,
-                        tensor.elements() * tensor.type().bytes(),
-                        group.stream());
+        long bytes = tensor.elements() * tensor.type().bytes();
+        group.device().fill(tensor.address(), (byte) -1, bytes, group.stream());
     }
 
     /** Checks all of the latest dispatch's routing, and a sample of its rows. */
     void checkDispatch() {
         expected.checkRouting(views().downloadRouting(group));
-        sampledRows.forEach(
-                expectedRow -> expected.checkRow(expectedRow, views().downloadRow(group, expectedRow.index())));
+        sampledRows.forEach(row -> expected.checkRow(row, views().downloadRow(group, row.index())));
     }
 
     /** Checks a sample of the latest combine's tokens. */

@@ -16,8 +16,12 @@ import java.util.List;
 import java.util.Set;
 
 /**
- * Stands in for one rank's experts: outputs made once, and copied into the window between dispatch and combine. Each is
- * one of a few random rows, picked by the token and by who computed it, so a token's own rank can work out its sum.
+ * Replaces one rank's experts in a benchmark. The outputs are computed once, and are copied into the window between
+ * dispatch and combine.
+ *
+ * <p>Each output is one of a few random rows, called patterns. The pattern depends only on the token and on the
+ * output's producer, which is the expert, or the rank in layout {@code TOKEN}. So the token's own rank can compute the
+ * expected sum.
  */
 final class PrecomputedExperts {
     private static final int PATTERNS = 251;
@@ -29,64 +33,64 @@ final class PrecomputedExperts {
     private final HostTensor patterns;
     private final Tensor outputs;
 
-    /** The stretches of rows that lie evenly spaced in the window: one, or in layout MASKED one for each expert. */
-    private final List<RowRange> stretches = new ArrayList<>();
+    /**
+     * The ranges of rows that are evenly spaced in the window: one for each expert in layout MASKED, and otherwise one.
+     */
+    private final List<RowRange> ranges = new ArrayList<>();
 
     private record RowRange(int windowRow, int ownRow, int rows) {}
 
     /** Allocates and fills the outputs for a rank's rows. */
-    PrecomputedExperts(ExpertGroup group, Inputs inputs, Layout layout, List<ExpectedRow> places) {
+    PrecomputedExperts(ExpertGroup group, Inputs inputs, Layout layout, List<ExpectedRow> expectedRows) {
         this.group = group;
         this.inputs = inputs;
         this.layout = layout;
         patterns = RandomInputs.fill(HostTensor.zeros(DataType.BF16, PATTERNS, inputs.hidden()), PATTERNS);
-        outputs = group.allocate(DataType.BF16, places.size(), inputs.hidden());
+        outputs = group.allocate(DataType.BF16, expectedRows.size(), inputs.hidden());
         HostTensor piece = HostTensor.zeros(DataType.BF16, UPLOAD_BYTES / 2 / inputs.hidden() + 1, inputs.hidden());
-        for (int start = 0; start < places.size(); start += piece.size(0)) {
-            int rows = Math.min(piece.size(0), places.size() - start);
+        for (int start = 0; start < expectedRows.size(); start += piece.size(0)) {
+            int rows = Math.min(piece.size(0), expectedRows.size() - start);
             for (int row = 0; row < rows; row++) {
-                ExpectedRow expectedRow = places.get(start + row);
-                int maker = layout == Layout.TOKEN ? group.rank() : group.firstExpert() + expectedRow.expert();
-                piece.row(row)
-                        .bytes()
-                        .put(pattern(expectedRow.source(), expectedRow.token(), maker)
-                                .bytes());
+                ExpectedRow expected = expectedRows.get(start + row);
+                int producer = layout == Layout.TOKEN ? group.rank() : group.firstExpert() + expected.expert();
+                HostTensor pattern = pattern(expected.source(), expected.token(), producer);
+                piece.row(row).bytes().put(pattern.bytes());
             }
             group.copy(piece.slice(0, rows).view(), outputs.slice(start, start + rows));
         }
         int first = 0;
-        for (int row = 1; row <= places.size(); row++) {
-            if (row == places.size()
-                    || (layout == Layout.MASKED
-                            && places.get(row).expert() != places.get(first).expert())) {
-                stretches.add(new RowRange(places.get(first).index(), first, row - first));
+        for (int row = 1; row <= expectedRows.size(); row++) {
+            ExpectedRow start = expectedRows.get(first);
+            if (row == expectedRows.size()
+                    || (layout == Layout.MASKED && expectedRows.get(row).expert() != start.expert())) {
+                ranges.add(new RowRange(start.index(), first, row - first));
                 first = row;
             }
         }
     }
 
-    /** Puts the outputs in the window, in stream order. */
+    /** Copies the outputs into the window, in stream order. */
     void run(BatchViews views) {
         Tensor window = views.outputs();
         long rowBytes = (long) inputs.hidden() * DataType.BF16.bytes();
         long pitch = window.stride(window.dimensions() - 2) * DataType.BF16.bytes();
-        for (RowRange rowRange : stretches) {
-            long to = views.rowOf(window, rowRange.windowRow()).address();
-            long from = outputs.address() + rowRange.ownRow() * rowBytes;
-            group.device().copy(to, pitch, from, rowBytes, rowBytes, rowRange.rows(), group.stream());
+        for (RowRange range : ranges) {
+            long to = views.rowOf(window, range.windowRow()).address();
+            long from = outputs.address() + range.ownRow() * rowBytes;
+            group.device().copy(to, pitch, from, rowBytes, rowBytes, range.rows(), group.stream());
         }
     }
 
-    /** Returns what one of this rank's tokens must combine to. */
+    /** Returns the expected result of combine for one of this rank's tokens. */
     ExpectedSum sumOf(int token) {
         ExpectedSum sum = new ExpectedSum(inputs.hidden());
         HostTensor ids = inputs.ids(group.rank()).row(token);
         Set<Integer> owners = new HashSet<>();
-        for (int slot = 0; slot < ids.elements(); slot++) {
-            int expert = (int) ids.getLong(slot);
+        for (int choice = 0; choice < ids.elements(); choice++) {
+            int expert = (int) ids.getLong(choice);
             int owner = inputs.placement().owner(expert);
             if (layout != Layout.TOKEN) {
-                float weight = inputs.weights(group.rank()).row(token).getFloat(slot);
+                float weight = inputs.weights(group.rank()).row(token).getFloat(choice);
                 sum.add(weight, pattern(group.rank(), token, expert).floats());
             } else if (owners.add(owner)) {
                 sum.add(1, pattern(group.rank(), token, owner).floats());
@@ -95,7 +99,11 @@ final class PrecomputedExperts {
         return sum;
     }
 
-    private HostTensor pattern(int source, int token, int maker) {
-        return patterns.row(Math.floorMod(token + 37L * source + 101L * maker, PATTERNS));
+    /**
+     * The factors are primes, like the number of patterns, so that nearby tokens, sources and producers get different
+     * patterns.
+     */
+    private HostTensor pattern(int source, int token, int producer) {
+        return patterns.row(Math.floorMod(token + 37L * source + 101L * producer, PATTERNS));
     }
 }

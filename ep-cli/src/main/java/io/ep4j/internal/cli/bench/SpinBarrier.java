@@ -7,52 +7,56 @@ import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicLong;
 
 /**
- * A barrier that lets threads go at the same instant. They first sleep until all have come, which leaves the cores to
- * those still working; then they spin until all are awake, so that no wake-up falls into the time that follows.
+ * A barrier that releases its threads at nearly the same instant. The threads first sleep until all have arrived, which
+ * leaves the cores to those that are still working. Then they spin until all are awake, so that no wake-up delay falls
+ * into the time that is measured next.
  */
 final class SpinBarrier {
-    private static final long PATIENCE_MINUTES = 10;
+    private static final long TIMEOUT_MINUTES = 10;
+
+    private static final int SPINS_PER_YIELD = 4096;
 
     private final int threads;
-    private final boolean crowded;
+    private final boolean oversubscribed;
     private final Phaser arrived;
     private final AtomicLong awake = new AtomicLong();
 
     SpinBarrier(int threads) {
         this.threads = threads;
-        crowded = threads > Runtime.getRuntime().availableProcessors();
+        oversubscribed = threads > Runtime.getRuntime().availableProcessors();
         arrived = new Phaser(threads);
     }
 
-    /** Waits for the other threads, and returns false if one has abandoned the race. */
+    /** Waits for the other threads. Returns false if the barrier has been aborted. */
     boolean await() {
         try {
-            arrived.awaitAdvanceInterruptibly(arrived.arrive(), PATIENCE_MINUTES, TimeUnit.MINUTES);
+            arrived.awaitAdvanceInterruptibly(arrived.arrive(), TIMEOUT_MINUTES, TimeUnit.MINUTES);
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();
             throw new EpException("interrupted while waiting for the other ranks", e);
         } catch (TimeoutException e) {
             throw new EpException(
-                    "another rank's step took over " + PATIENCE_MINUTES + " minutes; use a smaller shape", e);
+                    "another rank's step took over " + TIMEOUT_MINUTES + " minutes; use a smaller shape", e);
         }
-        // This ends: every thread has left the barrier above, or has failed there and abandons.
+        // This loop ends, because every thread either has passed the phaser or has failed there and will abort the
+        // barrier.
         long all = (awake.getAndIncrement() / threads + 1) * threads;
         for (int spins = 1; awake.get() < all && !arrived.isTerminated(); spins++) {
-            if (crowded || spins % 4096 == 0) {
-                letOthersRun();
+            if (oversubscribed || spins % SPINS_PER_YIELD == 0) {
+                yieldCore();
             }
             Thread.onSpinWait();
         }
         return !arrived.isTerminated();
     }
 
-    /** Releases everyone, now and later. */
+    /** Releases all waiting threads, and makes every later {@link #await} return at once. */
     void abort() {
         arrived.forceTermination();
     }
 
     @SuppressWarnings("ThreadPriorityCheck") // A thread that was just woken may be queued behind this one.
-    private static void letOthersRun() {
+    private static void yieldCore() {
         Thread.yield();
     }
 }

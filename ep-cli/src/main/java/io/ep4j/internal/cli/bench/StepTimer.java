@@ -7,8 +7,8 @@ import java.util.function.Consumer;
 /** Times work that all ranks do together. */
 interface StepTimer {
     /**
-     * Runs the phases in turn, {@code steps} times. No rank starts a phase before all have ended the one before, and all
-     * work is done when this returns. Every process calls it.
+     * Runs the tasks in order, {@code steps} times, and times each run of each task. No rank starts a task before all
+     * ranks have finished the previous task, and all work is finished when this returns. Every process must call it.
      */
-    Timings time(int steps, List<Consumer<ExpertGroup>> phases);
+    Timings time(int steps, List<Consumer<ExpertGroup>> tasks);
 }

@@ -9,28 +9,27 @@ import java.util.Arrays;
 import java.util.stream.IntStream;
 
 /**
- * The least that a step must move, over all ranks: each token once and each received row once, without padding, scales
- * or routing.
+ * The fewest bytes that a step must move, summed over all ranks. It counts each token once and each received row once,
+ * and leaves out padding, scales and routing.
  *
- * @param maxRows the rows of the rank that receives most
+ * @param maxRows the number of rows on the rank that receives the most
  */
 record StepTraffic(long dispatchBytes, long combineBytes, long maxRows) {
-    /** Counts the rows of inputs in which each token's ids are distinct experts. */
+    /** Computes the traffic of inputs in which no token chooses the same expert twice. */
     static StepTraffic of(Inputs inputs, DispatchOptions options) {
-        ContiguousPlacement contiguousPlacement = inputs.placement();
-        int[] owners = IntStream.range(0, contiguousPlacement.experts())
-                .map(contiguousPlacement::owner)
-                .toArray();
+        ContiguousPlacement placement = inputs.placement();
+        int[] owners =
+                IntStream.range(0, placement.experts()).map(placement::owner).toArray();
         long[] rows = new long[inputs.ranks()];
         long[] lastToken = new long[inputs.ranks()];
         long tokens = 0;
         for (int rank = 0; rank < inputs.ranks(); rank++) {
             HostTensor ids = inputs.ids(rank);
-            for (int slot = 0; slot < ids.elements(); slot++) {
-                if (slot % inputs.topK() == 0) {
+            for (int choice = 0; choice < ids.elements(); choice++) {
+                if (choice % inputs.topK() == 0) {
                     tokens++;
                 }
-                int owner = owners[(int) ids.getLong(slot)];
+                int owner = owners[(int) ids.getLong(choice)];
                 if (options.layout() != Layout.TOKEN || lastToken[owner] != tokens) {
                     rows[owner]++;
                 }

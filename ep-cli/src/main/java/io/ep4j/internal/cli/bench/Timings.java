@@ -1,69 +1,42 @@
 package io.ep4j.internal.cli.bench;
 
-import io.ep4j.ExpertGroup;
-import io.ep4j.internal.cli.job.JobRanks;
-import io.ep4j.internal.cli.tensor.HostTensor;
-import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.LongSummaryStatistics;
 import java.util.Map;
-import java.util.Objects;
-import java.util.function.Function;
 import java.util.stream.IntStream;
 
 /**
- * How long each phase of each step took, from the first rank's start to the last rank's end. Where ranks have different
- * clocks, as hosts and GPUs do, that is taken on each clock, and the longest counts.
+ * How long each task of each step took, from the first rank's start to the last rank's end. Different hosts and
+ * different GPUs have different clocks. In that case the interval is measured on each clock, and the longest interval
+ * counts. The lists have an element for every rank in rank 0's process, and are empty in other processes.
  *
- * @param ranks every rank's marks in rank 0's process, and none elsewhere
+ * @param clocks an id for each rank, which is equal for ranks whose timestamps can be compared
+ * @param timestamps for each rank, the start and the end of each task of each step, in nanoseconds
  */
-record Timings(int steps, int phases, List<Timestamps> ranks) {
-    /**
-     * One rank's readings.
-     *
-     * @param clock the same for ranks whose readings can be compared
-     * @param nanos the start and the end of each phase of each step
-     */
-    record Timestamps(long clock, HostTensor nanos) {}
-
-    static Timings gather(JobRanks jobRanks, int steps, int phases, Function<ExpertGroup, Timestamps> marks) {
-        List<Timestamps> all = jobRanks
-                .gather(rank -> {
-                    Timestamps own = marks.apply(rank);
-                    return Map.of("clock", HostTensor.ofLongs(own.clock()), "nanos", own.nanos());
-                })
-                .stream()
-                .map(sent -> new Timestamps(
-                        Objects.requireNonNull(sent.get("clock")).getLong(0),
-                        Objects.requireNonNull(sent.get("nanos"))))
-                .toList();
-        return new Timings(steps, phases, all);
-    }
-
-    double medianMicros(int phase) {
-        double[] sorted = sortedMicros(phase);
+record Timings(int steps, int tasks, List<Long> clocks, List<long[]> timestamps) {
+    double medianMicros(int task) {
+        double[] sorted = sortedMicros(task);
         return (sorted[(steps - 1) / 2] + sorted[steps / 2]) / 2;
     }
 
-    double bestMicros(int phase) {
-        return sortedMicros(phase)[0];
+    double bestMicros(int task) {
+        return sortedMicros(task)[0];
     }
 
-    private double[] sortedMicros(int phase) {
-        double[] micros = IntStream.range(0, steps)
-                .mapToDouble(step -> nanos(step * phases + phase) / 1e3)
+    private double[] sortedMicros(int task) {
+        return IntStream.range(0, steps)
+                .mapToDouble(step -> nanos(step * tasks + task) / 1e3)
+                .sorted()
                 .toArray();
-        Arrays.sort(micros);
-        return micros;
     }
 
-    private long nanos(int lap) {
+    private long nanos(int run) {
         Map<Long, LongSummaryStatistics> byClock = new HashMap<>();
-        for (Timestamps rank : ranks) {
-            LongSummaryStatistics span = byClock.computeIfAbsent(rank.clock(), clock -> new LongSummaryStatistics());
-            span.accept(rank.nanos().getLong(2 * lap));
-            span.accept(rank.nanos().getLong(2 * lap + 1));
+        for (int rank = 0; rank < clocks.size(); rank++) {
+            LongSummaryStatistics span = byClock.computeIfAbsent(clocks.get(rank), id -> new LongSummaryStatistics());
+            span.accept(timestamps.get(rank)[2 * run]);
+            span.accept(timestamps.get(rank)[2 * run + 1]);
         }
         return byClock.values().stream()
                 .mapToLong(span -> span.getMax() - span.getMin())

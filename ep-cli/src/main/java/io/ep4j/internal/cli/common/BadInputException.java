@@ -8,7 +8,7 @@ import java.nio.file.NoSuchFileException;
 import java.nio.file.Path;
 import org.jspecify.annotations.Nullable;
 
-/** An option or a file that the command cannot use. It ends {@code ep} with {@link ExitStatus#BAD_USAGE}. */
+/** Reports an option or a file that the command cannot use. {@code ep} then exits with {@link ExitStatus#BAD_USAGE}. */
 public final class BadInputException extends EpException {
     public BadInputException(String message) {
         super(message);
@@ -18,7 +18,7 @@ public final class BadInputException extends EpException {
         super(message, cause);
     }
 
-    /** Returns the error for a file that could not be used for a verb such as {@code read}. */
+    /** Returns the exception for a failed file operation, which {@code verb} names, as in "cannot read". */
     public static BadInputException cannot(String verb, Path file, IOException cause) {
         String reason = cause.getMessage();
         if (cause instanceof NoSuchFileException) {

@@ -17,7 +17,7 @@ import picocli.CommandLine.Model.CommandSpec;
 import picocli.CommandLine.Option;
 import picocli.CommandLine.Spec;
 
-/** The options of every subcommand, and its way to standard output. */
+/** The options that every subcommand has, and the subcommand's output streams. */
 public final class CommonOptions {
     public static final String VERBOSE = "--verbose";
 
@@ -27,7 +27,7 @@ public final class CommonOptions {
     @Option(names = "--profile", paramLabel = "NAME", description = "A built-in config profile.")
     private @Nullable String profile;
 
-    @Option(names = "--set", paramLabel = "KEY=VALUE", description = "Sets a config key. Repeatable.")
+    @Option(names = "--set", paramLabel = "KEY=VALUE", description = "Sets a config key. May be repeated.")
     private Map<String, String> settings = new LinkedHashMap<>();
 
     @Option(names = "--json", description = "Prints one JSON object and nothing else.")
@@ -39,7 +39,7 @@ public final class CommonOptions {
     @Spec(Spec.Target.MIXEE)
     private @Nullable CommandSpec command;
 
-    /** Returns {@code --config}, {@code --profile} and {@code --set} as the library takes them. */
+    /** Returns {@code --config}, {@code --profile} and {@code --set} as group options. */
     public GroupOptions groupOptions() {
         GroupOptions options = GroupOptions.defaults();
         if (profile != null) {
@@ -54,16 +54,23 @@ public final class CommonOptions {
         return options;
     }
 
+    /** Sets a config key for an option that is shorthand for it, in place of any {@code --set}. Null sets nothing. */
+    public void override(String key, @Nullable Object value) {
+        if (value != null) {
+            settings.put(key, value.toString());
+        }
+    }
+
     public boolean json() {
         return json;
     }
 
-    /** Returns where results go. */
+    /** Returns standard output, which is for results. */
     public PrintWriter out() {
         return commandLine().getOut();
     }
 
-    /** Returns where progress goes. */
+    /** Returns standard error, which is for progress and errors. */
     public PrintWriter err() {
         return commandLine().getErr();
     }
@@ -71,6 +78,11 @@ public final class CommonOptions {
     /** Returns the whole command line, from the subcommand's name on. */
     public List<String> arguments() {
         return commandLine().getParseResult().originalArgs();
+    }
+
+    /** Returns the class whose {@code main} method runs the command, for starting a copy of this process. */
+    public Class<?> mainClass() {
+        return commandLine().getCommandSpec().root().userObject().getClass();
     }
 
     /** Prints a record or a map as one line of JSON. A record's components get snake-case names; nulls are kept. */

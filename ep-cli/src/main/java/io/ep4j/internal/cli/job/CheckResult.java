@@ -8,13 +8,14 @@ import java.util.Map;
 import java.util.function.Consumer;
 
 /**
- * What all ranks found when they checked their results. A rank that threw its finding at once would leave its peers
- * waiting, so findings go to rank 0's process, which throws the first.
+ * The mismatches that the ranks found when they compared their results with the reference. A rank that threw its
+ * mismatch at once would leave its peers waiting, so the mismatches are gathered in rank 0's process, which throws the
+ * first.
  */
 public record CheckResult(List<String> mismatches) {
-    /** Runs a check on every rank. Every process calls it. */
-    public static CheckResult of(JobRanks jobRanks, Consumer<ExpertGroup> check) {
-        List<Map<String, HostTensor>> findings = jobRanks.gather(rank -> {
+    /** Runs a check on every rank. Every process must call it. */
+    public static CheckResult of(JobRanks job, Consumer<ExpertGroup> check) {
+        List<Map<String, HostTensor>> findings = job.gather(rank -> {
             try {
                 check.accept(rank);
                 return Map.of();
@@ -32,7 +33,7 @@ public record CheckResult(List<String> mismatches) {
         if (!mismatches.isEmpty()) {
             throw new MismatchException(
                     "wrong results on " + mismatches.size() + " of the ranks, first on " + mismatches.get(0)
-                            + "; run 'ep doctor' to check the machine, and report this command if it is well");
+                            + "; run 'ep doctor', and if it finds no problem, report this command as a bug");
         }
     }
 }

@@ -2,16 +2,16 @@ package io.ep4j.internal.cli.job;
 
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
-import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
 import io.ep4j.Protocol;
 import io.ep4j.internal.cli.common.BadInputException;
+import io.ep4j.internal.cli.common.CommonOptions;
 import io.ep4j.internal.cli.reference.Inputs;
 import org.jspecify.annotations.Nullable;
 import picocli.CommandLine.Option;
 
-/** The options that {@code ep run} and {@code ep bench} share: where ranks run, and what a dispatch delivers. */
+/** The options that {@code ep run} and {@code ep bench} share: where the ranks run, and the format of a dispatch. */
 public final class JobOptions {
     static final String SPAWNED = "--spawned";
     private static final int MAX_ALIGNMENT = 1 << 12;
@@ -21,11 +21,11 @@ public final class JobOptions {
         PROCESSES
     }
 
-    @Option(names = "--ranks", paramLabel = "N", description = "How many ranks, where nothing else says.")
+    @Option(names = "--ranks", paramLabel = "N", description = "The number of ranks, unless a launcher sets it.")
     @Nullable
     Integer ranks;
 
-    @Option(names = "--device", paramLabel = "auto|cpu|cuda", description = "auto takes GPUs where there are any.")
+    @Option(names = "--device", paramLabel = "auto|cpu|cuda", description = "auto uses GPUs if there are any.")
     private @Nullable String device;
 
     @Option(names = "--spawn", paramLabel = "threads|processes", description = "How local ranks run. Default: threads.")
@@ -34,7 +34,7 @@ public final class JobOptions {
     @Option(
             names = "--nodes",
             paramLabel = "N,N,...",
-            description = "Treats the ranks as hosts of these sizes, joined by the network backend on loopback.")
+            description = "Simulates hosts with these numbers of ranks, connected by the network on loopback.")
     private @Nullable String nodes;
 
     @Option(
@@ -58,7 +58,7 @@ public final class JobOptions {
     @Option(names = "--fp8", description = "Casts the rows to FP8 during dispatch.")
     private boolean fp8;
 
-    /** Marks a child of {@code --spawn processes}. */
+    /** Marks a child process of {@code --spawn processes}. */
     @Option(names = SPAWNED, hidden = true)
     boolean spawned;
 
@@ -79,7 +79,7 @@ public final class JobOptions {
                 .withCastToFp8(fp8);
     }
 
-    /** Starts a spec that holds just what these options need. */
+    /** Returns a spec that reserves memory only for these inputs and options. */
     public GroupSpec.Builder spec(Inputs inputs, int maxTokens) {
         return GroupSpec.builder()
                 .experts(inputs.placement().experts())
@@ -93,10 +93,10 @@ public final class JobOptions {
                 .maxExpertAlignment(dispatchOptions().expertAlignment());
     }
 
-    /** Adds the options that are short for config keys; they win over {@code --set}. */
-    GroupOptions addTo(GroupOptions options) {
-        GroupOptions all = device == null ? options : options.with("device", device);
-        all = path == null ? all : all.with("path", path);
-        return nodes == null ? all : all.with("simulate.hosts", nodes);
+    /** Adds the options that are shorthand for config keys. They take precedence over {@code --set}. */
+    void addTo(CommonOptions common) {
+        common.override("device", device);
+        common.override("path", path);
+        common.override("simulate.hosts", nodes);
     }
 }

@@ -6,20 +6,39 @@ import io.ep4j.internal.cli.tensor.HostTensor;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Function;
+import java.util.function.ToLongFunction;
 
-/** The ranks of a group that are in this process, which are all of them or one, and a way to reach the rest. */
+/**
+ * The ranks of the job that run in this process, with ways to reach the other processes. A process has either all
+ * ranks, as threads, or exactly one.
+ */
 public interface JobRanks extends LocalGroup {
     /** Returns whether every rank is known to be on this machine. */
     boolean isOneMachine();
 
     /**
-     * Has each rank make named tensors, and brings them to rank 0's process. Every process calls it.
+     * Runs a task that returns named tensors on every rank, and gathers the tensors in rank 0's process. Every process
+     * must call it.
      *
-     * @return there, every rank's tensors in rank order; elsewhere nothing
+     * @return in rank 0's process, every rank's tensors in rank order; in other processes, an empty list
      */
     List<Map<String, HostTensor>> gather(Function<ExpertGroup, Map<String, HostTensor>> task);
 
-    /** Holds this process's rank, in stream order, until the other processes get here. Threads pass at once. */
+    /** Like {@link #gather}, for a task that returns an array of numbers. */
+    default List<long[]> gatherLongs(Function<ExpertGroup, long[]> task) {
+        return gather(rank -> Map.of("values", HostTensor.ofLongs(task.apply(rank)))).stream()
+                .flatMap(sent -> sent.values().stream().map(HostTensor::longs))
+                .toList();
+    }
+
+    /** Like {@link #gather}, for a task that returns one number. */
+    default List<Long> gatherLong(ToLongFunction<ExpertGroup> task) {
+        return gatherLongs(rank -> new long[] {task.applyAsLong(rank)}).stream()
+                .map(one -> one[0])
+                .toList();
+    }
+
+    /** A barrier between the job's processes, in stream order. It does nothing when the ranks are threads. */
     void processBarrier();
 
     /** Returns the lowest rank in this process. */
@@ -27,12 +46,12 @@ public interface JobRanks extends LocalGroup {
         return ranks().get(0);
     }
 
-    /** Returns whether this process has rank 0, and so writes the results. */
+    /** Returns whether this process has rank 0, which prints and writes the results. */
     default boolean hasRankZero() {
         return first().rank() == 0;
     }
 
-    /** Returns a rank's place in {@link #ranks()}, and in what {@link #map} returns. */
+    /** Returns a rank's index in {@link #ranks()}, and in the list that {@link #map} returns. */
     default int indexOf(ExpertGroup rank) {
         return rank.rank() - first().rank();
     }

@@ -16,11 +16,14 @@ import java.util.function.Consumer;
 import java.util.function.Function;
 
 /**
- * One rank of a job of processes, which reaches the others over the group's channels. Tensors travel to rank 0 in the
- * order of a safetensors file, a window at a time, each time that rank 0 signals that its window is free.
+ * This process's one rank, in a job of several processes. It reaches the other ranks over the group's channels.
+ *
+ * <p>A rank sends tensors to rank 0 as a safetensors header followed by the data. The bytes travel in pieces that fit
+ * the channel window, and the sender waits before each piece for rank 0's signal that the window is free.
  */
 record ProcessJobRanks(ExpertGroup group, boolean isOneMachine) implements JobRanks {
-    static final int WINDOW_BYTES = 4 << 20;
+    /** The size of one piece, and so the least size of the channel window. */
+    static final int TRANSFER_BYTES = 4 << 20;
 
     @Override
     public List<ExpertGroup> ranks() {
@@ -51,11 +54,11 @@ record ProcessJobRanks(ExpertGroup group, boolean isOneMachine) implements JobRa
 
     @Override
     public void processBarrier() {
-        for (int step = 1; step < group.ranks(); step++) {
-            group.channel((group.rank() + step) % group.ranks()).signal();
+        for (int distance = 1; distance < group.ranks(); distance++) {
+            group.channel((group.rank() + distance) % group.ranks()).signal();
         }
-        for (int step = 1; step < group.ranks(); step++) {
-            group.channel((group.rank() + step) % group.ranks()).await();
+        for (int distance = 1; distance < group.ranks(); distance++) {
+            group.channel((group.rank() + distance) % group.ranks()).await();
         }
     }
 
@@ -64,12 +67,12 @@ record ProcessJobRanks(ExpertGroup group, boolean isOneMachine) implements JobRa
         group.close();
     }
 
-    private void sendAll(Channel leader, Map<String, HostTensor> tensors) {
+    private void sendAll(Channel rankZero, Map<String, HostTensor> tensors) {
         SafetensorsHeader header = SafetensorsHeader.of(Map.of(), tensors);
         HostTensor text = HostTensor.ofText(header.toJson());
-        send(leader, HostTensor.ofLongs(text.elements()));
-        send(leader, text);
-        header.entries().keySet().forEach(name -> send(leader, Objects.requireNonNull(tensors.get(name))));
+        send(rankZero, HostTensor.ofLongs(text.elements()));
+        send(rankZero, text);
+        header.entries().keySet().forEach(name -> send(rankZero, Objects.requireNonNull(tensors.get(name))));
     }
 
     private Map<String, HostTensor> receiveAll(Channel peer) {
@@ -82,13 +85,13 @@ record ProcessJobRanks(ExpertGroup group, boolean isOneMachine) implements JobRa
         return tensors;
     }
 
-    private void send(Channel leader, HostTensor tensor) {
+    private void send(Channel rankZero, HostTensor tensor) {
         forEachPiece(tensor, piece -> {
-            leader.await();
-            leader.flush();
+            rankZero.await();
+            rankZero.flush();
             group.check();
             group.copy(piece, group.window().slice(0, piece.size(0)));
-            leader.putWithSignal(0, 0, piece.size(0));
+            rankZero.putWithSignal(0, 0, piece.size(0));
         });
     }
 
@@ -105,8 +108,8 @@ record ProcessJobRanks(ExpertGroup group, boolean isOneMachine) implements JobRa
     private static void forEachPiece(HostTensor tensor, Consumer<Tensor> action) {
         ByteBuffer bytes = tensor.bytes();
         Tensor whole = Tensor.ofBuffer(bytes, DataType.UINT8, bytes.remaining());
-        for (long start = 0; start < whole.size(0); start += WINDOW_BYTES) {
-            action.accept(whole.slice(start, Math.min(start + WINDOW_BYTES, whole.size(0))));
+        for (long start = 0; start < whole.size(0); start += TRANSFER_BYTES) {
+            action.accept(whole.slice(start, Math.min(start + TRANSFER_BYTES, whole.size(0))));
         }
     }
 }

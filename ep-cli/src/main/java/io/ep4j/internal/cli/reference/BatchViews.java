@@ -9,8 +9,8 @@ import io.ep4j.internal.cli.tensor.HostTensor;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A batch's tensors on its device, and ways to copy them to the host. Their addresses are fixed, so these views also
- * show every later batch of the same options on the lane, such as a graph's.
+ * Views of a batch's tensors on its device, with methods that copy them to the host. The tensors' addresses are fixed,
+ * so the views also show every later batch with the same options on the lane, including batches from a graph's replay.
  */
 public final class BatchViews {
     private final Layout layout;
@@ -47,7 +47,7 @@ public final class BatchViews {
         return outputs;
     }
 
-    /** Returns the rows that each expert has room for in layout {@code MASKED}, and otherwise 0. */
+    /** Returns how many rows each expert has room for in layout {@code MASKED}, and 0 in other layouts. */
     public int maskedRows() {
         return layout == Layout.MASKED ? (int) rows.size(1) : 0;
     }
@@ -81,11 +81,11 @@ public final class BatchViews {
     }
 
     public HostBatch download(Lane lane) {
-        HostRouting hostRouting = downloadRouting(lane);
-        long used = layout == Layout.MASKED ? rows.size(0) : hostRouting.rowCount();
+        HostRouting routing = downloadRouting(lane);
+        long used = layout == Layout.MASKED ? rows.size(0) : routing.rowCount();
         return new HostBatch(
                 layout,
-                hostRouting,
+                routing,
                 HostTensor.download(lane, rows.slice(0, used)),
                 scales == null ? null : HostTensor.download(lane, scales.slice(0, used)));
     }

@@ -1,6 +1,9 @@
 package io.ep4j.internal.cli.reference;
 
-/** Experts in contiguous blocks, of which the first {@code experts % ranks} have one more. */
+/**
+ * Gives each rank a contiguous range of experts. The first {@code experts % ranks} ranks get one expert more than the
+ * rest.
+ */
 public record ContiguousPlacement(int experts, int ranks) {
     /** Returns a rank's first expert. */
     public int first(int rank) {
@@ -12,7 +15,7 @@ public record ContiguousPlacement(int experts, int ranks) {
         return first(rank + 1) - first(rank);
     }
 
-    /** Returns an expert's number on a rank, or -1 if that rank does not own it. */
+    /** Returns an expert's local id on a rank, or -1 if that rank does not own the expert. */
     public int local(int rank, long expert) {
         return expert >= first(rank) && expert < first(rank + 1) ? (int) (expert - first(rank)) : -1;
     }

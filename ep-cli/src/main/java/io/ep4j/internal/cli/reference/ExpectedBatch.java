@@ -2,13 +2,17 @@ package io.ep4j.internal.cli.reference;
 
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
+import io.ep4j.ExpertGroup;
 import io.ep4j.Layout;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
 
-/** The rows that a dispatch must bring to one rank, and the checks that it did. Checks throw {@link MismatchException}. */
+/**
+ * The rows that a dispatch must deliver to one rank, with methods that check a real batch against them. A failed check
+ * throws {@link MismatchException}.
+ */
 public final class ExpectedBatch {
     private final Inputs inputs;
     private final int rank;
@@ -18,11 +22,11 @@ public final class ExpectedBatch {
     private final int[] ends;
 
     /**
-     * What belongs in one row.
+     * The expected contents of one row.
      *
-     * @param index the row's number; in layout {@code MASKED}, counted through all experts
+     * @param index the row's index; in layout {@code MASKED}, counted through all experts
      * @param source the token's rank, or -1 in a padding row
-     * @param expert the local expert, or -1 in a padding row or in layout {@code TOKEN}
+     * @param expert the local expert, or -1 in a padding row and in layout {@code TOKEN}
      * @param weight the sum of the token's weights for that expert
      */
     public record ExpectedRow(int index, int source, int token, int expert, float weight) {
@@ -31,8 +35,13 @@ public final class ExpectedBatch {
         }
     }
 
+    /** Computes the rows of a group's rank. */
+    public ExpectedBatch(Inputs inputs, ExpertGroup group, DispatchOptions options) {
+        this(inputs, group.rank(), options, group.ranks() * group.spec().maxTokens());
+    }
+
     /**
-     * Works out a rank's rows.
+     * Computes a rank's rows.
      *
      * @param maskedRows in layout {@code MASKED}, the rows that each expert has room for
      */
@@ -42,16 +51,15 @@ public final class ExpectedBatch {
         this.options = options;
         counts = new int[inputs.placement().count(rank)];
         ends = new int[counts.length];
-        List<List<ExpectedRow>> byExpert = collect();
+        List<List<ExpectedRow>> byExpert = collectByExpert();
         for (int expert = 0; expert < counts.length; expert++) {
             counts[expert] = byExpert.get(expert).size();
             if (options.layout() == Layout.TOKEN) {
                 continue;
             }
             int index = options.layout() == Layout.MASKED ? expert * maskedRows : rows.size();
-            for (ExpectedRow expectedRow : byExpert.get(expert)) {
-                rows.add(new ExpectedRow(
-                        index++, expectedRow.source(), expectedRow.token(), expert, expectedRow.weight()));
+            for (ExpectedRow row : byExpert.get(expert)) {
+                rows.add(new ExpectedRow(index++, row.source(), row.token(), expert, row.weight()));
             }
             ends[expert] = index;
             while (options.layout() == Layout.EXPERT && index % options.expertAlignment() != 0) {
@@ -60,27 +68,30 @@ public final class ExpectedBatch {
         }
     }
 
-    /** Returns each local expert's tokens in order; in layout TOKEN, also places them. */
-    private List<List<ExpectedRow>> collect() {
+    /**
+     * Returns each local expert's tokens in order. In layout {@code TOKEN} it also adds each received token to the
+     * rows.
+     */
+    private List<List<ExpectedRow>> collectByExpert() {
         List<List<ExpectedRow>> byExpert = new ArrayList<>();
         for (int expert = 0; expert < counts.length; expert++) {
             byExpert.add(new ArrayList<>());
         }
-        ContiguousPlacement contiguousPlacement = inputs.placement();
+        ContiguousPlacement placement = inputs.placement();
         int topK = inputs.topK();
         for (int source = 0; source < inputs.ranks(); source++) {
             HostTensor ids = inputs.ids(source);
             for (int token = 0; token < ids.size(0); token++) {
-                boolean comes = false;
-                for (int slot = token * topK; slot < (token + 1) * topK; slot++) {
-                    int expert = contiguousPlacement.local(rank, ids.getLong(slot));
+                boolean received = false;
+                for (int choice = token * topK; choice < (token + 1) * topK; choice++) {
+                    int expert = placement.local(rank, ids.getLong(choice));
                     if (expert >= 0) {
-                        float weight = inputs.weights(source).getFloat(slot);
+                        float weight = inputs.weights(source).getFloat(choice);
                         addOrMerge(byExpert.get(expert), new ExpectedRow(-1, source, token, expert, weight));
-                        comes = true;
+                        received = true;
                     }
                 }
-                if (comes && options.layout() == Layout.TOKEN) {
+                if (received && options.layout() == Layout.TOKEN) {
                     rows.add(new ExpectedRow(rows.size(), source, token, -1, 1));
                 }
             }
@@ -88,12 +99,12 @@ public final class ExpectedBatch {
         return byExpert;
     }
 
+    /** Appends a row to an expert's rows, or only adds its weight if the same token has already chosen this expert. */
     private static void addOrMerge(List<ExpectedRow> rows, ExpectedRow row) {
         ExpectedRow last = rows.isEmpty() ? null : rows.get(rows.size() - 1);
         if (last != null && last.source() == row.source() && last.token() == row.token()) {
-            rows.set(
-                    rows.size() - 1,
-                    new ExpectedRow(-1, row.source(), row.token(), row.expert(), last.weight() + row.weight()));
+            float weight = last.weight() + row.weight();
+            rows.set(rows.size() - 1, new ExpectedRow(-1, row.source(), row.token(), row.expert(), weight));
         } else {
             rows.add(row);
         }
@@ -104,82 +115,74 @@ public final class ExpectedBatch {
         return List.copyOf(rows);
     }
 
-    /** Checks everything: {@link #checkRouting}, and {@link #checkRow} for each row. */
-    public void check(HostBatch hostBatch) {
-        checkRouting(hostBatch.routing());
-        for (ExpectedRow expectedRow : rows) {
-            checkRow(expectedRow, hostBatch.row(expectedRow.index()));
+    /** Checks a whole batch, with {@link #checkRouting} and with {@link #checkRow} for each row. */
+    public void check(HostBatch batch) {
+        checkRouting(batch.routing());
+        for (ExpectedRow row : rows) {
+            checkRow(row, batch.row(row.index()));
         }
     }
 
     /** Checks counts, sources, ids and weights. */
-    public void checkRouting(HostRouting hostRouting) {
-        expect("the row count", -1, hostRouting.rowCount(), rows.size());
-        expect("the number of local experts", -1, hostRouting.expertCounts().elements(), counts.length);
+    public void checkRouting(HostRouting routing) {
+        expect("the row count", -1, routing.rowCount(), rows.size());
+        expect("the number of local experts", -1, routing.expertCounts().elements(), counts.length);
         for (int expert = 0; expert < counts.length; expert++) {
-            expect(
-                    "the count of local expert",
-                    expert,
-                    hostRouting.expertCounts().getLong(expert),
-                    counts[expert]);
-            if (hostRouting.expertEnds() != null) {
-                expect(
-                        "the end of local expert",
-                        expert,
-                        hostRouting.expertEnds().getLong(expert),
-                        ends[expert]);
+            expect("the count of local expert", expert, routing.expertCounts().getLong(expert), counts[expert]);
+            if (routing.expertEnds() != null) {
+                expect("the end of local expert", expert, routing.expertEnds().getLong(expert), ends[expert]);
             }
         }
-        for (ExpectedRow expectedRow : rows) {
-            int row = expectedRow.index();
-            expect("the source rank of row", row, hostRouting.sourceRanks().getLong(row), expectedRow.source());
-            expect("the source token of row", row, hostRouting.sourceTokens().getLong(row), expectedRow.token());
+        for (ExpectedRow row : rows) {
+            int index = row.index();
+            expect("the source rank of row", index, routing.sourceRanks().getLong(index), row.source());
+            expect("the source token of row", index, routing.sourceTokens().getLong(index), row.token());
             if (options.layout() == Layout.TOKEN) {
-                checkSlots(expectedRow, hostRouting);
+                checkChoices(row, routing);
                 continue;
             }
-            if (!expectedRow.isPadding()) {
-                expectWeight(row, hostRouting.weights().getFloat(row), expectedRow.weight());
+            if (!row.isPadding()) {
+                expectWeight(index, routing.weights().getFloat(index), row.weight());
             }
-            if (hostRouting.expertIds() != null) {
-                expect("the expert of row", row, hostRouting.expertIds().getLong(row), expectedRow.expert());
+            if (routing.expertIds() != null) {
+                expect("the expert of row", index, routing.expertIds().getLong(index), row.expert());
             }
         }
-        HostTensor ids = hostRouting.expertIds();
+        HostTensor ids = routing.expertIds();
         int width = options.layout() == Layout.TOKEN ? inputs.topK() : 1;
         for (int i = rows.size() * width; ids != null && i < ids.elements(); i++) {
             expect("an id in unused row", i / width, ids.getLong(i), -1);
         }
     }
 
-    private void checkSlots(ExpectedRow expectedRow, HostRouting hostRouting) {
-        HostTensor ids = hostRouting.requireExpertIds();
-        for (int slot = 0; slot < inputs.topK(); slot++) {
-            int sent = expectedRow.token() * inputs.topK() + slot;
-            int got = expectedRow.index() * inputs.topK() + slot;
-            int local = inputs.placement()
-                    .local(rank, inputs.ids(expectedRow.source()).getLong(sent));
-            expect("an id in row", expectedRow.index(), ids.getLong(got), local);
-            expectWeight(
-                    expectedRow.index(),
-                    hostRouting.weights().getFloat(got),
-                    inputs.weights(expectedRow.source()).getFloat(sent));
+    private void checkChoices(ExpectedRow row, HostRouting routing) {
+        HostTensor ids = routing.requireExpertIds().row(row.index());
+        HostTensor weights = routing.weights().row(row.index());
+        HostTensor sentIds = inputs.ids(row.source()).row(row.token());
+        HostTensor sentWeights = inputs.weights(row.source()).row(row.token());
+        for (int k = 0; k < inputs.topK(); k++) {
+            expect(
+                    "an id in row",
+                    row.index(),
+                    ids.getLong(k),
+                    inputs.placement().local(rank, sentIds.getLong(k)));
+            expectWeight(row.index(), weights.getFloat(k), sentWeights.getFloat(k));
         }
     }
 
-    /** Checks a row's channels and scales, bit for bit. */
-    public void checkRow(ExpectedRow expectedRow, HostRow actual) {
-        if (expectedRow.isPadding()) {
-            requireZeros(expectedRow, actual.values());
+    /** Checks a row's elements and scales, bit for bit. */
+    public void checkRow(ExpectedRow row, HostRow actual) {
+        if (row.isPadding()) {
+            requireZeros(row, actual.values());
             if (actual.scales() != null) {
-                requireZeros(expectedRow, actual.scales());
+                requireZeros(row, actual.scales());
             }
             return;
         }
-        HostRow expected = inputs.delivered(expectedRow.source(), expectedRow.token(), options);
+        HostRow expected = inputs.delivered(row.source(), row.token(), options);
         DataType type = expected.values().type();
         if (actual.values().type() != type || actual.values().elements() != inputs.hidden()) {
-            throw new MismatchException(rank, "row " + expectedRow.index(), actual.values(), expected.values());
+            throw new MismatchException(rank, "row " + row.index(), actual.values(), expected.values());
         }
         ByteBuffer got = actual.values().bytes();
         ByteBuffer wanted = expected.values().bytes();
@@ -192,28 +195,29 @@ public final class ExpectedBatch {
             if (same || (type != inputs.type() && expected.hasNonFinite(block))) {
                 continue;
             }
-            int channel = start + Math.max(differs, 0) / type.bytes();
+            int element = start + Math.max(differs, 0) / type.bytes();
             throw new MismatchException(
                     rank,
-                    "channel " + channel + " of row " + expectedRow.index() + " (token " + expectedRow.token()
-                            + " of rank " + expectedRow.source() + ")",
-                    actual.values().getFloat(channel) + " with scale " + actual.scale(block),
-                    expected.values().getFloat(channel) + " with scale " + expected.scale(block));
+                    "element " + element + " of row " + row.index() + " (token " + row.token() + " of rank "
+                            + row.source() + ")",
+                    actual.values().getFloat(element) + " with scale " + actual.scale(block),
+                    expected.values().getFloat(element) + " with scale " + expected.scale(block));
         }
     }
 
-    private void requireZeros(ExpectedRow expectedRow, HostTensor part) {
+    private void requireZeros(ExpectedRow row, HostTensor part) {
         int differs = part.bytes().mismatch(ByteBuffer.allocate(part.bytes().remaining()));
         if (differs >= 0) {
-            String what = "byte " + differs + " of " + part + " in padding row " + expectedRow.index();
+            String what = "byte " + differs + " of " + part + " in padding row " + row.index();
             throw new MismatchException(rank, what, part.bytes().get(differs), 0);
         }
     }
 
     private void expectWeight(int row, float actual, float expected) {
-        // Repeated ids' weights may be added in any order; a weight that only travels keeps its value.
-        float slack = options.layout() == Layout.TOKEN ? 0 : inputs.topK() * Math.ulp(expected);
-        if (Float.compare(actual, expected) != 0 && !(Math.abs(actual - expected) <= slack)) {
+        // The weights of a repeated id may be added in any order. In layout TOKEN, weights are only copied and must be
+        // exact.
+        float tolerance = options.layout() == Layout.TOKEN ? 0 : inputs.topK() * Math.ulp(expected);
+        if (Float.compare(actual, expected) != 0 && !(Math.abs(actual - expected) <= tolerance)) {
             throw new MismatchException(rank, "a weight in row " + row, actual, expected);
         }
     }

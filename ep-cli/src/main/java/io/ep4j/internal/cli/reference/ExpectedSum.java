@@ -7,8 +7,9 @@ import java.util.HashSet;
 import java.util.Set;
 
 /**
- * What combine must give for one token. The library may round partial sums to the output type, so the error allowed is
- * a share of the sum of the terms' magnitudes: a sum that cancels is no more exact than its terms.
+ * The result that combine must give for one token. The library may round partial sums to the output type, so the
+ * allowed error is a fraction of the sum of the terms' magnitudes. A sum in which terms cancel is no more exact than
+ * those terms.
  */
 public final class ExpectedSum {
     /** An expert's output, its rank's sum, its island's sum and the result are each rounded to the output type. */
@@ -32,7 +33,7 @@ public final class ExpectedSum {
             Inputs inputs,
             int rank,
             DispatchOptions options,
-            ReferenceExperts referenceExperts,
+            ReferenceExperts experts,
             boolean weighted,
             HostTensor result) {
         for (int token = 0; token < inputs.tokens(rank); token++) {
@@ -41,10 +42,10 @@ public final class ExpectedSum {
             HostTensor weights = inputs.weights(rank).row(token);
             ExpectedSum expected = new ExpectedSum(x.length);
             Set<Integer> seen = new HashSet<>();
-            for (int slot = 0; slot < inputs.topK(); slot++) {
-                int expert = (int) ids.getLong(slot);
+            for (int choice = 0; choice < inputs.topK(); choice++) {
+                int expert = (int) ids.getLong(choice);
                 if (expert >= 0 && (seen.add(expert) || weighted)) {
-                    expected.add(weighted ? weights.getFloat(slot) : 1, referenceExperts.apply(expert, x));
+                    expected.add(weighted ? weights.getFloat(choice) : 1, experts.apply(expert, x));
                 }
             }
             expected.check(rank, token, result.row(token));
@@ -60,28 +61,33 @@ public final class ExpectedSum {
         }
     }
 
-    /** Throws {@link MismatchException} unless a row of a result is this sum. With no terms it must be exactly zero. */
+    /**
+     * Throws {@link MismatchException} unless a row of a result equals this sum. With no terms, it must be exactly
+     * zero.
+     */
     public void check(int rank, int token, HostTensor actual) {
         Precision precision = Precision.of(actual.type());
-        double share = ROUNDINGS * precision.halfStep() + 2.0 * terms * Precision.FP32.halfStep();
-        double floor = ROUNDINGS * precision.smallest() * terms;
+        double relative = ROUNDINGS * precision.relativeError() + 2.0 * terms * Precision.FP32.relativeError();
+        double absolute = ROUNDINGS * precision.smallest() * terms;
         for (int i = 0; i < sum.length; i++) {
-            double allowed = share * magnitude[i] + floor;
-            // A NaN or an infinity among the terms, or a partial sum that may overflow, leaves the value open.
-            boolean open = !(magnitude[i] + allowed <= precision.largest());
+            double allowed = relative * magnitude[i] + absolute;
+            // Any value is allowed if a term is NaN or infinite, or if a partial sum may overflow.
+            boolean undefined = !(magnitude[i] + allowed <= precision.largest());
             float value = actual.getFloat(i);
-            if (!open && !(Math.abs(value - sum[i]) <= allowed)) {
+            if (!undefined && !(Math.abs(value - sum[i]) <= allowed)) {
                 throw new MismatchException(
                         rank,
-                        "channel " + i + " of combined token " + token,
+                        "element " + i + " of combined token " + token,
                         value,
                         (float) sum[i] + " ± " + (float) allowed);
             }
         }
     }
 
-    /** A type's largest relative rounding error, the value below which it may lose everything, and its largest value. */
-    private record Precision(double halfStep, double smallest, double largest) {
+    /**
+     * A type's largest relative rounding error, the magnitude below which it may round to zero, and its largest value.
+     */
+    private record Precision(double relativeError, double smallest, double largest) {
         static final Precision BF16 = new Precision(0x1p-8, Float.MIN_NORMAL, 0x1.fep127);
         static final Precision FP16 = new Precision(0x1p-11, 0x1p-24, 65504);
         static final Precision FP32 = new Precision(0x1p-24, Float.MIN_NORMAL, Float.MAX_VALUE);

@@ -6,10 +6,10 @@ import io.ep4j.internal.cli.tensor.HostTensor;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A host copy of a batch.
+ * A copy of a batch in host memory.
  *
- * @param rows those in use; in layout {@code MASKED}, all
- * @param scales the same rows' scales, row-major, if they are FP8
+ * @param rows the rows in use; in layout {@code MASKED}, all rows
+ * @param scales the scales of those rows in row-major order, if the rows are FP8
  */
 public record HostBatch(
         Layout layout,
@@ -31,36 +31,35 @@ public record HostBatch(
     }
 
     /**
-     * Does a caller's part between dispatch and combine, on the host. Rows that hold no token get NaN, which a right
-     * combine never reads.
+     * Runs the experts on the host, as a caller does between dispatch and combine. The output of a row that holds no
+     * token is NaN, which a correct combine never reads.
      *
      * @param firstExpert the id of the rank's first expert
      * @return outputs in the shape of {@link #rows}
      */
-    public HostTensor runExperts(ReferenceExperts referenceExperts, int firstExpert, DataType outputType) {
+    public HostTensor runExperts(ReferenceExperts experts, int firstExpert, DataType outputType) {
         HostTensor outputs = HostTensor.zeros(outputType, rows.shape());
         outputs.fill((byte) -1);
         for (int index = 0; index < rows.rows(); index++) {
             if (layout == Layout.TOKEN) {
-                outputs.row(index).setFloats(weightedSum(referenceExperts, firstExpert, index));
+                outputs.row(index).setFloats(weightedSum(experts, firstExpert, index));
             } else if (expertOf(index) >= 0) {
-                outputs.row(index)
-                        .setFloats(referenceExperts.apply(
-                                firstExpert + expertOf(index), row(index).floats()));
+                float[] token = row(index).floats();
+                outputs.row(index).setFloats(experts.apply(firstExpert + expertOf(index), token));
             }
         }
         return outputs;
     }
 
-    private float[] weightedSum(ReferenceExperts referenceExperts, int firstExpert, int index) {
+    private float[] weightedSum(ReferenceExperts experts, int firstExpert, int index) {
         HostTensor ids = routing.requireExpertIds().row(index);
         HostTensor weights = routing.weights().row(index);
         float[] x = row(index).floats();
         float[] sum = new float[x.length];
-        for (int slot = 0; slot < ids.elements(); slot++) {
-            if (ids.getLong(slot) >= 0) {
-                float[] y = referenceExperts.apply(firstExpert + (int) ids.getLong(slot), x);
-                float weight = weights.getFloat(slot);
+        for (int choice = 0; choice < ids.elements(); choice++) {
+            if (ids.getLong(choice) >= 0) {
+                float[] y = experts.apply(firstExpert + (int) ids.getLong(choice), x);
+                float weight = weights.getFloat(choice);
                 for (int i = 0; i < sum.length; i++) {
                     sum[i] += weight * y[i];
                 }

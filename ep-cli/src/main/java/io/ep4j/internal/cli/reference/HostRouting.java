@@ -5,7 +5,7 @@ import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A host copy of everything in a batch but its rows and scales. Tensors have the capacity's shape.
+ * A copy in host memory of everything in a batch except its rows and scales. The tensors cover the whole capacity.
  *
  * @param expertIds null in layout {@code MASKED}
  * @param expertEnds null except in layout {@code EXPERT}

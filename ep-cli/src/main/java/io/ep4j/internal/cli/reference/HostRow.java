@@ -6,12 +6,13 @@ import io.ep4j.internal.cli.tensor.HostTensor;
 import org.jspecify.annotations.Nullable;
 
 /**
- * One token's channels.
+ * One token's elements, in host memory.
  *
- * @param scales for an FP8 row, one scale for each block: FP32, or INT32 with four UE8M0 scales to an element
+ * @param scales for an FP8 row, one scale for each scale block. The type is FP32, or INT32 with four UE8M0 scales in
+ *     each element.
  */
 public record HostRow(HostTensor values, @Nullable HostTensor scales) {
-    /** The channels that share a scale. */
+    /** The number of elements in a scale block. */
     public static final int SCALE_BLOCK = 128;
 
     private static final float FP8_MAX = 448;
@@ -27,7 +28,7 @@ public record HostRow(HostTensor values, @Nullable HostTensor scales) {
         return (values.elements() + SCALE_BLOCK - 1) / SCALE_BLOCK;
     }
 
-    /** Returns a block's scale, which is 1 in a row that has none. */
+    /** Returns the scale of a scale block, or 1 if the row has no scales. */
     public float scale(int block) {
         if (scales == null) {
             return 1;
@@ -50,7 +51,7 @@ public record HostRow(HostTensor values, @Nullable HostTensor scales) {
         return floats;
     }
 
-    /** Returns whether a block holds a NaN or an infinity, so that its cast may be anything. */
+    /** Returns whether a scale block holds a NaN or an infinity, in which case its cast to FP8 is unspecified. */
     boolean hasNonFinite(int block) {
         for (int i = block * SCALE_BLOCK; i < endOf(block); i++) {
             if (!Float.isFinite(values.getFloat(i))) {
@@ -60,7 +61,7 @@ public record HostRow(HostTensor values, @Nullable HostTensor scales) {
         return false;
     }
 
-    /** Returns this row in FP8. A spoiled block becomes NaN. */
+    /** Returns this row cast to FP8. A scale block with a NaN or an infinity becomes all NaN. */
     public HostRow castToFp8(ScaleFormat format) {
         float[] x = values.floats();
         HostTensor cast = HostTensor.zeros(DataType.FP8_E4M3, x.length);
@@ -91,7 +92,7 @@ public record HostRow(HostTensor values, @Nullable HostTensor scales) {
         return new HostRow(cast, castScales);
     }
 
-    /** Returns one past a block's last channel. */
+    /** Returns the index after the last element of a scale block. */
     int endOf(int block) {
         return Math.min((block + 1) * SCALE_BLOCK, values.elements());
     }

@@ -6,11 +6,9 @@ import io.ep4j.internal.cli.tensor.HostTensor;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
-/** What every rank brings to one dispatch. Tokens are asked for one at a time, so they need not all be in memory. */
+/** The inputs of all ranks to one dispatch. Tokens are fetched one at a time, so they need not all be in memory. */
 public interface Inputs {
     ContiguousPlacement placement();
-
-    int topK();
 
     int hidden();
 
@@ -23,8 +21,12 @@ public interface Inputs {
     /** Returns a rank's routing weights, {@code [tokens, topK]}. */
     HostTensor weights(int rank);
 
-    /** Returns one token as its rank holds it. */
+    /** Returns one token as its rank passes it to dispatch. */
     HostRow token(int rank, int token);
+
+    default int topK() {
+        return ids(0).size(1);
+    }
 
     default int ranks() {
         return placement().ranks();
@@ -34,14 +36,14 @@ public interface Inputs {
         return ids(rank).size(0);
     }
 
-    /** Returns one token as it must arrive. */
+    /** Returns one token as it must arrive, which is after any cast to FP8. */
     default HostRow delivered(int rank, int token, DispatchOptions options) {
         HostRow hostRow = token(rank, token);
         return options.castToFp8() && type().isWideFloat() ? hostRow.castToFp8(options.scaleFormat()) : hostRow;
     }
 
     /**
-     * One rank's part.
+     * The inputs of one rank.
      *
      * @param scales the scales of FP8 tokens
      */
@@ -56,11 +58,6 @@ public interface Inputs {
         @Override
         public ContiguousPlacement placement() {
             return new ContiguousPlacement(experts, parts.size());
-        }
-
-        @Override
-        public int topK() {
-            return ids(0).size(1);
         }
 
         @Override
@@ -88,11 +85,9 @@ public interface Inputs {
             return HostRow.of(parts.get(rank).tokens(), parts.get(rank).scales(), token);
         }
 
-        /** Returns the most tokens that a rank brings, or 1 if none brings any. */
+        /** Returns the largest number of tokens on any rank, and at least 1. */
         public int maxTokens() {
-            return parts.stream()
-                    .mapToInt(rankInputs -> rankInputs.ids().size(0))
-                    .reduce(1, Math::max);
+            return parts.stream().mapToInt(part -> part.ids().size(0)).reduce(1, Math::max);
         }
     }
 }

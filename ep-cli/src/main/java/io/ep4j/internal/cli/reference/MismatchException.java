@@ -2,7 +2,7 @@ package io.ep4j.internal.cli.reference;
 
 import io.ep4j.EpException;
 
-/** The library's result differs from the reference. */
+/** Reports that a result of the library differs from the reference. */
 public final class MismatchException extends EpException {
     public MismatchException(String message) {
         super(message);

@@ -12,20 +12,21 @@ import java.util.SplittableRandom;
 import java.util.stream.IntStream;
 
 /**
- * Seeded BF16 tokens, each routed to distinct experts. A token is made from its number whenever it is asked for, so any
- * rank can check any row without holding the others' tokens.
+ * Seeded random BF16 tokens, each routed to distinct experts. A token is generated from its rank and index whenever it
+ * is needed, so any rank can check any row without storing the other ranks' tokens.
  */
 public final class RandomInputs implements Inputs {
-    /** Four BF16 values keep their random signs, fractions and two low exponent bits... */
+    /** The bits that are random in four packed BF16 values: the sign, the fraction and the two lowest exponent bits. */
     private static final long RANDOM_BITS = 0x81ff_81ff_81ff_81ffL;
 
-    /** ...and with these they lie between 1/8 and 2 in magnitude. */
+    /** The fixed exponent bits of those values, which put their magnitudes between 1/8 and 2. */
     private static final long EXPONENT_BITS = 0x3e00_3e00_3e00_3e00L;
 
-    private static final int REDRAWS = 16;
+    /** After this many draws of experts that a token already has, the token gets the next free expert. */
+    private static final int MAX_DRAWS = 16;
 
-    private final ContiguousPlacement contiguousPlacement;
-    private final int topK;
+    private final ContiguousPlacement placement;
+
     private final int hidden;
     private final long seed;
     private final List<HostTensor> ids = new ArrayList<>();
@@ -37,30 +38,29 @@ public final class RandomInputs implements Inputs {
      * @param topK at most the number of experts
      * @param skew the n-th most popular expert is drawn in proportion to {@code n^-skew}; 0 is uniform
      */
-    public RandomInputs(
-            ContiguousPlacement contiguousPlacement, int topK, int hidden, int tokens, double skew, long seed) {
-        this.contiguousPlacement = contiguousPlacement;
-        this.topK = topK;
+    public RandomInputs(ContiguousPlacement placement, int topK, int hidden, int tokens, double skew, long seed) {
+        this.placement = placement;
+
         this.hidden = hidden;
         this.seed = seed;
-        List<Integer> byPopularity = new ArrayList<>(
-                IntStream.range(0, contiguousPlacement.experts()).boxed().toList());
+        List<Integer> byPopularity =
+                new ArrayList<>(IntStream.range(0, placement.experts()).boxed().toList());
         Collections.shuffle(byPopularity, new Random(seed));
-        double[] cumulative = new double[contiguousPlacement.experts()];
+        double[] cumulative = new double[placement.experts()];
         for (int n = 0; n < cumulative.length; n++) {
             cumulative[n] = (n == 0 ? 0 : cumulative[n - 1]) + Math.pow(n + 1, -skew);
         }
         SplittableRandom random = new SplittableRandom(seed);
         boolean[] taken = new boolean[cumulative.length];
         int[] drawn = new int[topK];
-        for (int rank = 0; rank < contiguousPlacement.ranks(); rank++) {
+        for (int rank = 0; rank < placement.ranks(); rank++) {
             ids.add(HostTensor.zeros(DataType.INT64, tokens, topK));
             weights.add(HostTensor.zeros(DataType.FP32, tokens, topK));
             for (int token = 0; token < tokens; token++) {
-                for (int slot = 0; slot < topK; slot++) {
-                    drawn[slot] = draw(cumulative, taken, random);
-                    ids.get(rank).setLong(token * topK + slot, byPopularity.get(drawn[slot]));
-                    weights.get(rank).setFloat(token * topK + slot, (0.5f + random.nextFloat()) / topK);
+                for (int choice = 0; choice < topK; choice++) {
+                    drawn[choice] = draw(cumulative, taken, random);
+                    ids.get(rank).setLong(token * topK + choice, byPopularity.get(drawn[choice]));
+                    weights.get(rank).setFloat(token * topK + choice, (0.5f + random.nextFloat()) / topK);
                 }
                 Arrays.stream(drawn).forEach(n -> taken[n] = false);
             }
@@ -69,7 +69,7 @@ public final class RandomInputs implements Inputs {
 
     private static int draw(double[] cumulative, boolean[] taken, SplittableRandom random) {
         int n = 0;
-        for (int attempt = 0; attempt == 0 || (taken[n] && attempt < REDRAWS); attempt++) {
+        for (int attempt = 0; attempt == 0 || (taken[n] && attempt < MAX_DRAWS); attempt++) {
             int found = Arrays.binarySearch(cumulative, random.nextDouble(cumulative[cumulative.length - 1]));
             n = found < 0 ? -found - 1 : found;
         }
@@ -93,7 +93,7 @@ public final class RandomInputs implements Inputs {
         return tensor;
     }
 
-    /** Returns all that one rank brings. */
+    /** Returns all the inputs of one rank. */
     public RankInputs part(int rank) {
         HostTensor tokens = HostTensor.zeros(DataType.BF16, tokens(rank), hidden);
         for (int token = 0; token < tokens(rank); token++) {
@@ -113,12 +113,7 @@ public final class RandomInputs implements Inputs {
 
     @Override
     public ContiguousPlacement placement() {
-        return contiguousPlacement;
-    }
-
-    @Override
-    public int topK() {
-        return topK;
+        return placement;
     }
 
     @Override

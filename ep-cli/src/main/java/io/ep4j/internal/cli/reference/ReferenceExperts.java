@@ -5,7 +5,7 @@ import io.ep4j.internal.cli.tensor.HostTensor;
 /** A layer's experts, computed in FP32 on the host. */
 @FunctionalInterface
 public interface ReferenceExperts {
-    /** Returns an expert's output for one token, which it leaves unchanged. */
+    /** Returns an expert's output for one token. It must not modify {@code token}. */
     float[] apply(int expert, float[] token);
 
     static ReferenceExperts identity() {

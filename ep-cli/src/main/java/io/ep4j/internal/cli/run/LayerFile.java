@@ -14,7 +14,10 @@ import java.util.List;
 import java.util.Set;
 import java.util.stream.Collectors;
 
-/** Reads the input of {@code ep run}, and checks that its tensors fit each other. Ids are the library's to check. */
+/**
+ * Reads the input file of {@code ep run}, and checks that its tensors fit each other. The library checks the expert
+ * ids.
+ */
 final class LayerFile {
     private static final String SCALE = "experts.scale";
     private static final String GATE_UP = "experts.gate_up_proj";
@@ -23,10 +26,10 @@ final class LayerFile {
     private static final List<DataType> INTEGERS = List.of(DataType.INT32, DataType.INT64);
     private static final int MAX_COUNT = 1 << 16;
 
-    /** In an expected shape, any size from 1 up. */
+    /** In an expected shape, this matches any size of at least 1. */
     private static final long POSITIVE = -1;
 
-    /** In an expected shape, any size. */
+    /** In an expected shape, this matches any size. */
     private static final long ANY = -2;
 
     private final SafetensorsReader file;
@@ -51,7 +54,8 @@ final class LayerFile {
         long topK = POSITIVE;
         for (int rank = 0; rank < ranks; rank++) {
             String prefix = "rank" + rank + ".";
-            HostTensor x = tensor(prefix + "x", "[tokens, hidden], alike on all ranks", types, ANY, hidden);
+            HostTensor x = tensor(
+                    prefix + "x", "[tokens, hidden], with one type and hidden size on all ranks", types, ANY, hidden);
             HostTensor ids = tensor(prefix + "topk_idx", "[tokens, topK]", INTEGERS, x.size(0), topK);
             HostTensor weights = tensor(prefix + "topk_weights", "[tokens, topK]", FLOATS, ids.shape());
             parts.add(new Inputs.RankInputs(x, null, ids, weights.to(DataType.FP32)));
@@ -59,16 +63,16 @@ final class LayerFile {
             hidden = x.size(1);
             topK = ids.size(1);
         }
-        MoeLayer moeLayer = new MoeLayer(new Inputs.Stored(experts, parts), experts(experts, hidden));
+        MoeLayer layer = new MoeLayer(new Inputs.Stored(experts, parts), experts(experts, hidden));
         for (String name : file.header().entries().keySet()) {
-            // A misspelt expert or a miscounted rank must not pass for a file without it.
+            // Otherwise a misspelt expert tensor, or a wrong number of ranks, would silently run a different layer.
             if (!used.contains(name) && (name.startsWith("experts.") || name.matches("rank\\d+\\.x"))) {
                 throw file.error("tensor '" + name + "' would be left out of a layer of " + ranks
                         + " ranks, whose experts are " + SCALE + ", or " + GATE_UP + " with " + DOWN
-                        + "; remove or rename it, or mend the metadata");
+                        + "; remove or rename it, or correct the metadata");
             }
         }
-        return moeLayer;
+        return layer;
     }
 
     private ReferenceExperts experts(int experts, long hidden) {
@@ -92,6 +96,9 @@ final class LayerFile {
         return value;
     }
 
+    /**
+     * Reads a tensor that must have one of these types and this shape. {@code meaning} explains the shape in an error.
+     */
     private HostTensor tensor(String name, String meaning, List<DataType> types, long... shape) {
         SafetensorsHeader.Entry entry = file.entry(name);
         boolean fits = entry.type().filter(types::contains).isPresent()

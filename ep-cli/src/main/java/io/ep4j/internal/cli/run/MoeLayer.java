@@ -16,7 +16,7 @@ record MoeLayer(Inputs.Stored inputs, ReferenceExperts experts) {
     private static final int INNER = 16;
     private static final int TOKENS = 64;
 
-    /** Returns the small layer of gated experts that runs when there is no input. It is the same every time. */
+    /** Returns the small layer of gated experts that runs when there is no input file. It is the same every time. */
     static MoeLayer sample(int ranks) {
         RandomInputs random = new RandomInputs(new ContiguousPlacement(EXPERTS, ranks), TOP_K, HIDDEN, TOKENS, 0, 1);
         return new MoeLayer(

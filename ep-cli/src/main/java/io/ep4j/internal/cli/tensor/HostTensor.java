@@ -29,7 +29,7 @@ public final class HostTensor {
         return new HostTensor(type, shape.clone(), ByteBuffer.allocateDirect(requireFits(type, shape)));
     }
 
-    /** Returns the bytes of such a tensor, or throws {@link BadInputException} if they are too many. */
+    /** Returns the size in bytes of a tensor, or throws {@link BadInputException} if the size is 2 GiB or more. */
     public static int requireFits(DataType type, long... shape) {
         double bytes = Arrays.stream(shape).asDoubleStream().reduce(type.bytes(), (a, b) -> a * b);
         if (bytes > Integer.MAX_VALUE) {
@@ -54,7 +54,7 @@ public final class HostTensor {
         return vector;
     }
 
-    /** Waits for a lane, and copies a tensor from its device. */
+    /** Waits for a lane's work, and then copies a tensor from the lane's device. */
     public static HostTensor download(Lane lane, Tensor source) {
         HostTensor copy = zeros(source.type(), source.shape());
         lane.copy(source, copy.view());
@@ -68,7 +68,7 @@ public final class HostTensor {
         return copy;
     }
 
-    /** Returns this memory as the library sees it. */
+    /** Returns a {@link Tensor} that shares this tensor's memory. */
     public Tensor view() {
         return Tensor.ofBuffer(data, type, shape);
     }
@@ -78,7 +78,7 @@ public final class HostTensor {
         return data.duplicate().order(ByteOrder.LITTLE_ENDIAN);
     }
 
-    /** Undoes {@link #ofText}. */
+    /** Decodes the bytes as UTF-8, which reverses {@link #ofText}. */
     public String text() {
         return StandardCharsets.UTF_8.decode(bytes()).toString();
     }
@@ -107,7 +107,10 @@ public final class HostTensor {
         return new HostTensor(type, part, data.slice(from * stride, (to - from) * stride));
     }
 
-    /** Returns one row along the last dimension, as a vector; the other dimensions count as one. */
+    /**
+     * Returns one row as a vector. A row runs along the last dimension, and {@code index} counts through all the other
+     * dimensions.
+     */
     public HostTensor row(int index) {
         int width = size(shape.length - 1);
         return new HostTensor(type, new long[] {width}, data.slice(index * width * type.bytes(), width * type.bytes()));
@@ -180,7 +183,7 @@ public final class HostTensor {
         return values;
     }
 
-    /** Returns a copy in another type of the same kind, float or integer. */
+    /** Returns a copy in another type. The two types must both be floating-point or both be integer. */
     public HostTensor to(DataType target) {
         HostTensor copy = zeros(target, shape);
         if (type.isWideFloat() || type == DataType.FP8_E4M3) {

@@ -28,7 +28,10 @@ public record SafetensorsHeader(Map<String, String> metadata, Map<String, Entry>
     private static final String METADATA = "__metadata__";
     private static final int MAX_DIMENSIONS = 32;
 
-    /** A token can be a byte long and take a hundred once parsed. A tensor takes about 14. */
+    /**
+     * Limits the parser's memory: a JSON token of one byte can take a hundred bytes once parsed. A tensor needs about
+     * 14 tokens.
+     */
     private static final int MAX_JSON_TOKENS = 1 << 21;
 
     private static final ObjectMapper JSON = new ObjectMapper(JsonFactory.builder()
@@ -40,23 +43,20 @@ public record SafetensorsHeader(Map<String, String> metadata, Map<String, Entry>
             .enable(DeserializationFeature.FAIL_ON_TRAILING_TOKENS);
 
     /**
-     * One tensor's place.
+     * One tensor's type, shape and position in the file.
      *
-     * @param dtype the format's name for the type, which may be one that ep4j lacks
-     * @param begin the offset of its first byte from the end of the header
+     * @param dtype the format's name for the type, which may be a type that ep4j does not have
+     * @param begin the offset of the tensor's first byte from the end of the header
      */
     public record Entry(String dtype, List<Long> shape, long begin, long end) {
         /** Returns the type, if ep4j has it. */
         public Optional<DataType> type() {
-            for (DataType type : DataType.values()) {
-                if (dtypeOf(type).equals(dtype)) {
-                    return Optional.of(type);
-                }
-            }
-            return Optional.empty();
+            return Arrays.stream(DataType.values())
+                    .filter(type -> dtypeOf(type).equals(dtype))
+                    .findFirst();
         }
 
-        /** Returns zeros of this shape and type, which ep4j must have. */
+        /** Returns a zeroed tensor of this shape and type. The type must be one that ep4j has. */
         public HostTensor allocate() {
             return HostTensor.zeros(
                     type().orElseThrow(), shape.stream().mapToLong(size -> size).toArray());
@@ -85,9 +85,9 @@ public record SafetensorsHeader(Map<String, String> metadata, Map<String, Entry>
     }
 
     /**
-     * Parses a header and checks that its tensors follow each other with no gap or overlap.
+     * Parses a header, and checks that its tensors follow each other with no gap or overlap.
      *
-     * @throws BadInputException with a cause to follow the file's name
+     * @throws BadInputException with a message that the caller should prefix with the file's name
      */
     public static SafetensorsHeader parse(String text) {
         JsonNode root;
@@ -152,7 +152,7 @@ public record SafetensorsHeader(Map<String, String> metadata, Map<String, Entry>
                 tensor + " has data_offsets " + offsets + ", which are not a start and an end");
         Entry entry = new Entry(node.path("dtype").textValue(), shape, offsets.get(0), offsets.get(1));
         entry.type().ifPresent(type -> {
-            // A double is exact up to 8 PiB, and cannot wrap round to a small size as a long can.
+            // A double is exact up to 8 PiB, and unlike a long it cannot overflow to a small size.
             double bytes = shape.stream().mapToDouble(size -> size).reduce(type.bytes(), (a, b) -> a * b);
             long stored = entry.end() - entry.begin();
             require(

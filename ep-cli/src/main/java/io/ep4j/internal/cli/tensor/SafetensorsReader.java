@@ -13,11 +13,15 @@ import java.nio.file.Path;
 import java.nio.file.attribute.BasicFileAttributes;
 
 /**
- * An open safetensors file, whose tensors are read when asked for. Whatever its header claims, it never takes more
- * memory for data than the file's size. Every fault of the file is a {@link BadInputException} that names it.
+ * An open safetensors file, whose tensors are read on demand. Whatever the header says, the reader never allocates more
+ * memory for tensors than the file's size. Any defect in the file causes a {@link BadInputException} that names the
+ * file.
  */
 public final class SafetensorsReader implements AutoCloseable {
-    /** Room for over a hundred thousand tensors; parsed, a header takes many times its size. */
+    /**
+     * This is enough for over a hundred thousand tensors. There is a limit because a parsed header takes many times its
+     * size.
+     */
     private static final int MAX_HEADER_BYTES = 16 << 20;
 
     private final Path file;
@@ -56,7 +60,7 @@ public final class SafetensorsReader implements AutoCloseable {
 
     public static SafetensorsReader open(Path file) {
         try {
-            // Opening a pipe could wait for ever, and tensors are read out of order.
+            // Opening a pipe could block for ever, and the reader needs random access.
             if (!Files.readAttributes(file, BasicFileAttributes.class).isRegularFile()) {
                 throw new BadInputException("cannot read " + file + ": it is not a regular file");
             }
@@ -119,13 +123,13 @@ public final class SafetensorsReader implements AutoCloseable {
 
     private BadInputException malformed(String cause) {
         return new BadInputException(
-                file + " is not a whole safetensors file: " + cause + "; save or copy it again, in that format");
+                file + " is not a valid safetensors file: " + cause + "; save or copy it again, in that format");
     }
 
     private ByteBuffer readAt(long offset, ByteBuffer buffer) throws IOException {
         while (buffer.hasRemaining()) {
             if (channel.read(buffer, offset + buffer.position()) < 0) {
-                throw new EOFException("it was cut short while being read");
+                throw new EOFException("it was truncated while being read");
             }
         }
         return buffer.flip();

@@ -19,7 +19,10 @@ import java.util.UUID;
 public final class SafetensorsWriter {
     private SafetensorsWriter() {}
 
-    /** Throws {@link BadInputException} for a place that plainly cannot be written, before any work is spent on it. */
+    /**
+     * Throws {@link BadInputException} if a file clearly cannot be written, so that a command can fail before doing any
+     * work.
+     */
     public static void requireWritable(Path file) {
         Path folder = file.toAbsolutePath().getParent();
         if (folder == null || Files.isDirectory(file)) {
@@ -33,7 +36,7 @@ public final class SafetensorsWriter {
         }
     }
 
-    /** Writes a file. One that exists is replaced only once the new one is whole. */
+    /** Writes a file. An existing file is replaced only when the new file is complete. */
     public static void write(Path file, Map<String, String> metadata, Map<String, HostTensor> tensors) {
         try {
             if (Files.exists(file) && !Files.isRegularFile(file)) {
@@ -42,12 +45,12 @@ public final class SafetensorsWriter {
                 return;
             }
             Path target = Files.exists(file) ? file.toRealPath() : file;
-            Path draft = target.resolveSibling(".ep-" + UUID.randomUUID());
+            Path temporary = target.resolveSibling(".ep-" + UUID.randomUUID());
             try {
-                writeTo(draft, metadata, tensors);
-                Files.move(draft, target, StandardCopyOption.ATOMIC_MOVE);
+                writeTo(temporary, metadata, tensors);
+                Files.move(temporary, target, StandardCopyOption.ATOMIC_MOVE);
             } finally {
-                Files.deleteIfExists(draft);
+                Files.deleteIfExists(temporary);
             }
         } catch (IOException e) {
             throw new EpException(

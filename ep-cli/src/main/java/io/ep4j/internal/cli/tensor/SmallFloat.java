@@ -1,10 +1,13 @@
 package io.ep4j.internal.cli.tensor;
 
-/** The float formats narrower than FP32, converted by their definitions rather than by the kernels' bit tricks. */
+/**
+ * The floating-point formats narrower than FP32. The conversions follow the formats' definitions, so that they are
+ * independent of the kernels' bit manipulation.
+ */
 public enum SmallFloat {
     BF16(8, 7, 0x7f7f),
     FP16(5, 10, 0x7bff),
-    /** It has no infinity: what is too large becomes 448. */
+    /** E4M3 has no infinity, so a larger value becomes 448. */
     E4M3(4, 3, 0x7e);
 
     private final int fractionBits;
@@ -26,9 +29,9 @@ public enum SmallFloat {
         }
         int sign = Float.floatToRawIntBits(value) < 0 ? signBit : 0;
         int exponent = Math.max(Math.getExponent(value), minExponent);
-        // Codes rise with the values, so a fraction that rounds up to 2 carries into the exponent by itself.
-        double steps = Math.rint(Math.abs(value) * powerOfTwo(fractionBits - exponent));
-        double code = steps + ((exponent - minExponent) << fractionBits);
+        // Codes increase with the values, so a significand that rounds up to 2 carries into the exponent by itself.
+        double ulps = Math.rint(Math.abs(value) * powerOfTwo(fractionBits - exponent));
+        double code = ulps + ((exponent - minExponent) << fractionBits);
         return sign | (int) Math.min(code, this == E4M3 ? largestCode : largestCode + 1);
     }
 
@@ -39,8 +42,8 @@ public enum SmallFloat {
             magnitude = this != E4M3 && code == largestCode + 1 ? Float.POSITIVE_INFINITY : Float.NaN;
         } else {
             int binade = Math.max((code >> fractionBits) - 1, 0);
-            int steps = code - (binade << fractionBits);
-            magnitude = (float) (steps * powerOfTwo(binade + minExponent - fractionBits));
+            int ulps = code - (binade << fractionBits);
+            magnitude = (float) (ulps * powerOfTwo(binade + minExponent - fractionBits));
         }
         return (bits & signBit) == 0 ? magnitude : -magnitude;
     }

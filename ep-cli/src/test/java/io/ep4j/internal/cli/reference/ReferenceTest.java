@@ -13,7 +13,10 @@ import java.util.List;
 import java.util.function.Consumer;
 import org.junit.jupiter.api.Test;
 
-/** The reference accepts a batch written out by its rules, and notices each thing that can be wrong with one. */
+/**
+ * The reference accepts a correct batch that is written out in full, and detects each way in which a batch can be
+ * wrong.
+ */
 class ReferenceTest {
     private static final DispatchOptions PADDED =
             DispatchOptions.defaults().withLayout(Layout.EXPERT).withExpertAlignment(2);
@@ -27,7 +30,7 @@ class ReferenceTest {
                     ints(2, 1, 1, 0, 1),
                     floats(DataType.FP32, 2, 0.25f, 0.5f, 1, 2))));
 
-    private static HostBatch rightBatch() {
+    private static HostBatch correctBatch() {
         return new HostBatch(
                 Layout.EXPERT,
                 new HostRouting(
@@ -45,8 +48,8 @@ class ReferenceTest {
     @Test
     void aBatchIsCheckedInEveryPart() {
         ExpectedBatch expected = new ExpectedBatch(INPUTS, 0, PADDED, 0);
-        expected.check(rightBatch());
-        List<Consumer<HostBatch>> faults = List.of(
+        expected.check(correctBatch());
+        List<Consumer<HostBatch>> corruptions = List.of(
                 batch -> batch.rows().setFloat(7, 4.03125f),
                 batch -> batch.rows().setFloat(2, 1),
                 batch -> batch.routing().sourceRanks().setLong(1, 0),
@@ -56,9 +59,9 @@ class ReferenceTest {
                 batch -> batch.routing().weights().setFloat(2, 0.5f),
                 batch -> batch.routing().expertCounts().setLong(0, 2),
                 batch -> batch.routing().expertEnds().setLong(0, 2));
-        for (Consumer<HostBatch> fault : faults) {
-            HostBatch batch = rightBatch();
-            fault.accept(batch);
+        for (Consumer<HostBatch> corruption : corruptions) {
+            HostBatch batch = correctBatch();
+            corruption.accept(batch);
             assertThatExceptionOfType(MismatchException.class).isThrownBy(() -> expected.check(batch));
         }
     }
@@ -71,14 +74,14 @@ class ReferenceTest {
         for (float wrong : new float[] {12.25f, 8, Float.NaN, Float.POSITIVE_INFINITY}) {
             assertThatExceptionOfType(MismatchException.class)
                     .isThrownBy(() -> check.accept(floats(DataType.BF16, 2, 0.75f, 1.5f, 9, wrong)))
-                    .withMessageContaining("channel 1 of combined token 1");
+                    .withMessageContaining("element 1 of combined token 1");
         }
         assertThatExceptionOfType(MismatchException.class)
                 .isThrownBy(() -> check.accept(floats(DataType.FP32, 2, 0.75f, 1.5f, 9, 12.0001f)));
     }
 
     @Test
-    void scalesFollowTheLargestValueOfEachBlock() {
+    void scalesFollowTheLargestValueOfEachScaleBlock() {
         HostTensor values = HostTensor.zeros(DataType.FP32, 130);
         values.setFloat(5, -896);
         values.setFloat(129, 500);

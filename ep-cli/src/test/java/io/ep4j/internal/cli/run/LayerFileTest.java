@@ -100,26 +100,26 @@ class LayerFileTest {
         long[] sizes =
                 Arrays.stream(shape.split(" ")).mapToLong(Long::parseLong).toArray();
         tensors.put(name, HostTensor.zeros(type, sizes));
-        assertRefused(words);
+        assertRejected(words);
     }
 
     @ParameterizedTest
     @CsvSource({"ranks, , 'ranks'' is missing'", "ranks, 0, from 1 to", "experts, many, many", "ranks, 3, rank2.x"})
     void badMetadataIsExplained(String key, String value, String words) {
         metadata.compute(key, (unused, old) -> value);
-        assertRefused(words);
+        assertRejected(words);
     }
 
     @Test
-    void aDamagedFileIsReadOrRefusedAndNeverHoldsMoreThanItsSize() throws IOException {
+    void aDamagedFileIsReadOrRejectedAndNeverHoldsMoreThanItsSize() throws IOException {
         tensors.put("experts.scale", HostTensor.zeros(DataType.FP32, 4));
         Path file = write();
-        byte[] sound = Files.readAllBytes(file);
+        byte[] valid = Files.readAllBytes(file);
         Random random = new Random(1);
-        int refused = 0;
+        int rejected = 0;
         int tries = 4000;
         for (int i = 0; i < tries; i++) {
-            byte[] damaged = damage(sound, random);
+            byte[] damaged = damage(valid, random);
             Files.write(file, damaged);
             try {
                 assertThat(LayerFile.read(file).inputs().parts().stream()
@@ -129,25 +129,25 @@ class LayerFileTest {
                         .isLessThan(damaged.length);
             } catch (BadInputException e) {
                 assertThat(e).hasMessageContaining(file.toString());
-                refused++;
+                rejected++;
             }
         }
-        assertThat(refused).isBetween(tries / 2, tries - 1);
+        assertThat(rejected).isBetween(tries / 2, tries - 1);
     }
 
     /** Cuts or lengthens a file, overwrites a few of its bytes, or replaces a value in its header. */
-    private static byte[] damage(byte[] sound, Random random) {
+    private static byte[] damage(byte[] valid, Random random) {
         int kind = random.nextInt(4);
         if (kind == 0) {
-            return Arrays.copyOf(sound, random.nextInt(sound.length + 16));
+            return Arrays.copyOf(valid, random.nextInt(valid.length + 16));
         }
         if (kind == 1) {
-            byte[] damaged = sound.clone();
-            random.ints(1 + random.nextInt(3), 0, sound.length).forEach(at -> damaged[at] = (byte) random.nextInt());
+            byte[] damaged = valid.clone();
+            random.ints(1 + random.nextInt(3), 0, valid.length).forEach(at -> damaged[at] = (byte) random.nextInt());
             return damaged;
         }
-        int length = ByteBuffer.wrap(sound).order(ByteOrder.LITTLE_ENDIAN).getInt();
-        String header = new String(sound, 8, length, StandardCharsets.UTF_8);
+        int length = ByteBuffer.wrap(valid).order(ByteOrder.LITTLE_ENDIAN).getInt();
+        String header = new String(valid, 8, length, StandardCharsets.UTF_8);
         List<MatchResult> values =
                 Pattern.compile("\"[^\"]*\"|\\d+").matcher(header).results().toList();
         MatchResult value = values.get(random.nextInt(values.size()));
@@ -155,11 +155,11 @@ class LayerFileTest {
                         + ODD_VALUES.get(random.nextInt(ODD_VALUES.size()))
                         + header.substring(value.end()))
                 .getBytes(StandardCharsets.UTF_8);
-        return ByteBuffer.allocate(sound.length - length + changed.length)
+        return ByteBuffer.allocate(valid.length - length + changed.length)
                 .order(ByteOrder.LITTLE_ENDIAN)
                 .putLong(changed.length)
                 .put(changed)
-                .put(sound, 8 + length, sound.length - 8 - length)
+                .put(valid, 8 + length, valid.length - 8 - length)
                 .array();
     }
 
@@ -169,7 +169,7 @@ class LayerFileTest {
         return file;
     }
 
-    private void assertRefused(String words) {
+    private void assertRejected(String words) {
         assertThatExceptionOfType(BadInputException.class)
                 .isThrownBy(() -> LayerFile.read(write()))
                 .withMessageContainingAll("layer.safetensors", words);

@@ -81,17 +81,17 @@ class SafetensorsTest {
             ``                                                                         | 0 | not a JSON object
             """)
     void aBadHeaderIsExplained(String header, int dataBytes, String cause) throws IOException {
-        assertRefused(file(header.replace('\'', '"').getBytes(StandardCharsets.UTF_8), dataBytes), cause);
+        assertRejected(file(header.replace('\'', '"').getBytes(StandardCharsets.UTF_8), dataBytes), cause);
     }
 
     @Test
-    void whatIsNoSafetensorsFileIsExplained() throws IOException {
-        assertRefused(folder.resolve("absent"), "no such file");
-        assertRefused(folder, "not a regular file");
-        assertRefused(Files.writeString(folder.resolve("short"), "abc"), "only 3 bytes");
-        assertRefused(Files.writeString(folder.resolve("text"), "version https://example.org/lfs"), "claims a header");
-        assertRefused(file(new byte[] {'{', (byte) 0xff, '}'}, 0), "not UTF-8");
-        assertRefused(file("[".repeat(100_000).getBytes(StandardCharsets.UTF_8), 0), "not JSON");
+    void aFileThatIsNotSafetensorsIsExplained() throws IOException {
+        assertRejected(folder.resolve("absent"), "no such file");
+        assertRejected(folder, "not a regular file");
+        assertRejected(Files.writeString(folder.resolve("short"), "abc"), "only 3 bytes");
+        assertRejected(Files.writeString(folder.resolve("text"), "version https://example.org/lfs"), "claims a header");
+        assertRejected(file(new byte[] {'{', (byte) 0xff, '}'}, 0), "not UTF-8");
+        assertRejected(file("[".repeat(100_000).getBytes(StandardCharsets.UTF_8), 0), "not JSON");
     }
 
     @Test
@@ -111,7 +111,7 @@ class SafetensorsTest {
                 folder.resolve("file"), bytes.putLong(header.length).put(header).array());
     }
 
-    private static void assertRefused(Path file, String cause) {
+    private static void assertRejected(Path file, String cause) {
         assertThatExceptionOfType(BadInputException.class)
                 .isThrownBy(() -> SafetensorsReader.open(file))
                 .withMessageContainingAll(file.toString(), cause);
