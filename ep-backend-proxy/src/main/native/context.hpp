@@ -7,7 +7,7 @@ namespace ep4j::ucx {
 
 class Context {
  public:
-  // Takes its settings from the environment.
+  // UCX reads its settings from the environment here, so a ScopedEnvironment must be in effect.
   Context() {
     ucp_params_t params{};
     params.field_mask = UCP_PARAM_FIELD_FEATURES;

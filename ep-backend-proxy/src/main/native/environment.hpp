@@ -1,7 +1,8 @@
-// Sets UCX's variables while a context and its worker are made, which is when UCX reads them.
+// Sets UCX's environment variables for the lifetime of an object, and then restores them. UCX reads them while a
+// context and its worker are created.
 //
-// ucp_config_modify() would leave the environment alone, but the names that it takes for a transport's variables differ
-// from version to version, and it ignores a wrong one. Those in the environment are stable and documented.
+// ucp_config_modify() would leave the environment alone. But the names that it takes for a transport's variables differ
+// between versions, and it ignores a wrong name. The names of the environment variables are stable and documented.
 #pragma once
 
 #include <cstdlib>
@@ -13,20 +14,20 @@
 
 namespace ep4j::ucx {
 
-class Environment {
+class ScopedEnvironment {
  public:
-  // The settings are lines of NAME=VALUE. Ranks in one process, whose settings differ, take turns.
-  explicit Environment(const std::string& settings) : turn_(mutex()) {
+  // The settings are lines of NAME=VALUE. Ranks in one process can have different settings, so this holds a lock.
+  explicit ScopedEnvironment(const std::string& settings) : lock_(mutex()) {
     std::istringstream lines(settings);
     for (std::string name, value; std::getline(lines, name, '=') && std::getline(lines, value);) {
-      const char* before = std::getenv(name.c_str());
-      before_.emplace(name, before ? std::optional<std::string>(before) : std::nullopt);
+      const char* previous = std::getenv(name.c_str());
+      previous_.emplace(name, previous ? std::optional<std::string>(previous) : std::nullopt);
       setenv(name.c_str(), value.c_str(), true);
     }
   }
 
-  ~Environment() {
-    for (const auto& [name, value] : before_) {
+  ~ScopedEnvironment() {
+    for (const auto& [name, value] : previous_) {
       value ? setenv(name.c_str(), value->c_str(), true) : unsetenv(name.c_str());
     }
   }
@@ -37,8 +38,8 @@ class Environment {
     return shared;
   }
 
-  std::lock_guard<std::mutex> turn_;
-  std::map<std::string, std::optional<std::string>> before_;
+  std::lock_guard<std::mutex> lock_;
+  std::map<std::string, std::optional<std::string>> previous_;
 };
 
 }  // namespace ep4j::ucx

@@ -23,9 +23,9 @@ bool has_domain(uct_component_h component, const std::string& name) {
   return false;
 }
 
-// UCP maps memory that a NIC cannot register without complaint, and then moves it with CUDA calls, which the proxy
-// thread must never make. Only the layer below tells the two apart.
-bool registers_cuda(const std::string& device) {
+// UCP reports no error for memory that the NIC cannot register. It moves such memory with CUDA calls instead, which the
+// proxy thread must never make. So this asks UCT, the layer below UCP, what the NIC can register.
+bool can_register_cuda(const std::string& device) {
   const Library& ucx = library();
   uct_component_h* listed;
   unsigned count;
@@ -49,8 +49,8 @@ bool registers_cuda(const std::string& device) {
 
 }  // namespace
 
-std::string gpu_objection(const Context& context, const std::string& device) {
-  if (!registers_cuda(device)) {
+std::string why_no_gpu_access(const Context& context, const std::string& device) {
+  if (!can_register_cuda(device)) {
     return "UCX cannot register GPU memory with " + device;
   }
   ucp_context_attr_t attributes{};

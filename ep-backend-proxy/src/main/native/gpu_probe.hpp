@@ -6,7 +6,7 @@
 
 namespace ep4j::ucx {
 
-// Returns why an RDMA device cannot reach CUDA memory by itself, or nothing if it can.
-std::string gpu_objection(const Context& context, const std::string& device);
+// Returns why an RDMA device cannot reach CUDA memory directly, or an empty string if it can.
+std::string why_no_gpu_access(const Context& context, const std::string& device);
 
 }  // namespace ep4j::ucx

@@ -12,23 +12,24 @@ namespace {
 struct Variable {
   const char* name;
   const char* value;
-  bool forced;
+  bool forced;  // whether it overrides a value that the user has set
 };
 
 constexpr Variable kEnvironment[] = {
-    // The JVM takes SIGSEGV in normal running, and SIGHUP to shut down.
+    // UCX must install no signal handlers. The JVM handles SIGSEGV in normal operation, and SIGHUP to shut down.
     {"UCX_ERROR_SIGNALS", "", true},
     {"UCX_DEBUG_SIGNO", "0", true},
-    // The hooks patch mmap and malloc under running threads. They serve caches that one registration has no use for.
+    // UCX's memory hooks patch mmap and malloc while other threads run. They only serve the registration caches, which
+    // ep4j does not need, as it registers memory once.
     {"UCX_MEM_EVENTS", "no", true},
     {"UCX_MEM_MMAP_HOOK_MODE", "none", true},
     {"UCX_MEM_MALLOC_HOOKS", "no", true},
     {"UCX_MEM_MALLOC_RELOC", "no", true},
     {"UCX_MEM_CUDA_HOOK_MODE", "none", true},
     {"UCX_MEMTYPE_CACHE", "no", true},
-    // Standard output is the application's.
+    // Standard output belongs to the application.
     {"UCX_LOG_FILE", "stderr", false},
-    // Which of the above a UCX knows depends on its version and build.
+    // UCX would warn about those of the variables above that its version or build does not know.
     {"UCX_WARN_UNUSED_ENV_VARS", "no", false},
 };
 
@@ -44,7 +45,7 @@ Library load() {
   for (const Variable& variable : kEnvironment) {
     setenv(variable.name, variable.value, variable.forced);
   }
-  // Never closed: UCX keeps threads and exit handlers.
+  // The library is never closed, because UCX keeps threads and exit handlers.
   void* handle = dlopen("libucp.so.0", RTLD_NOW);
   if (handle == nullptr) {
     throw std::runtime_error(dlerror());

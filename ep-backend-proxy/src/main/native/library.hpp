@@ -1,4 +1,5 @@
-// The machine's UCX, opened at run time: it hooks signals and memory as it loads, unless it is told not to first.
+// The machine's UCX, loaded with dlopen. UCX hooks signals and memory allocation as it loads, so the variables that
+// turn this off must be set first, which linking against it would not allow.
 #pragma once
 
 #include <ucp/api/ucp.h>
@@ -50,7 +51,7 @@ struct Library {
 #undef EP4J_UCX_MEMBER
 };
 
-// Loads UCX on the first call, or throws why it cannot.
+// Loads UCX on the first call. Throws std::runtime_error with the reason if it cannot.
 const Library& library();
 
 // Throws "UCX could not WHAT: STATUS" unless the status is UCS_OK.

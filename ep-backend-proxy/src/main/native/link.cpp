@@ -6,8 +6,8 @@
 namespace ep4j::ucx {
 namespace {
 
-// A shorter piece would cost more in its flush than it gains from another link.
-constexpr int64_t kLeastStripeBytes = 64 << 10;
+// For a shorter piece, the extra flush would cost more than a second endpoint gains.
+constexpr int64_t kMinStripeBytes = 64 << 10;
 
 }  // namespace
 
@@ -39,7 +39,7 @@ void Link::put(int64_t source, int64_t destination, int64_t bytes, int64_t signa
   put.signal_offset = signal_offset;
   put.signal_value = signal_value;
   const int64_t stripes = endpoints_.size() - 1;
-  const int64_t piece = std::max(kLeastStripeBytes, (bytes + stripes - 1) / stripes);
+  const int64_t piece = std::max(kMinStripeBytes, (bytes + stripes - 1) / stripes);
   for (int64_t done = 0; done < bytes && status_ == UCS_OK; done += piece) {
     const size_t stripe = next_stripe_++ % stripes;
     put.flushes[stripe] = write_and_flush(endpoints_[stripe], local_.start + source + done, destination + done,
@@ -49,7 +49,7 @@ void Link::put(int64_t source, int64_t destination, int64_t bytes, int64_t signa
 
 bool Link::advance() {
   bool moved = false;
-  // No signal goes before every endpoint works, so the first put checks them all.
+  // No signal is sent until every endpoint has connected, so the link check's put tests all of them.
   while (pending_ > 0 && !is_wiring_up() && is_flushed(puts_[oldest_])) {
     Put& put = puts_[oldest_];
     if (put.signal_offset >= 0) {
@@ -75,7 +75,7 @@ void Link::disconnect(std::vector<void*>& closing) {
       }
     }
   }
-  // Forced: every put that counts as done has landed, and the peer may be gone.
+  // The close is forced, because the peer may be gone. That loses nothing: every completed put has already landed.
   ucp_request_param_t params{};
   params.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
   params.flags = UCP_EP_CLOSE_FLAG_FORCE;
@@ -111,7 +111,7 @@ void* Link::write_and_flush(const Endpoint& endpoint, const void* from, int64_t 
   params.memh = local_.handle;
   if (void* write =
           request_of(ucx.ucp_put_nbx(endpoint.handle, from, bytes, remote_start_ + to, endpoint.key, &params))) {
-    // It goes on; the flush, or the endpoint's error handler, tells how it ended.
+    // Freeing the request does not cancel the write. The flush or the endpoint's error handler reports its result.
     ucx.ucp_request_free(write);
   }
   return flush(endpoint);
@@ -130,7 +130,7 @@ void* Link::request_of(ucs_status_ptr_t result) {
   return result;
 }
 
-bool Link::has_ended(void*& request) {
+bool Link::poll_request(void*& request) {
   if (request != nullptr) {
     const ucs_status_t status = library().ucp_request_check_status(request);
     if (status == UCS_INPROGRESS) {
@@ -144,11 +144,12 @@ bool Link::has_ended(void*& request) {
 }
 
 bool Link::is_wiring_up() {
-  return !std::all_of(endpoints_.begin(), endpoints_.end(), [this](Endpoint& each) { return has_ended(each.wire_up); });
+  return !std::all_of(endpoints_.begin(), endpoints_.end(),
+                      [this](Endpoint& each) { return poll_request(each.wire_up); });
 }
 
 bool Link::is_flushed(Put& put) {
-  return std::all_of(put.flushes.begin(), put.flushes.end(), [this](void*& each) { return has_ended(each); }) &&
+  return std::all_of(put.flushes.begin(), put.flushes.end(), [this](void*& each) { return poll_request(each); }) &&
          status_ == UCS_OK;
 }
 

@@ -1,8 +1,9 @@
-// The endpoints to one peer, and the puts in flight on them.
+// The UCX endpoints to one peer, and the puts in flight on them. A stripe is one of the endpoints that share the
+// payload of a long put.
 //
-// A put's bytes are flushed before its signal is sent, and that is flushed before the next signal. A fence would save a
-// round trip, but orders nothing across queue pairs, and where UCX makes it strong it blocks on every peer. Signals
-// have an endpoint of their own, so that they do not queue behind the bytes of later puts.
+// A put's payload is flushed before its signal is sent, and each signal is flushed before the next signal. A fence
+// would save a round trip, but a weak fence orders nothing across queue pairs, and UCX's strong fence blocks on every
+// peer. Signals have an endpoint of their own, so that they do not queue behind the payloads of later puts.
 #pragma once
 
 #include <cstdint>
@@ -31,17 +32,19 @@ class Link {
   // A negative signal offset stands for no signal. Fewer than depth puts must be pending.
   void put(int64_t source, int64_t destination, int64_t bytes, int64_t signal_offset, int64_t signal_value);
 
-  // Takes the oldest puts as far as they can go. Returns whether any moved.
+  // Sends the signals of the oldest flushed puts, and completes the puts whose signals have landed. Returns whether
+  // any put advanced.
   bool advance();
 
   int pending() const { return pending_; }
 
-  // Returns UCS_OK, or what ended the link.
+  // Returns UCS_OK, or the error that ended the link.
   ucs_status_t status() const { return status_; }
 
+  // Returns whether an endpoint is still in wire-up, which is UCX's term for connecting.
   bool is_wiring_up();
 
-  // Drops what is in flight and starts to close the endpoints. Adds the requests to wait for.
+  // Drops the puts in flight and starts to close the endpoints. Appends the requests to wait for to `closing`.
   void disconnect(std::vector<void*>& closing);
 
  private:
@@ -54,7 +57,7 @@ class Link {
   struct Put {
     std::vector<void*> flushes;  // one for each endpoint; null where none is awaited
     int64_t signal_offset;       // negative once the signal is sent
-    int64_t signal_value;        // the signal's source
+    int64_t signal_value;        // the memory from which the signal is written
   };
 
   static void on_error(void* link, ucp_ep_h, ucs_status_t status);
@@ -62,7 +65,7 @@ class Link {
   void* write_and_flush(const Endpoint& endpoint, const void* from, int64_t to, int64_t bytes, bool from_staging);
   void* request_of(ucs_status_ptr_t result);
   void* flush(const Endpoint& endpoint);
-  bool has_ended(void*& request);
+  bool poll_request(void*& request);
   bool is_flushed(Put& put);
 
   const Region& local_;

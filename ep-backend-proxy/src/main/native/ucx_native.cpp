@@ -9,7 +9,7 @@
 namespace ep4j::ucx {
 namespace {
 
-Worker& at(int64_t worker) { return *reinterpret_cast<Worker*>(worker); }
+Worker& worker_of(int64_t worker) { return *reinterpret_cast<Worker*>(worker); }
 
 }  // namespace
 
@@ -20,18 +20,18 @@ int loadVersion() {
 }
 
 std::string gpuObjection(const std::string& settings, const std::string& device) {
-  const Environment environment(settings);
-  return gpu_objection(Context(), device);
+  const ScopedEnvironment environment(settings);
+  return why_no_gpu_access(Context(), device);
 }
 
 int64_t open(const std::string& settings, int64_t staging, int64_t bytes, bool on_gpu, int ranks, int depth,
              int stripes) {
-  const Environment environment(settings);
+  const ScopedEnvironment environment(settings);
   return reinterpret_cast<int64_t>(new Worker(reinterpret_cast<char*>(staging), bytes, on_gpu, ranks, depth, stripes));
 }
 
 int address(int64_t worker, signed char* out, int capacity) {
-  const std::string& bytes = at(worker).address();
+  const std::string& bytes = worker_of(worker).address();
   if (bytes.size() <= static_cast<size_t>(capacity)) {
     std::memcpy(out, bytes.data(), bytes.size());
   }
@@ -39,25 +39,27 @@ int address(int64_t worker, signed char* out, int capacity) {
 }
 
 void connect(int64_t worker, int peer, const signed char* address, int length) {
-  at(worker).connect(peer, std::string(reinterpret_cast<const char*>(address), length));
+  worker_of(worker).connect(peer, std::string(reinterpret_cast<const char*>(address), length));
 }
 
 void put(int64_t worker, int peer, int64_t source, int64_t destination, int64_t bytes, int64_t signal_offset,
          int64_t signal_value) {
-  at(worker).link(peer).put(source, destination, bytes, signal_offset, signal_value);
+  worker_of(worker).link(peer).put(source, destination, bytes, signal_offset, signal_value);
 }
 
-int pending(int64_t worker, int peer) { return at(worker).link(peer).pending(); }
+int pending(int64_t worker, int peer) { return worker_of(worker).link(peer).pending(); }
 
-bool progress(int64_t worker) { return at(worker).progress(); }
+bool progress(int64_t worker) { return worker_of(worker).progress(); }
 
-int nextLost(int64_t worker) { return at(worker).next_lost(); }
+int nextLost(int64_t worker) { return worker_of(worker).next_lost(); }
 
-std::string lossCause(int64_t worker, int peer) { return library().ucs_status_string(at(worker).link(peer).status()); }
+std::string lossCause(int64_t worker, int peer) {
+  return library().ucs_status_string(worker_of(worker).link(peer).status());
+}
 
 void close(int64_t worker, int64_t timeout_millis) {
-  if (at(worker).disconnect(std::chrono::milliseconds(timeout_millis))) {
-    delete &at(worker);
+  if (worker_of(worker).disconnect(std::chrono::milliseconds(timeout_millis))) {
+    delete &worker_of(worker);
   }
 }
 

@@ -1,4 +1,4 @@
-// What Java calls; UcxNative.java describes each function. Failures are std::runtime_error.
+// The functions that Java calls, which UcxNative.java describes. They throw std::runtime_error on failure.
 #pragma once
 
 #include <cstdint>

@@ -8,7 +8,7 @@
 namespace ep4j::ucx {
 namespace {
 
-// An address is this, then the packed memory key, then the worker's address.
+// A rank's address is this header, then the packed memory key, then the UCX worker's address.
 struct AddressHeader {
   uint64_t staging;
   uint32_t key_bytes;
@@ -25,7 +25,7 @@ Worker::Worker(char* staging, int64_t bytes, bool on_gpu, int ranks, int depth, 
   register_staging(bytes);
   ucp_worker_params_t params{};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
-  // One thread opens and closes it, and the proxy's runs it in between.
+  // The application's thread opens and closes the worker, and the proxy thread uses it in between.
   params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
   ucp_worker_h worker;
   check(library().ucp_worker_create(context_.get(), &params, &worker), "open the port");

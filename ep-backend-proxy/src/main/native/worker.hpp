@@ -23,10 +23,10 @@ class Worker {
 
   Link& link(int peer) { return *links_[peer]; }
 
-  // Returns whether anything moved, or a link has ended that next_lost() has yet to name.
+  // Returns whether any put advanced, or there is a lost link that next_lost() has not returned yet.
   bool progress();
 
-  // Returns a peer whose link has ended, each once, or -1.
+  // Returns the next peer whose link is lost, or -1. It returns each peer only once.
   int next_lost();
 
   // Closes the endpoints. Returns whether the worker may now be destroyed; if not, it must never be used again.
@@ -36,7 +36,7 @@ class Worker {
   void register_staging(int64_t bytes);
   void write_address();
 
-  // In the order of their making; they are freed in reverse.
+  // These are declared in the order of their creation, so that they are freed in reverse.
   Context context_;
   Region region_;
   std::unique_ptr<ucp_mem, std::function<void(ucp_mem_h)>> registration_;

@@ -1,17 +1,27 @@
 package io.ep4j.internal.proxy;
 
+import io.ep4j.internal.proxy.OutboxReader.Put;
+import io.ep4j.spi.Network;
 import io.ep4j.spi.Transport;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicLong;
 import org.jspecify.annotations.Nullable;
 
-/** The unfinished puts to one peer, oldest first. Each peer has its own queue, so a slow peer delays no other. */
-final class PeerQueue {
-    final PeerCounters counters = new PeerCounters();
-    private final int peer;
+/**
+ * The unfinished puts to one peer, oldest first. Each peer has its own queue, so a slow peer delays no other. Only the
+ * proxy thread uses the queue, but any thread may read the counters or mark the link as down.
+ */
+final class PeerQueue implements Network.LinkCounters {
+    final int peer;
     private final Transport transport;
     private final int depth;
-    private OutboxReader.@Nullable Put oldest;
-    private OutboxReader.@Nullable Put firstUnstarted;
-    private OutboxReader.@Nullable Put newest;
+    private final AtomicBoolean linkUp = new AtomicBoolean(true);
+    private final AtomicLong bytes = new AtomicLong();
+    private final AtomicLong puts = new AtomicLong();
+    private final AtomicLong unfinished = new AtomicLong();
+    private @Nullable Put oldest;
+    private @Nullable Put firstUnstarted;
+    private @Nullable Put newest;
     private int started;
 
     PeerQueue(int peer, Transport transport, int depth) {
@@ -20,16 +30,19 @@ final class PeerQueue {
         this.depth = depth;
     }
 
-    int peer() {
-        return peer;
-    }
-
     boolean isEmpty() {
         return oldest == null;
     }
 
-    void add(OutboxReader.Put put) {
-        counters.taken(put.bytes());
+    /** Makes the queue drop its puts from now on, so that they keep no kernel waiting. Returns whether it was up. */
+    boolean markLinkDown() {
+        return linkUp.getAndSet(false);
+    }
+
+    void add(Put put) {
+        count(bytes, put.bytes());
+        count(puts, 1);
+        count(unfinished, 1);
         if (oldest == null || newest == null) {
             oldest = put;
         } else {
@@ -43,22 +56,21 @@ final class PeerQueue {
 
     /**
      * Starts the puts that the transport has room for, and finishes those that it has completed. Returns whether any
-     * did.
+     * put was started or finished.
      */
-    boolean advance(LinkStates links) {
+    boolean advance() {
         boolean moved = false;
-        while (firstUnstarted != null && started < depth && links.isUp(peer)) {
+        while (firstUnstarted != null && started < depth && linkUp.get()) {
             firstUnstarted.start(transport);
             firstUnstarted = firstUnstarted.next;
             started++;
             moved = true;
         }
-        // Puts on a link that is down are dropped, so that they do not keep a kernel waiting for room in the outbox.
-        boolean up = links.isUp(peer);
+        boolean up = linkUp.get();
         int pending = up ? transport.pending(peer) : 0;
         while (oldest != null && (started > pending || !up)) {
             oldest.finish();
-            counters.finished();
+            count(unfinished, -1);
             oldest = oldest.next;
             started--;
             moved = true;
@@ -68,5 +80,25 @@ final class PeerQueue {
             started = 0;
         }
         return moved;
+    }
+
+    /** A counter has one writer, so it needs no atomic addition. Its readers rely on no order, so opaque is enough. */
+    private static void count(AtomicLong counter, long amount) {
+        counter.setOpaque(counter.getPlain() + amount);
+    }
+
+    @Override
+    public long bytes() {
+        return bytes.get();
+    }
+
+    @Override
+    public long puts() {
+        return puts.get();
+    }
+
+    @Override
+    public long queueDepth() {
+        return unfinished.get();
     }
 }

@@ -17,8 +17,8 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
-import java.util.TreeMap;
 import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
@@ -34,7 +34,6 @@ final class ProxyNetwork implements Network {
     private final NetworkBackend.Request request;
     private final ProxyOptions options;
     private final int rank;
-    private final LinkStates links;
     private final List<ConnectFailure> connectFailures = new CopyOnWriteArrayList<>();
 
     /** A stack, so that the last resource opened is the first one closed. */
@@ -42,17 +41,16 @@ final class ProxyNetwork implements Network {
 
     private final List<Memory> outboxes = new ArrayList<>();
     private final Map<String, Transport> transports = new HashMap<>();
-    private final Map<Integer, PeerQueue> queues = new TreeMap<>();
+    private final @Nullable PeerQueue[] queueOfRank;
     private @Nullable Memory staging;
     private @Nullable ProxyThread thread;
+    private volatile boolean connected;
 
     private ProxyNetwork(NetworkBackend.Request request, ProxyOptions options) {
         this.request = request;
         this.options = options;
         rank = request.rendezvous().rank();
-        links = new LinkStates(
-                request.plan().ranks(),
-                (peer, cause, error) -> connectFailures.add(new ConnectFailure(peer, cause, error)));
+        queueOfRank = new PeerQueue[request.plan().ranks()];
     }
 
     /** Returns a network whose links have passed the link check. Every rank must call it, and all fail alike. */
@@ -85,7 +83,7 @@ final class ProxyNetwork implements Network {
                 }
             });
         }
-        links.reportTo(request.faults());
+        connected = true;
         rendezvous.runOnAll("start its proxy thread", this::startThread);
         try {
             request.linkCheck().run(this, options.connectTimeout());
@@ -114,11 +112,26 @@ final class ProxyNetwork implements Network {
                 options.queueDepth(),
                 options.connectTimeout(),
                 request.config(),
-                links,
+                this::linkLost,
                 request.sockets());
         Transport transport = own(served.provider().open(transportRequest));
         transports.put(served.provider().name(), transport);
-        served.peers().forEach(peer -> queues.put(peer, new PeerQueue(peer, transport, options.queueDepth())));
+        served.peers().forEach(peer -> queueOfRank[peer] = new PeerQueue(peer, transport, options.queueDepth()));
+    }
+
+    /** Passes on the first report for each link. The group's watchdog decides whether it is a fault. */
+    private void linkLost(int peer, String cause, @Nullable Throwable error) {
+        boolean wasUp = markLinkDown(peer);
+        if (!connected) {
+            connectFailures.add(new ConnectFailure(peer, cause, error));
+        } else if (wasUp) {
+            request.faults().linkLost(peer, cause, error);
+        }
+    }
+
+    private boolean markLinkDown(int peer) {
+        PeerQueue queue = queueOfRank[peer];
+        return queue != null && queue.markLinkDown();
     }
 
     private void throwIfConnectFailed() {
@@ -138,7 +151,7 @@ final class ProxyNetwork implements Network {
         List<OutboxReader> readers = outboxes.stream()
                 .map(outbox -> new OutboxReader(outbox, outboxEntries(), request.stagingBytes()))
                 .toList();
-        thread = own(new ProxyThread(rank, readers, queues.values(), transports.values(), links, options));
+        thread = new ProxyThread(rank, readers, queueOfRank, transports.values(), this::linkLost, options);
         thread.start();
     }
 
@@ -169,30 +182,28 @@ final class ProxyNetwork implements Network {
 
     @Override
     public @Nullable LinkCounters counters(int peer) {
-        PeerQueue queue = queues.get(peer);
-        return queue == null ? null : queue.counters;
+        return queueOfRank[peer];
     }
 
     @Override
     public void abandon(int peer) {
-        links.markDown(peer);
+        markLinkDown(peer);
     }
 
     @Override
     public void abandon() {
-        queues.keySet().forEach(links::markDown);
+        IntStream.range(0, queueOfRank.length).forEach(this::abandon);
         transports.values().forEach(Transport::abandon);
     }
 
     @Override
     public synchronized void close() {
+        if (!owned.isEmpty() && thread != null && !thread.stop()) {
+            owned.clear();
+        }
         while (!owned.isEmpty()) {
             try {
                 owned.pop().close();
-            } catch (ProxyThread.StuckException e) {
-                // The thread may still touch the transports and the memory, so they cannot be freed.
-                LOG.warn("Rank {} leaks its network: {}", rank, e.getMessage());
-                owned.clear();
             } catch (Exception e) {
                 LOG.warn("Rank {} could not close a part of its network", rank, e);
             }

@@ -7,8 +7,9 @@ import io.ep4j.spi.NetworkBackend;
 import io.ep4j.topology.Site;
 import java.time.Duration;
 import java.util.List;
+import java.util.Locale;
 
-/** The proxy's config, validated. reference.conf describes each value. */
+/** The proxy's config. reference.conf describes each value. */
 record ProxyOptions(
         int outboxEntries,
         int queueDepth,
@@ -16,6 +17,7 @@ record ProxyOptions(
         Duration connectTimeout,
         Duration timeout,
         StagingLocation staging) {
+    private static final String POLL_TIME = "proxy.poll-time";
     private static final Duration POLL_WITH_OWN_CORE = Duration.ofSeconds(1);
     private static final Duration POLL_ON_SHARED_CORE = Duration.ofNanos(50_000);
 
@@ -27,45 +29,26 @@ record ProxyOptions(
 
     static ProxyOptions of(NetworkBackend.Request request) {
         Config config = request.config();
+        return new ProxyOptions(
+                config.getInt("proxy.outbox-entries"),
+                config.getInt("proxy.queue-depth"),
+                config.getString(POLL_TIME).equals("auto") ? defaultPollTime(request) : parsePollTime(config),
+                config.getDuration("proxy.connect-timeout"),
+                config.getDuration("timeout"),
+                StagingLocation.valueOf(config.getString("proxy.staging").toUpperCase(Locale.ROOT)));
+    }
+
+    /** The rules in reference.conf have validated the other keys, but cannot express "auto or a duration". */
+    private static Duration parsePollTime(Config config) {
+        String error = POLL_TIME + " is " + config.getString(POLL_TIME) + "; set it to auto, or to 0ms or more";
         try {
-            return new ProxyOptions(
-                    count(config, "proxy.outbox-entries", 1 << 20),
-                    count(config, "proxy.queue-depth", 1 << 12),
-                    config.getString("proxy.poll-time").equals("auto")
-                            ? defaultPollTime(request)
-                            : duration(config, "proxy.poll-time", Duration.ZERO),
-                    duration(config, "proxy.connect-timeout", Duration.ofMillis(1)),
-                    config.getDuration("timeout"),
-                    staging(config.getString("proxy.staging")));
+            if (config.getDuration(POLL_TIME).isNegative()) {
+                throw new BadConfigException(error);
+            }
+            return config.getDuration(POLL_TIME);
         } catch (ConfigException e) {
-            throw new BadConfigException(String.valueOf(e.getMessage()), e);
+            throw new BadConfigException(error, e);
         }
-    }
-
-    private static int count(Config config, String key, int max) {
-        int value = config.getInt(key);
-        if (value < 2 || value > max) {
-            throw new BadConfigException(key + " is " + value + "; set it to between 2 and " + max);
-        }
-        return value;
-    }
-
-    private static Duration duration(Config config, String key, Duration min) {
-        Duration value = config.getDuration(key);
-        if (value.compareTo(min) < 0) {
-            throw new BadConfigException(
-                    key + " is " + config.getString(key) + "; set it to " + min.toMillis() + "ms or more");
-        }
-        return value;
-    }
-
-    private static StagingLocation staging(String name) {
-        return switch (name) {
-            case "auto" -> StagingLocation.AUTO;
-            case "gpu" -> StagingLocation.GPU;
-            case "host" -> StagingLocation.HOST;
-            default -> throw new BadConfigException("proxy.staging is " + name + "; set it to auto, gpu or host");
-        };
     }
 
     /**

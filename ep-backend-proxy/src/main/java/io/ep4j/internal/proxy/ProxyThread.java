@@ -1,21 +1,26 @@
 package io.ep4j.internal.proxy;
 
-import io.ep4j.EpException;
 import io.ep4j.internal.concurrent.Threads;
+import io.ep4j.internal.text.Format;
+import io.ep4j.spi.NetworkBackend.FaultListener;
 import io.ep4j.spi.Transport;
 import java.time.Duration;
 import java.util.Arrays;
 import java.util.Collection;
 import java.util.List;
+import java.util.Objects;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
 import org.jspecify.annotations.Nullable;
+import org.slf4j.Logger;
+import org.slf4j.LoggerFactory;
 
 /**
  * The thread that drains a rank's outboxes into its transports, and drives their receiving. It allocates nothing as it
  * runs. It never calls the device, because such a call could queue behind a kernel that is waiting for this thread.
  */
-final class ProxyThread implements AutoCloseable {
+final class ProxyThread {
+    private static final Logger LOG = LoggerFactory.getLogger(ProxyThread.class);
     private static final long MIN_SLEEP_NANOS = TimeUnit.MICROSECONDS.toNanos(20);
     private static final long MAX_SLEEP_NANOS = TimeUnit.MILLISECONDS.toNanos(1);
 
@@ -24,18 +29,11 @@ final class ProxyThread implements AutoCloseable {
 
     private static final Duration EXIT_GRACE = Duration.ofSeconds(5);
 
-    /** The thread did not end, so the memory and transports that it uses cannot be freed. */
-    static final class StuckException extends EpException {
-        StuckException(String message) {
-            super(message);
-        }
-    }
-
     private final OutboxReader[] readers;
     private final PeerQueue[] queues;
     private final @Nullable PeerQueue[] queueOfRank;
     private final Transport[] transports;
-    private final LinkStates links;
+    private final FaultListener faults;
     private final long pollNanos;
     private final Duration timeout;
     private final Thread thread;
@@ -47,17 +45,15 @@ final class ProxyThread implements AutoCloseable {
     ProxyThread(
             int rank,
             List<OutboxReader> readers,
-            Collection<PeerQueue> queues,
+            @Nullable PeerQueue[] queueOfRank,
             Collection<Transport> transports,
-            LinkStates links,
+            FaultListener faults,
             ProxyOptions options) {
         this.readers = readers.toArray(OutboxReader[]::new);
-        this.queues = queues.toArray(PeerQueue[]::new);
-        queueOfRank =
-                new PeerQueue[queues.stream().mapToInt(PeerQueue::peer).max().orElse(-1) + 1];
-        queues.forEach(queue -> queueOfRank[queue.peer()] = queue);
+        this.queueOfRank = queueOfRank;
+        queues = Arrays.stream(queueOfRank).filter(Objects::nonNull).toArray(PeerQueue[]::new);
         this.transports = transports.toArray(Transport[]::new);
-        this.links = links;
+        this.faults = faults;
         pollNanos = options.pollTime().toNanos();
         timeout = options.timeout();
         thread = Threads.factory("proxy-" + rank).newThread(this::run);
@@ -89,7 +85,7 @@ final class ProxyThread implements AutoCloseable {
             }
         } catch (RuntimeException | Error e) {
             for (PeerQueue queue : queues) {
-                links.linkLost(queue.peer(), "this rank's proxy thread stopped: " + e, e);
+                faults.linkLost(queue.peer, "this rank's proxy thread stopped: " + e, e);
             }
         }
     }
@@ -103,7 +99,7 @@ final class ProxyThread implements AutoCloseable {
             }
         }
         for (PeerQueue queue : queues) {
-            worked |= !queue.isEmpty() && queue.advance(links);
+            worked |= !queue.isEmpty() && queue.advance();
         }
         for (OutboxReader reader : readers) {
             reader.retireFinished();
@@ -145,18 +141,19 @@ final class ProxyThread implements AutoCloseable {
     }
 
     private void failUndelivered() {
-        Arrays.stream(queues)
-                .filter(queue -> !queue.isEmpty())
-                .forEach(queue -> links.linkLost(
-                        queue.peer(),
-                        "puts were still undelivered " + timeout.toMillis() + " ms after close; check that rank "
-                                + queue.peer() + " is running, or raise timeout",
-                        null));
+        String cause = "puts were still undelivered " + Format.duration(timeout) + " after close; check that rank ";
+        for (PeerQueue queue : queues) {
+            if (!queue.isEmpty()) {
+                faults.linkLost(queue.peer, cause + queue.peer + " is running, or raise timeout", null);
+            }
+        }
     }
 
-    /** Delivers what the outboxes hold, within the timeout, and ends the thread. */
-    @Override
-    public void close() {
+    /**
+     * Delivers what the outboxes hold, within the timeout, and ends the thread. Returns false if the thread is stuck,
+     * in which case the memory and transports that it uses must not be freed.
+     */
+    boolean stop() {
         closeDeadline = System.nanoTime() + timeout.toNanos();
         closing = true;
         LockSupport.unpark(thread);
@@ -174,7 +171,8 @@ final class ProxyThread implements AutoCloseable {
             Thread.currentThread().interrupt();
         }
         if (thread.isAlive()) {
-            throw new StuckException("the proxy thread is stuck at " + Arrays.toString(thread.getStackTrace()));
+            LOG.warn("{} is stuck at {}, so its network is leaked", thread.getName(), List.of(thread.getStackTrace()));
         }
+        return !thread.isAlive();
     }
 }

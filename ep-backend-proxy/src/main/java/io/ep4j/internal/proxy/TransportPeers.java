@@ -7,21 +7,14 @@ import io.ep4j.spi.TransportProvider;
 import io.ep4j.topology.Plan;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.ServiceLoader;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /** A transport, and the peers that a rank reaches through it. */
 record TransportPeers(TransportProvider provider, List<Integer> peers) {
-    /** Returns the ranks outside a rank's island, ascending. */
-    static List<Integer> peersOf(Plan plan, int rank) {
-        Islands islands = new Islands(plan.islands());
-        return IntStream.range(0, plan.ranks())
-                .filter(peer -> !islands.sameIsland(rank, peer))
-                .boxed()
-                .toList();
-    }
-
     /** Returns the transports that a plan names, in the same order on every rank. */
     static List<String> transportsOf(Plan plan) {
         return Stream.of(plan.localTransport(), plan.remoteTransport())
@@ -32,16 +25,14 @@ record TransportPeers(TransportProvider provider, List<Integer> peers) {
 
     /** Returns the transports that a rank uses. It throws if the provider of one is missing or cannot run here. */
     static List<TransportPeers> of(Plan plan, int rank) {
-        List<TransportPeers> result = new ArrayList<>();
-        for (String name : transportsOf(plan)) {
-            List<Integer> peers = peersOf(plan, rank).stream()
-                    .filter(peer -> plan.transport(rank, peer).equals(name))
-                    .toList();
-            if (!peers.isEmpty()) {
-                result.add(new TransportPeers(provider(name), peers));
-            }
-        }
-        return result;
+        Islands islands = new Islands(plan.islands());
+        Map<String, List<Integer>> peersByTransport = IntStream.range(0, plan.ranks())
+                .filter(peer -> !islands.sameIsland(rank, peer))
+                .boxed()
+                .collect(Collectors.groupingBy(peer -> plan.transport(rank, peer)));
+        return peersByTransport.entrySet().stream()
+                .map(entry -> new TransportPeers(provider(entry.getKey()), entry.getValue()))
+                .toList();
     }
 
     private static TransportProvider provider(String name) {

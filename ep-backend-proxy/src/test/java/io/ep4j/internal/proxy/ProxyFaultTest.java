@@ -1,14 +1,19 @@
 package io.ep4j.internal.proxy;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 
+import io.ep4j.BadConfigException;
+import io.ep4j.GroupOptions;
 import io.ep4j.SetupException;
+import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.net.LinkChecker;
 import io.ep4j.spi.Outbox;
 import io.ep4j.topology.NicChoice;
 import io.ep4j.topology.Plan;
 import io.ep4j.topology.Site;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import org.junit.jupiter.api.Test;
@@ -62,15 +67,20 @@ class ProxyFaultTest {
 
     @ParameterizedTest
     @CsvSource({
-        "proxy.queue-depth = 1, proxy.queue-depth is 1",
-        "proxy.outbox-entries = 0, proxy.outbox-entries is 0",
         "proxy.poll-time = soon, proxy.poll-time",
         "proxy.poll-time = -1s, proxy.poll-time is -1s",
-        "proxy.staging = disk, proxy.staging is disk",
         "proxy.staging = gpu, runs on the CPU"
     })
     void rejectsBadConfig(String setting, String error) {
         assertThat(setUpError("shm", setting)).contains(error);
+    }
+
+    @ParameterizedTest
+    @CsvSource({"proxy.queue-depth, 1", "proxy.outbox-entries, 0", "proxy.staging, disk", "proxy.connect-timeout, 0s"})
+    void itsRulesRejectBadValuesWhenTheConfigLoads(String key, String value) {
+        assertThatExceptionOfType(BadConfigException.class)
+                .isThrownBy(() -> Settings.load(GroupOptions.defaults().with(key, value), Map.of()))
+                .withMessageContaining(key + " is '" + value + "'");
     }
 
     @Test

@@ -6,6 +6,7 @@ import com.typesafe.config.Config;
 import com.typesafe.config.ConfigFactory;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.device.cpu.CpuProvider;
+import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.net.LinkChecker;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
 import io.ep4j.spi.Device;
@@ -131,6 +132,15 @@ final class ProxyRanks implements AutoCloseable {
                         throw e.getCause();
                     }
                 });
+    }
+
+    /** Returns the ranks outside a rank's island. */
+    List<Integer> peersOf(int rank) {
+        Islands islands = new Islands(plan.islands());
+        return IntStream.range(0, plan.ranks())
+                .filter(peer -> !islands.sameIsland(rank, peer))
+                .boxed()
+                .toList();
     }
 
     Network network(int rank) {

@@ -20,9 +20,8 @@ class TcpTransportTest extends TransportContract {
         try (ProxyRanks group = ProxyRanks.open(plan, 4096, "")) {
             group.onEachRank(rank -> {
                 group.view(rank, 64 + rank, 1).put((byte) (rank + 1));
-                TransportPeers.peersOf(plan, rank)
-                        .forEach(peer -> group.put(rank, peer, 64 + rank, 64 + rank, 1, rank * 8L, 1));
-                TransportPeers.peersOf(plan, rank).forEach(peer -> group.awaitSignal(rank, peer * 8L, 1));
+                group.peersOf(rank).forEach(peer -> group.put(rank, peer, 64 + rank, 64 + rank, 1, rank * 8L, 1));
+                group.peersOf(rank).forEach(peer -> group.awaitSignal(rank, peer * 8L, 1));
                 assertThat(group.view(rank, 64, 4).getInt()).isEqualTo(0x04030201);
             });
         }

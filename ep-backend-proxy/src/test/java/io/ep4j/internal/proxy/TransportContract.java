@@ -129,7 +129,7 @@ abstract class TransportContract {
         int area = puts * bytes;
         try (ProxyRanks group = open(DATA + (long) ranks * area, SHORTEST_QUEUES, sizes)) {
             group.onEachRank(rank -> {
-                List<Integer> peers = TransportPeers.peersOf(group.plan, rank);
+                List<Integer> peers = group.peersOf(rank);
                 group.view(rank, DATA + (long) rank * area, area).put(randomBytes(rank, area));
                 for (int i = 0; i < puts; i++) {
                     int outbox = i % ProxyRanks.OUTBOXES;

@@ -10,12 +10,18 @@ import io.ep4j.topology.Plan;
 import io.ep4j.topology.Site;
 import java.time.Duration;
 import java.util.List;
+import java.util.Optional;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** A fault report as one rank's application sees it: as values, and as the exception's message. */
-public final class FaultDescription implements Fault {
+/**
+ * A fault report as one rank's application sees it: as values, and as the exception's message.
+ *
+ * @param ownStalls this rank's waits as they stood when the group ended
+ */
+public record FaultDescription(int rank, Plan plan, FaultReport report, List<Stall> ownStalls, Duration timeout)
+        implements Fault {
     private record PeerDescription(int rank, String host, String link, String lastSeen) implements Peer {
         @Override
         public String toString() {
@@ -23,27 +29,9 @@ public final class FaultDescription implements Fault {
         }
     }
 
-    private final int rank;
-    private final Plan plan;
-    private final Islands islands;
-    private final FaultReport report;
-    private final Duration timeout;
-
-    /** The longest wait that the fault ended. It is this rank's, or the reporter's if this rank was not waiting. */
-    private final @Nullable Stall stall;
-
-    private final int waiter;
-
-    /** Takes this rank's own waits as they stood when the group ended. */
-    public FaultDescription(int rank, Plan plan, FaultReport report, List<Stall> stalls, Duration timeout) {
-        this.rank = rank;
-        this.plan = plan;
-        islands = new Islands(plan.islands());
-        this.report = report;
-        this.timeout = timeout;
-        waiter = stalls.isEmpty() ? report.reporter() : rank;
-        stall = Stall.longest(stalls.isEmpty() ? report.reporterStalls() : stalls)
-                .orElse(null);
+    /** Returns the longest wait that the fault ended: this rank's, or the reporter's if this rank was not waiting. */
+    private Optional<Stall> stall() {
+        return Stall.longest(ownStalls.isEmpty() ? report.reporterStalls() : ownStalls);
     }
 
     @Override
@@ -53,17 +41,17 @@ public final class FaultDescription implements Fault {
 
     @Override
     public String call() {
-        return stall == null ? "" : Stall.name(stall.call());
+        return stall().map(Stall::call).map(Stall::name).orElse("");
     }
 
     @Override
     public String place() {
-        return stall == null ? "" : stall.queueName();
+        return stall().map(Stall::queueName).orElse("");
     }
 
     @Override
     public long callNumber() {
-        return stall == null ? 0 : stall.callNumber();
+        return stall().map(Stall::callNumber).orElse(0L);
     }
 
     @Override
@@ -73,9 +61,9 @@ public final class FaultDescription implements Fault {
 
     @Override
     public List<Peer> unheard() {
-        return stall == null
-                ? List.of()
-                : stall.peers().stream().map(this::peer).toList();
+        return stall().map(Stall::peers).orElse(List.of()).stream()
+                .map(this::peer)
+                .toList();
     }
 
     /** Returns the exception's message: what happened and in which call, the fix, and then a line for each rank. */
@@ -88,7 +76,8 @@ public final class FaultDescription implements Fault {
                 .distinct()
                 .map(this::peer)
                 .toList();
-        return "rank " + rank + ": " + describeCause() + (stall == null ? "" : describeWait(stall)) + "; " + fix()
+        return "rank " + rank + ": " + describeCause()
+                + stall().map(this::describeWait).orElse("") + "; " + fix()
                 + (peers.isEmpty() ? "" : "\n  " + Format.joinFirst(peers, "\n  "));
     }
 
@@ -121,6 +110,7 @@ public final class FaultDescription implements Fault {
             case SIGNAL -> peers + " to signal";
             case OUTBOX -> "the network to deliver puts to " + peers;
         };
+        int waiter = ownStalls.isEmpty() ? report.reporter() : rank;
         return " while " + (waiter == rank ? "this rank" : "rank " + waiter) + " was "
                 + (wait.peers().isEmpty() ? "" : "waiting for " + awaited + " ") + "in " + wait.describe();
     }
@@ -150,6 +140,7 @@ public final class FaultDescription implements Fault {
 
     /** Infers from the wait how far an awaited peer had come, so that calls need not record what they receive. */
     private @Nullable String lastReceivedFrom(int other) {
+        Stall stall = stall().orElse(null);
         if (stall == null || !stall.peers().contains(other)) {
             return null;
         } else if (stall.awaited() == WaitKind.OUTBOX) {
@@ -162,7 +153,7 @@ public final class FaultDescription implements Fault {
     }
 
     private String describeLink(int other) {
-        if (islands.sameIsland(rank, other)) {
+        if (new Islands(plan.islands()).sameIsland(rank, other)) {
             return other == rank ? "this rank" : "peer memory";
         }
         Site site = plan.sites().get(other);

@@ -16,37 +16,33 @@ import java.util.Set;
 import java.util.SortedMap;
 import java.util.TreeMap;
 import java.util.concurrent.BlockingQueue;
-import java.util.concurrent.Executor;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.function.BooleanSupplier;
 import java.util.function.Consumer;
-import org.jspecify.annotations.Nullable;
 
 /** Sends one request to many ranks in parallel, and collects their replies. One thread uses it. */
 final class StatusPoll {
     private static final int MAX_IN_FLIGHT = 128;
     private static final long STOP_CHECK_MILLIS = 20;
 
-    /** The outcome of one request, which is either a status or the reason for its absence. */
-    private record Reply(
-            int peer, @Nullable RankStatus status, @Nullable NoReplyException noReply) {}
-
     final SortedMap<Integer, RankStatus> statuses = new TreeMap<>();
     final SortedMap<Integer, NoReplyException> noReplies = new TreeMap<>();
 
     private final ControlPlane controlPlane;
-    private final Executor threads;
+    private final int rank;
     private final int ranks;
     private final byte[] request;
     private final Duration timeout;
     private final Set<Integer> added = new HashSet<>();
     private final Deque<Integer> unsent = new ArrayDeque<>();
-    private final BlockingQueue<Reply> replies = new LinkedBlockingQueue<>();
+
+    /** The updates of the two maps, which the threads that ask hand over to the thread that runs the poll. */
+    private final BlockingQueue<Runnable> updates = new LinkedBlockingQueue<>();
 
     StatusPoll(ControlPlane controlPlane, int rank, int ranks, StatusRequest request, Duration timeout) {
         this.controlPlane = controlPlane;
-        threads = Watchdog.threads(rank);
+        this.rank = rank;
         this.ranks = ranks;
         this.request = RecordCodec.encode(request);
         this.timeout = timeout;
@@ -83,15 +79,12 @@ final class StatusPoll {
             for (int inFlight = 0; (inFlight > 0 || !unsent.isEmpty()) && !stop.getAsBoolean(); ) {
                 for (; inFlight < MAX_IN_FLIGHT && !unsent.isEmpty(); inFlight++) {
                     int peer = unsent.remove();
-                    threads.execute(() -> replies.add(ask(peer)));
+                    Watchdog.threads(rank).execute(() -> updates.add(ask(peer, onStatus)));
                 }
-                Reply reply = replies.poll(STOP_CHECK_MILLIS, TimeUnit.MILLISECONDS);
-                inFlight -= reply == null ? 0 : 1;
-                if (reply != null && reply.status() != null) {
-                    statuses.put(reply.peer(), reply.status());
-                    onStatus.accept(reply.status());
-                } else if (reply != null) {
-                    noReplies.put(reply.peer(), reply.noReply());
+                Runnable update = updates.poll(STOP_CHECK_MILLIS, TimeUnit.MILLISECONDS);
+                if (update != null) {
+                    inFlight--;
+                    update.run();
                 }
             }
         } catch (InterruptedException e) {
@@ -107,15 +100,19 @@ final class StatusPoll {
         return status != null ? status.closing() : noReply != null && noReply.kind == Fault.Kind.DIED;
     }
 
-    private Reply ask(int peer) {
+    private Runnable ask(int peer, Consumer<RankStatus> onStatus) {
         try {
-            byte[] reply = controlPlane.request(peer, request, timeout);
-            return new Reply(peer, ControlMessages.decodeStatus(reply, ranks), null);
+            RankStatus status = ControlMessages.decodeStatus(controlPlane.request(peer, request, timeout), ranks);
+            return () -> {
+                statuses.put(peer, status);
+                onStatus.accept(status);
+            };
         } catch (NoReplyException e) {
-            return new Reply(peer, null, e);
+            return () -> noReplies.put(peer, e);
         } catch (RuntimeException e) {
             Fault.Kind kind = e instanceof SetupException ? Fault.Kind.CORRUPT : Fault.Kind.UNREACHABLE;
-            return new Reply(peer, null, new NoReplyException(kind, "gave no usable answer (" + e.getMessage() + ")"));
+            String text = "gave no usable answer (" + e.getMessage() + ")";
+            return () -> noReplies.put(peer, new NoReplyException(kind, text));
         }
     }
 }

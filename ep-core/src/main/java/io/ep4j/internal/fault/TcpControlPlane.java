@@ -11,6 +11,7 @@ import io.ep4j.internal.net.Listener;
 import io.ep4j.internal.net.RecordCodec;
 import io.ep4j.internal.net.SocketSet;
 import io.ep4j.internal.rendezvous.ShrinkRendezvous;
+import io.ep4j.internal.rendezvous.ShrinkRendezvous.Member;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.Plan;
@@ -239,21 +240,17 @@ final class TcpControlPlane implements ControlPlane {
     @Override
     public ShrinkAttempt host(List<Integer> members, Duration timeout) {
         String token = Handshake.newSecret();
-        ShrinkRendezvous rendezvous = ShrinkRendezvous.host(
-                directory.addresses().get(rank),
-                directory.portRange(),
-                new ShrinkRendezvous.Member(directory.secret(), token, 0, members.size(), timeout));
+        Member self = new Member(directory.secret(), token, 0, members.size(), timeout);
+        ShrinkRendezvous rendezvous =
+                ShrinkRendezvous.host(directory.addresses().get(rank), directory.portRange(), self);
         return new ShrinkAttempt(new ShrinkProposal(members, rendezvous.port(), token), rendezvous);
     }
 
     @Override
     public Rendezvous join(ShrinkProposal proposal, Duration timeout) {
         List<Integer> members = proposal.members();
-        return ShrinkRendezvous.join(
-                directory.addresses().get(members.get(0)),
-                proposal.port(),
-                new ShrinkRendezvous.Member(
-                        directory.secret(), proposal.token(), members.indexOf(rank), members.size(), timeout));
+        Member self = new Member(directory.secret(), proposal.token(), members.indexOf(rank), members.size(), timeout);
+        return ShrinkRendezvous.join(directory.addresses().get(members.get(0)), proposal.port(), self);
     }
 
     /** The listener closes before the connections, so a neighbour that sees its connection end finds the port free. */

@@ -24,24 +24,14 @@ import java.util.stream.Stream;
 
 /**
  * The graph of which rank waits for which. Following it from this rank to where the waiting ends finds the culprit. It
- * is a function of its arguments, and contacts no rank.
+ * is a function of its components, and contacts no rank.
+ *
+ * @param statuses the statuses of the ranks that replied, this rank included
+ * @param noReplies the errors of the ranks that did not reply
  */
-final class WaitForGraph {
+record WaitForGraph(
+        int rank, Map<Integer, RankStatus> statuses, Map<Integer, NoReplyException> noReplies, Islands islands) {
     private record Edge(int waiter, Stall stall, int peer) {}
-
-    private final int rank;
-    private final Map<Integer, RankStatus> statuses;
-    private final Map<Integer, NoReplyException> noReplies;
-    private final Islands islands;
-
-    /** Takes the statuses of the ranks that replied, this rank included, and the errors of those that did not. */
-    WaitForGraph(
-            int rank, Map<Integer, RankStatus> statuses, Map<Integer, NoReplyException> noReplies, Islands islands) {
-        this.rank = rank;
-        this.statuses = new TreeMap<>(statuses);
-        this.noReplies = new TreeMap<>(noReplies);
-        this.islands = islands;
-    }
 
     /**
      * Finds the culprit of a wait that has timed out. In order, it looks for a rank that does not reply, ranks that

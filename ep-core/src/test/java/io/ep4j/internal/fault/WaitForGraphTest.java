@@ -12,9 +12,9 @@ import io.ep4j.topology.DataPath;
 import io.ep4j.topology.Plan;
 import io.ep4j.topology.Site;
 import java.time.Duration;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.TreeMap;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
@@ -22,8 +22,8 @@ import org.junit.jupiter.api.Test;
 class WaitForGraphTest {
     private static final long LONG = 5000;
 
-    private final Map<Integer, RankStatus> statuses = new HashMap<>();
-    private final Map<Integer, NoReplyException> noReplies = new HashMap<>();
+    private final Map<Integer, RankStatus> statuses = new TreeMap<>();
+    private final Map<Integer, NoReplyException> noReplies = new TreeMap<>();
 
     static Plan twoHosts() {
         List<Site> sites = IntStream.range(0, 4)
