@@ -13,7 +13,7 @@ final class NetworkOpener {
 
     /** Returns the network, which the caller owns. Every rank calls this, and all fail alike. */
     static Network open(RankContext context, GroupLayout layout, FailureState failure) {
-        NetworkBackend backend = BackendLoader.networkBackend(context);
+        NetworkBackend backend = context.networkBackend().orElseThrow();
         int outboxes = layout.channelsIndex() + (context.spec().channelBytes() > 0 ? 1 : 0);
         return new LinkChecker(
                         context.rendezvous(),
