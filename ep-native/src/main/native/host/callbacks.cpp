@@ -3,7 +3,8 @@
 namespace ep::host {
 namespace {
 
-// Release: publishes the caller's last use of the memory. Pairs with the acquire that reads the flag in ManagedStruct.
+// Release: publishes the caller's last use of the memory. Pairs with the acquire that reads the flag in
+// DlManagedTensor.java.
 void set_flag(void* after_flag) { __atomic_store_n(static_cast<int64_t*>(after_flag) - 1, 1, __ATOMIC_RELEASE); }
 
 }  // namespace
