@@ -25,7 +25,10 @@ class ManualTest {
     /** The variables and methods that a snippet may use without declaring them. */
     private static final String PREAMBLE = """
             import io.ep4j.*;
+            import io.ep4j.spi.*;
             import io.ep4j.topology.*;
+            import java.nio.channels.SocketChannel;
+            import java.time.Duration;
             import java.util.*;
 
             abstract class Snippets {
@@ -37,6 +40,9 @@ class ManualTest {
                 Tensor tokens, tokensA, tokensB, ids, weights, result, x, y, dx, dy, dWeights, shared;
                 Load earlier;
                 long address;
+                NetworkBackend.Request request;
+                List<Integer> peers;
+                Duration timeout;
                 abstract void runExperts(Tensor... tensors);
                 abstract void runExpertsBackward(Tensor... tensors);
                 abstract void moveWeights(ExpertPlacement from, ExpertPlacement to);
