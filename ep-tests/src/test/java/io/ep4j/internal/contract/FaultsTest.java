@@ -96,7 +96,7 @@ class FaultsTest {
         withoutLostExperts.ids(1).setLong(2 * withoutLostExperts.topK() + 1, 2);
         List<RankStep> rejected = rest.prepare(withoutLostExperts, OPTIONS);
         assertThat(rest.map(rank -> rejected.get(rank.rank()).rejectedDispatch()))
-                .allMatch(text -> text.startsWith("rank 1: token 2, slot 1 has expert id 2, which was lost"));
+                .allMatch(text -> text.startsWith("rank 1: token 2, top-k position 1 has expert id 2, which was lost"));
 
         ExpertPlacement whole = first.placement().completed(first.spec(), Collections.nCopies(10, 0L));
         for (int rank = 0; rank < kept.size(); rank++) {

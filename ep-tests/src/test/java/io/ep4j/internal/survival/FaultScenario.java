@@ -183,8 +183,8 @@ record FaultScenario(
                             .toList());
         }
         assertThat(message.field(5))
-                .startsWith("rank " + (survivors().size() - 1) + ": token 1, slot 2 has expert id " + lost.get(0)
-                        + ", which was lost");
+                .startsWith("rank " + (survivors().size() - 1) + ": token 1, top-k position 2 has expert id "
+                        + lost.get(0) + ", which was lost");
         return message.nanos();
     }
 
