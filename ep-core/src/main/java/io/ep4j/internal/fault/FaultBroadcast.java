@@ -13,7 +13,7 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Holds what a rank knows of its group: which ranks have departed, and the fault report. It forwards what is new to the
- * neighbours, so that the news floods the group. Thread-safe.
+ * neighbours, so that it floods the group. Thread-safe.
  */
 final class FaultBroadcast {
     private final Consumer<FaultReport> endGroup;

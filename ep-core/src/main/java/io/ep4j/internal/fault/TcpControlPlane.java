@@ -198,12 +198,15 @@ final class TcpControlPlane implements ControlPlane {
             } catch (SocketTimeoutException e) {
                 throw new NoReplyException(
                         Fault.Kind.FROZEN, "accepted a connection but gave no answer in " + Format.duration(timeout));
-            } catch (IOException e) {
-                if (e instanceof Connector.UnreachableException || !socket.isConnected()) {
+            } catch (Connector.UnreachableException e) {
+                // A dying process resets the connections in its backlog, which can also make connect() fail.
+                if (tries == MAX_TRIES || e.getCause() instanceof SocketTimeoutException) {
                     throw new NoReplyException(
                             Fault.Kind.UNREACHABLE,
                             "cannot be reached at " + describeAddress(peer) + " (" + Format.messageOf(e) + ")");
                 }
+            } catch (IOException e) {
+                LOG.debug("rank {}'s request to rank {} broke: {}", rank, peer, e.toString());
             } finally {
                 outgoing.close(socket);
             }

@@ -157,6 +157,25 @@ class TcpControlPlaneTest {
         assertNoReply(planes.get(0), 2, Fault.Kind.DIED);
     }
 
+    /** A listener that closes resets the connections in its backlog, and connect() itself may see that reset. */
+    @Test
+    void aListenerThatClosesDuringARequestIsGoneAndNotUnreachable() {
+        for (int round = 0; round < 100; round++) {
+            Listener dying = Listener.bind(LOOPBACK, List.of(), RANKS);
+            List<Integer> ports = Collections.nCopies(RANKS, dying.port());
+            ControlPlane plane = plane(
+                    0, new Directory(Collections.nCopies(RANKS, LOOPBACK), ports, "secret", "now", List.of(), true));
+            RankThreads.map(16, thread -> {
+                if (thread == 8) {
+                    dying.close();
+                } else {
+                    assertNoReply(plane, 1, Fault.Kind.DIED);
+                }
+                return thread;
+            });
+        }
+    }
+
     @Test
     void aListenerThatAcceptsNobodyIsFrozen() {
         assertNoReply(plane(0, directory("secret", "now")), 1, Fault.Kind.FROZEN);
