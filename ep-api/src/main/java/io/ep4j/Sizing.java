@@ -64,6 +64,7 @@ public final class Sizing {
 
     /** Returns the largest {@code maxTokens} with which a rank's total fits the budget, or 0 if none does. */
     public int largestMaxTokens(GroupSpec spec, long budgetBytes) {
-        return GroupLayout.largestMaxTokens(spec, path, islands, deviceKind, config, budgetBytes);
+        return GroupLayout.largestMaxTokens(
+                spec, path, islands, deviceKind, config, sized -> sized.totalBytes() <= budgetBytes);
     }
 }

@@ -89,17 +89,6 @@ public final class GroupLayout {
         }
     }
 
-    /** Returns the largest {@code maxTokens} with which a rank's {@link Footprint#totalBytes} fit, or 0 if none does. */
-    public static int largestMaxTokens(
-            GroupSpec spec,
-            DataPath path,
-            List<List<Integer>> islands,
-            String deviceKind,
-            Config config,
-            long budgetBytes) {
-        return largestMaxTokens(spec, path, islands, deviceKind, config, sized -> sized.totalBytes() <= budgetBytes);
-    }
-
     /** Returns the largest {@code maxTokens} whose footprint a predicate accepts, or 0 if it accepts none. */
     public static int largestMaxTokens(
             GroupSpec spec,

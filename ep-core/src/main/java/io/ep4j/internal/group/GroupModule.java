@@ -19,7 +19,6 @@ import io.ep4j.internal.runtime.QueueStream;
 import io.ep4j.internal.runtime.Timeouts;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Network;
-import io.ep4j.spi.PeerBackend;
 import io.ep4j.topology.Plan;
 import java.util.ArrayList;
 import java.util.List;
@@ -68,13 +67,12 @@ final class GroupModule extends AbstractModule {
     @Singleton
     QueueAllocator allocator(GroupLayout layout, FailureState failure) {
         LaunchConfig launch = SmBudget.launchConfig(context, timeouts);
-        PeerBackend peers = BackendLoader.peerBackend(context);
         Network network = null;
         if (layout.islands.count() > 1) {
             network = resources.own(NetworkOpener.open(context, layout, failure));
             failure.attach(network);
         }
-        return new QueueAllocator(context, layout, launch, failure, peers, network, resources);
+        return new QueueAllocator(context, layout, launch, failure, network, resources);
     }
 
     @Provides

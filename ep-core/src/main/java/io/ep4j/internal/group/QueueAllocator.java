@@ -12,7 +12,6 @@ import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Network;
-import io.ep4j.spi.PeerBackend;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Supplier;
@@ -27,7 +26,7 @@ record QueueAllocator(
         GroupLayout layout,
         LaunchConfig launch,
         FailureState failure,
-        PeerBackend peers,
+
         @Nullable Network network,
         ResourceStack resources) {
     QueueContext forLane(int index) {
@@ -63,7 +62,7 @@ record QueueAllocator(
 
     /** Returns the address at which this rank has mapped each island rank's counterpart of some memory. */
     private Map<Integer, Long> map(Memory own) {
-        List<Memory> mapped = peers.map(context.rendezvous(), island(), context.device(), own);
+        List<Memory> mapped = context.peerBackend().map(context.rendezvous(), island(), context.device(), own);
         mapped.forEach(resources::own);
         return Maps.toMap(
                 island(), peer -> mapped.get(layout.islands.positionOf(peer)).address());

@@ -72,7 +72,7 @@ class SoakTest {
         }
         GroupOptions failing = target.isOneIsland()
                 ? target.options(ranks(target)).with("simulate.hosts", "1")
-                : target.options(ranks(target)).with("network.ports", "21200,21200");
+                : target.options(ranks(target)).with("proxy.transport", "tcp").with("network.ports", "21200,21200");
         for (int part = -1; part < SAMPLES; part++) {
             for (int i = 0; i < OPENS / SAMPLES; i++) {
                 try (TestGroup testGroup = open(target, target.options(ranks(target)))) {

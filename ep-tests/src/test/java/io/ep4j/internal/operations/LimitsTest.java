@@ -39,20 +39,20 @@ import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 
-/** Holds docs/limits.md to the code: each number on the page is accepted, and the next is refused. */
+/** Holds docs/limits.md to the code: each number on the page is accepted, and the next is rejected. */
 class LimitsTest {
     private static final Pattern ROW = Pattern.compile("(?m)^\\| ([^|]+) \\| ([\\d,]+|2\\^\\d+)( [MGT]iB)?( − 1)? \\|");
 
     /** Limits that are too costly to reach, and so are compared with their constants. */
     private static final Map<String, Integer> CONSTANTS = Map.of(
             "Bytes of a message about a fault",
-            constant("fault.TcpControlPlane", "MOST_FRAME_BYTES"),
+            constant("fault.TcpControlPlane", "MAX_FRAME_BYTES"),
             "Ranks of an island, or islands, in a sum",
             RoundField.MAX_OPERANDS,
             "Bytes that a rank brings to the rendezvous",
-            constant("net.Frames", "MOST_PART_BYTES"),
+            constant("rendezvous.Replies", "MAX_PART_BYTES"),
             "Bytes of a reply from the rendezvous, also inflated",
-            constant("net.Frames", "MOST_REPLY_BYTES"));
+            constant("rendezvous.Replies", "MAX_REPLY_BYTES"));
 
     @TempDir
     Path folder;
@@ -104,7 +104,7 @@ class LimitsTest {
     }
 
     @Test
-    void eachLimitOnThePageIsAcceptedAndTheNextValueRefused() throws IOException {
+    void eachLimitOnThePageIsAcceptedAndTheNextValueRejected() throws IOException {
         assumeTrue(Files.exists(Path.of("../pom.xml")), "the docs are not in a bundle");
         Map<String, Long> page = new TreeMap<>();
         ROW.matcher(Files.readString(Path.of("../docs/limits.md"))).results().forEach(row -> {
