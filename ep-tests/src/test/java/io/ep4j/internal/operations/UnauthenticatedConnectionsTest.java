@@ -91,7 +91,7 @@ class UnauthenticatedConnectionsTest {
         Programs.require(
                 folder,
                 "the sources, g++ and root",
-                "test $(id -u) = 0 && g++ ep-tests/src/test/native/stranger.cpp -o " + program);
+                "test $(id -u) = 0 && g++ ep-tests/src/test/native/descriptor_client.cpp -o " + program);
         String token = "0123456789abcdef0123456789abcdef";
         int memory = HostNative.createMemfd(4096);
         String socket = HostNative.exportDescriptor(token, memory);
