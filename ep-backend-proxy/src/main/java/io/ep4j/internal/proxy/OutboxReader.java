@@ -11,12 +11,12 @@ import org.jspecify.annotations.Nullable;
  */
 final class OutboxReader {
     /** A put that has been taken, and its node in a {@link PeerQueue}. Each outbox entry has one, which is reused. */
-    final class Put {
+    final class QueuedPut {
         private long number;
         private boolean done;
 
         @Nullable
-        Put next;
+        QueuedPut next;
 
         int peer() {
             return outbox.peer(number);
@@ -62,26 +62,26 @@ final class OutboxReader {
 
     private final Outbox outbox;
     private final long stagingBytes;
-    private final Put[] puts;
+    private final QueuedPut[] puts;
     private long taken;
     private long retired;
 
     OutboxReader(Memory memory, int entries, long stagingBytes) {
         outbox = new Outbox(memory.view(0, Outbox.bytesFor(entries)), entries);
         this.stagingBytes = stagingBytes;
-        puts = new Put[entries];
+        puts = new QueuedPut[entries];
         for (int i = 0; i < entries; i++) {
-            puts[i] = new Put();
+            puts[i] = new QueuedPut();
         }
     }
 
     /** Returns the next put, or null if no kernel has written it yet. */
     @Nullable
-    Put take() {
+    QueuedPut take() {
         if (taken - retired == puts.length || !outbox.isReady(taken)) {
             return null;
         }
-        Put put = puts[(int) (taken % puts.length)];
+        QueuedPut put = puts[(int) (taken % puts.length)];
         put.number = taken++;
         put.done = false;
         put.next = null;

@@ -1,6 +1,6 @@
 package io.ep4j.internal.proxy;
 
-import io.ep4j.internal.proxy.OutboxReader.Put;
+import io.ep4j.internal.proxy.OutboxReader.QueuedPut;
 import io.ep4j.spi.Network;
 import io.ep4j.spi.Transport;
 import java.util.concurrent.atomic.AtomicBoolean;
@@ -19,9 +19,9 @@ final class PeerQueue implements Network.LinkCounters {
     private final AtomicLong bytes = new AtomicLong();
     private final AtomicLong puts = new AtomicLong();
     private final AtomicLong unfinished = new AtomicLong();
-    private @Nullable Put oldest;
-    private @Nullable Put firstUnstarted;
-    private @Nullable Put newest;
+    private @Nullable QueuedPut oldest;
+    private @Nullable QueuedPut firstUnstarted;
+    private @Nullable QueuedPut newest;
     private int started;
 
     PeerQueue(int peer, Transport transport, int depth) {
@@ -39,7 +39,7 @@ final class PeerQueue implements Network.LinkCounters {
         return linkUp.getAndSet(false);
     }
 
-    void add(Put put) {
+    void add(QueuedPut put) {
         count(bytes, put.bytes());
         count(puts, 1);
         count(unfinished, 1);

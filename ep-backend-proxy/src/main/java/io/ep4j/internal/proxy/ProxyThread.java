@@ -93,7 +93,7 @@ final class ProxyThread {
     private boolean pollOnce() {
         boolean worked = false;
         for (OutboxReader reader : readers) {
-            for (OutboxReader.Put put = reader.take(); put != null; put = reader.take()) {
+            for (OutboxReader.QueuedPut put = reader.take(); put != null; put = reader.take()) {
                 enqueue(put);
                 worked = true;
             }
@@ -111,7 +111,7 @@ final class ProxyThread {
     }
 
     @SuppressWarnings("NonAtomicVolatileUpdate") // Only this thread writes rowBytes.
-    private void enqueue(OutboxReader.Put put) {
+    private void enqueue(OutboxReader.QueuedPut put) {
         int peer = put.peer();
         PeerQueue queue = peer >= 0 && peer < queueOfRank.length ? queueOfRank[peer] : null;
         if (queue == null || !put.isWithinStaging()) {

@@ -13,7 +13,7 @@ import java.util.stream.IntStream;
  */
 interface ControlPlane extends AutoCloseable {
     /** Takes what other ranks send. Its methods may throw {@link io.ep4j.SetupException} for malformed bytes. */
-    interface Handler {
+    interface Receiver {
         byte[] onRequest(byte[] request);
 
         void onNotification(byte[] notification);

@@ -19,14 +19,14 @@ final class InProcessControlPlane implements ControlPlane {
 
     private final Key key;
     private final int ranks;
-    private final Handler handler;
+    private final Receiver receiver;
     private volatile Map<String, List<Rendezvous>> hostedByToken = Map.of();
 
     /** Takes a token that is the same on all of the group's ranks, and differs from every other group's. */
-    InProcessControlPlane(String token, int rank, int ranks, Handler handler) {
+    InProcessControlPlane(String token, int rank, int ranks, Receiver receiver) {
         key = new Key(token, rank);
         this.ranks = ranks;
-        this.handler = handler;
+        this.receiver = receiver;
     }
 
     @Override
@@ -40,7 +40,7 @@ final class InProcessControlPlane implements ControlPlane {
         if (other == null) {
             throw new NoReplyException(Fault.Kind.DIED, "has closed the group");
         }
-        return other.handler.onRequest(request);
+        return other.receiver.onRequest(request);
     }
 
     /** Each neighbour gets a thread of its own, or the notification would cross the whole group on this stack. */
@@ -49,7 +49,7 @@ final class InProcessControlPlane implements ControlPlane {
         for (int peer : ControlPlane.neighbours(key.rank(), ranks)) {
             InProcessControlPlane other = OPEN.get(new Key(key.token(), peer));
             if (other != null) {
-                Watchdog.threads(peer).execute(() -> other.handler.onNotification(notification));
+                Watchdog.threads(peer).execute(() -> other.receiver.onNotification(notification));
             }
         }
     }

@@ -85,22 +85,22 @@ final class TcpControlPlane implements ControlPlane {
     private final Directory directory;
     private final List<Integer> neighbours;
     private final Listener listener;
-    private final Handler handler;
+    private final Receiver receiver;
     private final SocketSet outgoing = new SocketSet();
     private final Map<Integer, NeighbourConnection> connections = new ConcurrentHashMap<>();
 
     /** Takes ownership of a listener that has not been started. */
-    TcpControlPlane(int rank, Directory directory, Listener listener, Handler handler) {
+    TcpControlPlane(int rank, Directory directory, Listener listener, Receiver receiver) {
         this.rank = rank;
         this.directory = directory;
         neighbours = ControlPlane.neighbours(rank, directory.ports().size());
         this.listener = listener;
-        this.handler = handler;
+        this.receiver = receiver;
     }
 
     /** Binds this rank's port and exchanges the ports. Every rank must call it, and all fail alike. */
     static TcpControlPlane open(
-            Rendezvous rendezvous, Plan plan, Config config, String token, boolean shortKeepAlive, Handler handler) {
+            Rendezvous rendezvous, Plan plan, Config config, String token, boolean shortKeepAlive, Receiver receiver) {
         int rank = rendezvous.rank();
         List<String> addresses = plan.sites().stream().map(Site::address).toList();
         List<Integer> range = config.getIntList("network.ports");
@@ -113,7 +113,7 @@ final class TcpControlPlane implements ControlPlane {
             List<Integer> ports = all.stream().map(ListenerPort::port).toList();
             Directory directory =
                     new Directory(addresses, ports, config.getString("secret"), token, range, shortKeepAlive);
-            return new TcpControlPlane(rank, directory, bound.get(0), handler);
+            return new TcpControlPlane(rank, directory, bound.get(0), receiver);
         } catch (RuntimeException e) {
             bound.forEach(Listener::close);
             throw e;
@@ -153,7 +153,7 @@ final class TcpControlPlane implements ControlPlane {
     private void serve(Socket socket) throws IOException {
         FirstFrame first = RecordCodec.decode(Frames.read(socket.getInputStream(), MAX_FRAME_BYTES), FirstFrame.class);
         if (first.request().length > 0) {
-            Frames.write(socket.getOutputStream(), handler.onRequest(first.request()));
+            Frames.write(socket.getOutputStream(), receiver.onRequest(first.request()));
             return;
         }
         NeighbourConnection connection = new NeighbourConnection(socket);
@@ -175,14 +175,14 @@ final class TcpControlPlane implements ControlPlane {
             // The connection may be idle for any time. The read ends when either rank closes or dies.
             socket.setSoTimeout(0);
             while (true) {
-                handler.onNotification(Frames.read(socket.getInputStream(), MAX_FRAME_BYTES));
+                receiver.onNotification(Frames.read(socket.getInputStream(), MAX_FRAME_BYTES));
             }
         } catch (IOException | SetupException e) {
             LOG.debug("rank {}'s connection to its neighbour {} ended: {}", rank, peer, e.toString());
         } finally {
             connections.remove(peer);
         }
-        handler.onDisconnect(peer);
+        receiver.onDisconnect(peer);
     }
 
     @Override

@@ -70,8 +70,8 @@ public final class Watchdog implements AutoCloseable {
         String token = identities.get(0).token();
         controlPlane = identities.stream()
                         .allMatch(identity -> identity.process().equals(PROCESS_ID))
-                ? new InProcessControlPlane(token, rank, ranks, new MessageHandler())
-                : TcpControlPlane.open(rendezvous, plan, config, token, failsWhenUnreachable, new MessageHandler());
+                ? new InProcessControlPlane(token, rank, ranks, new MessageReceiver())
+                : TcpControlPlane.open(rendezvous, plan, config, token, failsWhenUnreachable, new MessageReceiver());
         broadcast = new FaultBroadcast(watched::end, controlPlane::notifyNeighbours);
         detector = new FaultDetector(rank, plan, watched, controlPlane, broadcast, this::isOver);
         shrinkProtocol =
@@ -165,7 +165,7 @@ public final class Watchdog implements AutoCloseable {
         return callCounts;
     }
 
-    private final class MessageHandler implements ControlPlane.Handler {
+    private final class MessageReceiver implements ControlPlane.Receiver {
         @Override
         public byte[] onRequest(byte[] bytes) {
             StatusRequest request = ControlMessages.decodeRequest(bytes, ranks);

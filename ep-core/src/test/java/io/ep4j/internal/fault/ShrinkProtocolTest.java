@@ -20,7 +20,7 @@ import java.util.function.BiConsumer;
 import java.util.function.BiPredicate;
 import org.junit.jupiter.api.Test;
 
-/** The survivors' agreement, over a network that a test can cut at any point of it. */
+/** The survivors' agreement, over a network that a test can cut at any moment. */
 class ShrinkProtocolTest {
     private final Set<Integer> gone = ConcurrentHashMap.newKeySet();
     private volatile BiPredicate<Integer, Integer> cut = (one, other) -> false;
@@ -75,7 +75,7 @@ class ShrinkProtocolTest {
         assertThat(shrink(5).subList(1, 4)).containsOnly("[1, 2, 3]");
     }
 
-    /** Ranks 0 and 1 could shrink their group of three in its turn, so ranks 2 to 4 must not open one of their own. */
+    /** Ranks 0 and 1 could later shrink their group of three, so ranks 2 to 4 must not open one of their own. */
     @Test
     void anAttemptThatSucceededOnSomeRanksCannotBeOutvoted() {
         cut = (one, other) -> (one < 3) != (other < 3);
@@ -99,7 +99,7 @@ class ShrinkProtocolTest {
     }
 
     /** One rank, and its view of the network. */
-    private final class TestRank implements ControlPlane, ControlPlane.Handler {
+    private final class TestRank implements ControlPlane, ControlPlane.Receiver {
         private final int rank;
         private final int ranks;
         private final ControlPlane real;

@@ -94,7 +94,7 @@ class TcpControlPlaneTest {
     }
 
     private ControlPlane plane(int rank, Directory directory) {
-        ControlPlane.Handler handler = new ControlPlane.Handler() {
+        ControlPlane.Receiver receiver = new ControlPlane.Receiver() {
             @Override
             public byte[] onRequest(byte[] request) {
                 ControlMessages.decodeRequest(request, RANKS);
@@ -113,7 +113,7 @@ class TcpControlPlaneTest {
                 received.add(rank + " lost " + peer);
             }
         };
-        return new TcpControlPlane(rank, directory, listeners.get(rank), handler);
+        return new TcpControlPlane(rank, directory, listeners.get(rank), receiver);
     }
 
     private List<ControlPlane> connect() {
