@@ -6,10 +6,10 @@ import java.util.List;
 /**
  * The GPUs of a host, as one process finds them.
  *
- * @param gpus in the order of their bus ids, those hidden from the process included
- * @param links for each GPU, its link to each GPU
- * @param driver the driver and its version, for people to read
- * @param findings what is wrong with the GPUs or their driver, and what could not be asked
+ * @param gpus the GPUs in the order of their bus ids, including those that are hidden from the process
+ * @param links each GPU's link to each GPU
+ * @param driver the driver's name and version, for messages
+ * @param findings what is wrong with the GPUs or their driver, and what the driver could not be asked
  */
 @LibraryMade
 public record GpuSurvey(List<Gpu> gpus, List<List<GpuLink>> links, String driver, List<Finding> findings) {

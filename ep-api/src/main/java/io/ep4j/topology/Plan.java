@@ -7,7 +7,7 @@ import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** How a group communicates, and why. Immutable. */
+/** How a group communicates, and why: its path, islands, backends and transports. A plan is immutable. */
 @LibraryMade
 public final class Plan {
     private final DataPath path;
@@ -57,43 +57,53 @@ public final class Plan {
         return path;
     }
 
-    /** Returns the sets of ranks in which every pair has peer memory, each ascending, ordered by their first rank. */
+    /**
+     * Returns the islands, which are the sets of ranks in which every pair has peer memory. Each island is ascending,
+     * and the islands are ordered by their first rank.
+     */
     public List<List<Integer>> islands() {
         return islands;
     }
 
-    /** Returns where each rank is, in rank order. */
+    /** Returns each rank's host, address and NIC, in rank order. */
     public List<Site> sites() {
         return sites;
     }
 
     /**
-     * Returns the backend between islands for all but the low-latency protocol: {@code none}, {@code proxy} or {@code
-     * ibgda}.
+     * Returns the name of the backend between islands, such as {@code proxy} or {@code ibgda}, or {@code none} for a
+     * group of one island. It serves every call but those of the low-latency protocol.
      */
     public String networkBackend() {
         return networkBackend;
     }
 
     /**
-     * Returns the same for the low-latency protocol; {@code none} also if the group has no such protocol. The planner
-     * gives both one backend, but callers should not rely on that.
+     * Returns the name of the backend between islands for the low-latency protocol. It is {@code none} for a group of
+     * one island, and for a group without that protocol. The planner gives both protocols the same backend, but callers
+     * should not rely on that.
      */
     public String decodeBackend() {
         return decodeBackend;
     }
 
-    /** Returns what {@link #networkBackend} uses between islands of one host, or {@code none}. */
+    /**
+     * Returns the transport between the islands of one host, or {@code none}. For a backend that uses no transports,
+     * this is the name of the backend.
+     */
     public String localTransport() {
         return localTransport;
     }
 
-    /** Returns what {@link #networkBackend} uses between hosts, or {@code none}. */
+    /**
+     * Returns the transport between hosts, or {@code none}. For a backend that uses no transports, this is the name of
+     * the backend.
+     */
     public String remoteTransport() {
         return remoteTransport;
     }
 
-    /** Returns one sentence for each choice. */
+    /** Returns one sentence for each choice that the planner made. */
     public List<String> reasons() {
         return reasons;
     }
@@ -111,7 +121,10 @@ public final class Plan {
         return (int) sites.stream().mapToInt(Site::host).distinct().count();
     }
 
-    /** Returns the farthest-reaching link in use: {@code none}, {@code ibgda}, or a transport such as {@code tcp}. */
+    /**
+     * Returns {@link #remoteTransport}, or {@link #localTransport} if no link joins hosts. Examples are {@code none},
+     * {@code ibgda} and {@code tcp}.
+     */
     public String network() {
         return remoteTransport.equals("none") ? localTransport : remoteTransport;
     }

@@ -4,12 +4,13 @@ import io.ep4j.LibraryMade;
 import org.jspecify.annotations.Nullable;
 
 /**
- * Where a rank is, and its way out.
+ * A rank's host, address and NIC.
  *
  * @param host the host's number within the group
- * @param address the IP address at which other hosts reach it; a loopback one where the job has one machine
- * @param nic the RDMA port chosen for it, if it has one
- * @param sms the SMs that its links can keep busy, and so the default budget of a throughput call; 0 without a GPU
+ * @param address the IP address at which other hosts reach the rank; a loopback address if the job has one machine
+ * @param nic the RDMA port chosen for the rank, or null if it has none
+ * @param sms how many SMs the rank's links can keep busy, which is the default budget of a throughput call; 0 without a
+ *     GPU
  */
 @LibraryMade
 public record Site(

@@ -15,38 +15,38 @@ import java.util.Locale;
 import java.util.regex.Pattern;
 
 /**
- * One config key, whose type is that of its default.
+ * One config key, which parses and validates its values. The key's type is the type of its default.
  *
- * @param rules its entry below {@code ep4j-rules}, which may be empty
+ * @param rules the key's entry below {@code ep4j-rules}, which may be empty
  */
-record ConfigKey(String name, ConfigValue fallback, Config rules) {
+record ConfigKey(String name, ConfigValue defaultValue, Config rules) {
     private static final Pattern DURATION =
             Pattern.compile("\\d+ ?(ns|us|ms|s|m|h|(nano|micro|milli)?seconds?|minutes?|hours?)");
     private static final Pattern SIZE = Pattern.compile("\\d+ ?([KMG]i?B?|kB|B)");
-    private static final Duration LONGEST = Duration.ofDays(365);
+    private static final Duration MAX_DURATION = Duration.ofDays(365);
 
     /** Returns the environment variable that sets this key. */
     String variable() {
         return "EP4J_" + name.toUpperCase(Locale.ROOT).replace('.', '_').replace('-', '_');
     }
 
-    /** Returns the value as text that is the same however it was spelled. */
+    /** Returns the key's value as a text that does not depend on its spelling, so that 1m equals 60s. */
     String canonical(Config config) {
-        if (looksLike(DURATION)) {
+        if (defaultMatches(DURATION)) {
             return config.getDuration(name).toNanos() / 1e6 + " ms";
         }
-        return String.valueOf(looksLike(SIZE) ? config.getBytes(name) : config.getAnyRef(name));
+        return String.valueOf(defaultMatches(SIZE) ? config.getBytes(name) : config.getAnyRef(name));
     }
 
-    /** Reads a value from the environment or code, where quotes and a list's brackets may be left out. */
+    /** Parses a value from an environment variable or from code, where quotes and a list's brackets may be left out. */
     ConfigValue parse(String text, String source) {
         String value = text.strip();
-        boolean list = fallback.valueType() == ConfigValueType.LIST;
+        boolean list = defaultValue.valueType() == ConfigValueType.LIST;
         if (value.startsWith("\"") || (list && value.startsWith("["))) {
             try {
                 return ConfigFactory.parseString("value = " + value).resolve().getValue("value");
             } catch (ConfigException e) {
-                throw refuse(value, source, "close its quotes and brackets, and quote items that hold : = or *");
+                throw invalid(value, source, "close its quotes and brackets, and quote items that hold : = or *");
             }
         }
         if (list) {
@@ -55,30 +55,34 @@ record ConfigKey(String name, ConfigValue fallback, Config rules) {
         return ConfigValueFactory.fromAnyRef(value);
     }
 
-    /** Returns the value in the key's own type, or throws. */
+    /**
+     * Returns the value in the key's own type, with {@code source} as its origin.
+     *
+     * @throws BadConfigException if the key does not accept the value
+     */
     ConfigValue check(ConfigValue value, String source) {
         try {
-            return ConfigValueFactory.fromAnyRef(typed(value), source);
+            return ConfigValueFactory.fromAnyRef(convert(value), source);
         } catch (IllegalArgumentException | ConfigException e) {
-            throw refuse(String.valueOf(value.unwrapped()), source, "set it to " + wanted());
+            throw invalid(String.valueOf(value.unwrapped()), source, "set it to " + expected());
         }
     }
 
-    private Object typed(ConfigValue value) {
+    private Object convert(ConfigValue value) {
         Config holder = value.atKey("value");
-        return switch (fallback.valueType()) {
+        return switch (defaultValue.valueType()) {
             case BOOLEAN -> holder.getBoolean("value");
-            case LIST -> holder.getList("value").stream().map(this::item).toList();
-            case NUMBER -> fallback.unwrapped() instanceof Double ? holder.getDouble("value") : integer(value);
+            case LIST -> holder.getList("value").stream().map(this::listItem).toList();
+            case NUMBER -> defaultValue.unwrapped() instanceof Double ? holder.getDouble("value") : integer(value);
             default -> {
                 String text = text(value);
-                if (looksLike(DURATION)) {
+                if (defaultMatches(DURATION)) {
                     Duration duration = holder.getDuration("value");
                     // HOCON reads a bare number as milliseconds, which is seldom what was meant.
                     require(Character.isLetter(text.charAt(text.length() - 1)) || duration.isZero());
-                    require(!duration.isNegative() && duration.compareTo(LONGEST) <= 0);
+                    require(!duration.isNegative() && duration.compareTo(MAX_DURATION) <= 0);
                     require(!duration.isZero() || !name.endsWith("timeout"));
-                } else if (looksLike(SIZE)) {
+                } else if (defaultMatches(SIZE)) {
                     require(holder.getBytes("value") >= 0);
                 }
                 yield text;
@@ -86,8 +90,8 @@ record ConfigKey(String name, ConfigValue fallback, Config rules) {
         };
     }
 
-    private Object item(ConfigValue value) {
-        return switch (itemType()) {
+    private Object listItem(ConfigValue value) {
+        return switch (rule("of", "text")) {
             case "integer" -> integer(value);
             case "integers" -> {
                 require(value instanceof ConfigList);
@@ -99,7 +103,7 @@ record ConfigKey(String name, ConfigValue fallback, Config rules) {
 
     private Object integer(ConfigValue value) {
         long number = Long.parseLong(value.atKey("value").getString("value").strip());
-        require(number >= least() && number <= most());
+        require(number >= min() && number <= max());
         return number;
     }
 
@@ -110,59 +114,59 @@ record ConfigKey(String name, ConfigValue fallback, Config rules) {
         return text;
     }
 
-    private String wanted() {
-        String range = most() == Integer.MAX_VALUE ? "of at least " + least() : "from " + least() + " to " + most();
-        if (fallback.valueType() == ConfigValueType.LIST) {
-            return switch (itemType()) {
-                case "integer" -> "a list of whole numbers " + range + ", such as [3, 2, 1]";
-                case "integers" -> "lists of whole numbers, such as [[0, 1], [2, 3]]";
-                default -> "a list, such as [\"" + (rules.hasPath("like") ? rules.getString("like") : "a") + "\"]";
-            };
-        }
-        if (fallback.valueType() == ConfigValueType.BOOLEAN) {
-            return "true or false";
-        }
-        if (fallback.valueType() == ConfigValueType.NUMBER) {
-            return fallback.unwrapped() instanceof Double ? "a number" : "a whole number " + range;
-        }
+    /** Describes the values that the key accepts, for an error's fix. */
+    private String expected() {
+        String range = max() == Integer.MAX_VALUE ? "of at least " + min() : "from " + min() + " to " + max();
+        return switch (defaultValue.valueType()) {
+            case BOOLEAN -> "true or false";
+            case NUMBER -> defaultValue.unwrapped() instanceof Double ? "a number" : "a whole number " + range;
+            case LIST ->
+                switch (rule("of", "text")) {
+                    case "integer" -> "a list of whole numbers " + range + ", such as [3, 2, 1]";
+                    case "integers" -> "lists of whole numbers, such as [[0, 1], [2, 3]]";
+                    default -> "a list, such as [\"" + rule("like", "a") + "\"]";
+                };
+            default -> expectedText();
+        };
+    }
+
+    private String expectedText() {
         if (rules.hasPath("one-of")) {
             return "one of " + String.join(", ", rules.getStringList("one-of"));
         }
-        if (looksLike(DURATION)) {
+        if (defaultMatches(DURATION)) {
             return "a positive duration with its unit, such as 30s or 500ms";
         }
-        return looksLike(SIZE) ? "a size, such as 64MiB" : "a single word or quoted text";
+        return defaultMatches(SIZE) ? "a size, such as 64MiB" : "a single word or quoted text";
     }
 
-    private String itemType() {
-        return rules.hasPath("of") ? rules.getString("of") : "text";
+    /** Returns the lowest whole number allowed: the rule {@code min}, or else 0, or the default if that is lower. */
+    private long min() {
+        long implied = defaultValue.unwrapped() instanceof Number number ? Math.min(0, number.longValue()) : 0;
+        return rules.hasPath("min") ? rules.getLong("min") : implied;
     }
 
-    private long least() {
-        if (rules.hasPath("min")) {
-            return rules.getLong("min");
-        }
-        return fallback.unwrapped() instanceof Number number ? Math.min(0, number.longValue()) : 0;
-    }
-
-    private long most() {
+    private long max() {
         return rules.hasPath("max") ? rules.getLong("max") : Integer.MAX_VALUE;
     }
 
-    private boolean looksLike(Pattern pattern) {
-        return fallback.unwrapped() instanceof String text
-                && !text.isEmpty()
-                && Character.isDigit(text.charAt(0))
+    /** Returns whether the default is a text of this form. That is how a key becomes a duration or a size. */
+    private boolean defaultMatches(Pattern pattern) {
+        return defaultValue.unwrapped() instanceof String text
                 && pattern.matcher(text).matches();
     }
 
-    private BadConfigException refuse(String value, String source, String fix) {
+    private String rule(String rule, String otherwise) {
+        return rules.hasPath(rule) ? rules.getString(rule) : otherwise;
+    }
+
+    private BadConfigException invalid(String value, String source, String fix) {
         String shown = name.equals("secret") ? "malformed" : "'" + value + "'";
         return new BadConfigException(source + ": " + name + " is " + shown + "; " + fix);
     }
 
-    private static void require(boolean holds) {
-        if (!holds) {
+    private static void require(boolean condition) {
+        if (!condition) {
             throw new IllegalArgumentException();
         }
     }

@@ -1,7 +1,6 @@
 package io.ep4j.internal.config;
 
 import com.typesafe.config.Config;
-import com.typesafe.config.ConfigException;
 import com.typesafe.config.ConfigFactory;
 import com.typesafe.config.ConfigObject;
 import com.typesafe.config.ConfigResolveOptions;
@@ -16,43 +15,60 @@ import java.util.TreeMap;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 
-/** Builds a group's config from its layers. Later ones win: defaults, profile, file, environment, code. */
+/**
+ * Builds a group's config from five layers, and validates each value. A later layer wins. The layers are the defaults,
+ * a profile, a file, environment variables, and the settings made in code.
+ */
 public final class Settings {
-    /** The profiles in this jar. Another jar may add {@code ep4j/profiles/NAME.conf}. */
+    /** The profiles in this jar. Another jar may add a profile as {@code ep4j/profiles/NAME.conf}. */
     public static final List<String> PROFILES =
             List.of("ib-8gpu", "roce-8gpu", "one-gpu", "pcie", "aws-efa", "gb200", "cpu");
 
     private static final String PREFIX = "ep4j";
-    private static final Config REFERENCE = ConfigFactory.parseResources(
-                    Settings.class.getClassLoader(), "reference.conf")
+    private static final ClassLoader LOADER = Settings.class.getClassLoader();
+
+    /**
+     * The {@code reference.conf} files of all jars. Another library's unresolved substitutions must not matter here.
+     */
+    private static final Config REFERENCE = ConfigFactory.parseResources(LOADER, "reference.conf")
             .resolve(ConfigResolveOptions.defaults().setAllowUnresolved(true));
 
-    /** Variables that are no keys: the two lower layers, the scripts' own, and a Kubernetes service's links. */
+    /**
+     * The variables that start with {@code EP4J_} but do not name a key: those that select the profile and the file,
+     * those of the project's scripts, and those that Kubernetes sets for a service whose name starts with "ep4j".
+     */
     private static final Pattern NOT_A_KEY = Pattern.compile("EP4J_(PROFILE|CONFIG|(BUILD|JAVA|TEST)(_.*)?"
             + "|(.*_)?(SERVICE_HOST|SERVICE_PORT.*|PORT_\\d+_(TCP|UDP).*))");
 
-    private static final Map<String, ConfigKey> KEYS = readKeys();
-    private static final Map<String, ConfigKey> VARIABLES = KEYS.values().stream()
-            .collect(Collectors.toMap(ConfigKey::variable, configKey -> configKey, (first, second) -> first));
+    private static final Map<String, ConfigKey> KEYS = new TreeMap<>();
+    private static final Map<String, ConfigKey> KEYS_BY_VARIABLE = new TreeMap<>();
 
-    private Config config = defaults();
-
-    /** Whether to pass over what is bad. */
-    private final boolean lenient;
-
-    private Settings(boolean lenient) {
-        this.lenient = lenient;
+    static {
+        Config rules = REFERENCE.getConfig("ep4j-rules");
+        sortedValues(defaults()).forEach((name, value) -> {
+            ConfigKey key =
+                    new ConfigKey(name, value, rules.hasPath(name) ? rules.getConfig(name) : ConfigFactory.empty());
+            KEYS.put(name, key);
+            KEYS_BY_VARIABLE.putIfAbsent(key.variable(), key);
+        });
     }
 
-    private static Map<String, ConfigKey> readKeys() {
-        Map<String, ConfigKey> keys = new TreeMap<>();
-        Config rules = REFERENCE.getConfig("ep4j-rules");
-        for (Map.Entry<String, ConfigValue> entry : defaults().entrySet()) {
-            String name = entry.getKey();
-            Config own = rules.hasPath(name) ? rules.getConfig(name) : ConfigFactory.empty();
-            keys.put(name, new ConfigKey(name, entry.getValue(), own));
+    private final boolean ignoreErrors;
+    private Config config = defaults();
+
+    private Settings(GroupOptions options, Map<String, String> environment, boolean ignoreErrors) {
+        this.ignoreErrors = ignoreErrors;
+        String profile = options.profile() != null ? options.profile() : environment.getOrDefault("EP4J_PROFILE", "");
+        if (!profile.isBlank()) {
+            attempt(() -> addProfile(profile.strip()));
         }
-        return keys;
+        String named = environment.getOrDefault("EP4J_CONFIG", "").strip();
+        Path file = options.configFile() != null || named.isEmpty() ? options.configFile() : Path.of(named);
+        if (file != null) {
+            attempt(() -> addFile(file, environment));
+        }
+        new TreeMap<>(environment).forEach((variable, text) -> attempt(() -> addVariable(variable, text)));
+        new TreeMap<>(options.settings()).forEach((name, text) -> attempt(() -> addSetting(name, text)));
     }
 
     /** Returns the defaults of every jar on the class path, below {@code ep4j}. */
@@ -61,63 +77,32 @@ public final class Settings {
     }
 
     /**
-     * Returns the checked config, below {@code ep4j}.
+     * Returns the validated config, below {@code ep4j}.
      *
-     * @throws BadConfigException for an unknown key or a bad value, naming its source
+     * @throws BadConfigException for an unknown key or a bad value, naming where it came from
      */
     public static Config load(GroupOptions options) {
         return load(options, System.getenv());
     }
 
-    /** Does {@link #load(GroupOptions)} with these environment variables. */
+    /** Does {@link #load(GroupOptions)} with the given environment variables. */
     public static Config load(GroupOptions options, Map<String, String> environment) {
-        return load(new Settings(false), options, environment);
+        return new Settings(options, environment, false).config;
     }
 
-    /** Returns the config that the good layers and keys make, for a rank to find its job and report the bad ones. */
+    /**
+     * Returns the config that the valid layers and keys make. With it, a rank whose config is bad can still find its
+     * job and report the error to the other ranks.
+     */
     public static Config loadIgnoringErrors(GroupOptions options, Map<String, String> environment) {
-        return load(new Settings(true), options, environment);
+        return new Settings(options, environment, true).config;
     }
 
-    private static Config load(Settings settings, GroupOptions options, Map<String, String> environment) {
-        String profile = options.profile() != null ? options.profile() : environment.getOrDefault("EP4J_PROFILE", "");
-        if (!profile.isBlank()) {
-            settings.attempt(() -> settings.addProfile(profile.strip()));
-        }
-        String named = environment.getOrDefault("EP4J_CONFIG", "").strip();
-        Path file = options.configFile() != null || named.isEmpty() ? options.configFile() : Path.of(named);
-        if (file != null) {
-            settings.attempt(() -> settings.addFile(file, environment));
-        }
-        settings.addEnvironment(environment);
-        new TreeMap<>(options.settings())
-                .forEach((name, text) -> settings.attempt(() -> {
-                    String source = "set in code or by an option";
-                    ConfigKey configKey = settings.key(name.strip().replaceFirst("^ep4j\\.", ""), source);
-                    settings.set(configKey, configKey.parse(text, source), source);
-                }));
-        return settings.config;
-    }
-
-    private void attempt(Runnable step) {
-        try {
-            step.run();
-        } catch (BadConfigException e) {
-            if (!lenient) {
-                throw e;
-            }
-        }
-    }
-
-    /** Returns the keys that all ranks of a group must agree on, with their values. */
+    /** Returns the keys on which all ranks of a group must agree, with their values in a comparable form. */
     public static Map<String, String> sharedValues(Config config) {
-        Map<String, String> shared = new TreeMap<>();
-        for (ConfigKey configKey : KEYS.values()) {
-            if (!configKey.rules().hasPath("per-rank")) {
-                shared.put(configKey.name(), configKey.canonical(config));
-            }
-        }
-        return shared;
+        return KEYS.values().stream()
+                .filter(key -> !key.rules().hasPath("per-rank"))
+                .collect(Collectors.toMap(ConfigKey::name, key -> key.canonical(config), (a, b) -> a, TreeMap::new));
     }
 
     /** Returns where a key of a loaded config got its value, for messages. */
@@ -125,84 +110,94 @@ public final class Settings {
         return config.getValue(key).origin().description();
     }
 
+    /** Returns the start of a message about a text key, such as {@code ep.conf line 2: device is 'gpu'}. */
+    public static String describe(Config config, String key) {
+        return source(config, key) + ": " + key + " is '" + config.getString(key) + "'";
+    }
+
+    private void attempt(Runnable addition) {
+        try {
+            addition.run();
+        } catch (BadConfigException e) {
+            if (!ignoreErrors) {
+                throw e;
+            }
+        }
+    }
+
     private void addProfile(String name) {
-        Config profile =
-                ConfigFactory.parseResources(Settings.class.getClassLoader(), "ep4j/profiles/" + name + ".conf");
+        Config profile = ConfigFactory.parseResources(LOADER, "ep4j/profiles/" + name + ".conf");
         if (profile.isEmpty()) {
             throw new BadConfigException("there is no profile '" + name + "'; the nearest is '"
                     + Format.nearest(name, PROFILES) + "', of " + String.join(", ", PROFILES));
         }
-        add(profile.resolve(), "profile " + name);
+        sortedValues(profile.resolve()).forEach((path, value) -> addValue(path, value, "profile " + name));
     }
 
     private void addFile(Path file, Map<String, String> environment) {
-        Config parsed;
-        try {
-            parsed = new FileIncluder(file, 0)
-                    .parse()
-                    .toConfig()
-                    .resolve(ConfigResolveOptions.noSystem().appendResolver(new EnvironmentResolver(environment)));
-        } catch (ConfigException e) {
-            throw new BadConfigException(Format.messageOf(e), e);
+        Config layer = ConfigFile.read(file, environment);
+        if (layer.root().get(PREFIX) instanceof ConfigObject block) {
+            // The rest of such a file belongs to the application. One of ep4j's keys there is surely a mistake.
+            sortedValues(layer.withoutPath(PREFIX)).forEach((path, value) -> {
+                if (KEYS.containsKey(path)) {
+                    throw new BadConfigException(
+                            location(value, file) + ": " + path + " is outside the file's ep4j block; move it inside");
+                }
+            });
+            layer = block.toConfig();
         }
-        if (!(parsed.root().get(PREFIX) instanceof ConfigObject ours)) {
-            add(parsed, file.toString());
+        sortedValues(layer).forEach((path, value) -> addValue(path, value, location(value, file)));
+    }
+
+    private void addVariable(String variable, String text) {
+        // Kubernetes sets variables such as EP4J_RENDEZVOUS_PORT to a tcp:// URL if a service has a matching name.
+        if (!variable.startsWith("EP4J_") || text.isBlank() || text.startsWith("tcp://")) {
             return;
         }
-        // The rest of such a file is the application's, but a key of ours out there was surely meant for us.
-        for (Map.Entry<String, ConfigValue> entry : parsed.withoutPath(PREFIX).entrySet()) {
-            if (KEYS.containsKey(entry.getKey())) {
-                throw new BadConfigException(place(entry.getValue(), file.toString()) + ": " + entry.getKey()
-                        + " stands outside the file's ep4j block; move it inside");
-            }
+        String source = "environment variable " + variable;
+        ConfigKey key = KEYS_BY_VARIABLE.get(variable);
+        if (key != null) {
+            set(key, key.parse(text, source), source);
+        } else if (!NOT_A_KEY.matcher(variable).matches()) {
+            String nearest = Format.nearest(variable, KEYS_BY_VARIABLE.keySet());
+            throw new BadConfigException(source + " names no key; the nearest valid one is " + nearest);
         }
-        add(ours.toConfig(), file.toString());
     }
 
-    private void addEnvironment(Map<String, String> environment) {
-        environment.keySet().stream()
-                .filter(name -> name.startsWith("EP4J_"))
-                .sorted()
-                .forEach(variable -> attempt(() -> {
-                    String text = environment.getOrDefault(variable, "");
-                    String source = "environment variable " + variable;
-                    ConfigKey configKey = VARIABLES.get(variable);
-                    if (text.isBlank() || text.startsWith("tcp://")) {
-                        return;
-                    }
-                    if (configKey != null) {
-                        set(configKey, configKey.parse(text, source), source);
-                    } else if (!NOT_A_KEY.matcher(variable).matches()) {
-                        throw new BadConfigException(source + " names no key; the nearest valid one is "
-                                + Format.nearest(variable, VARIABLES.keySet()));
-                    }
-                }));
+    private void addSetting(String name, String text) {
+        String source = "set in code or by an option";
+        ConfigKey key = key(name.strip().replaceFirst("^ep4j\\.", ""), source);
+        set(key, key.parse(text, source), source);
     }
 
-    private void add(Config layer, String name) {
-        Map<String, ConfigValue> sorted = new TreeMap<>();
-        layer.entrySet().forEach(entry -> sorted.put(entry.getKey(), entry.getValue()));
-        sorted.forEach((path, value) -> {
-            String source = name.startsWith("profile ") ? name : place(value, name);
-            attempt(() -> set(key(path, source), value, source));
-        });
+    private void addValue(String name, ConfigValue value, String source) {
+        attempt(() -> set(key(name, source), value, source));
     }
 
-    private static String place(ConfigValue value, String file) {
-        int line = value.origin().lineNumber();
-        return line < 0 ? file : value.origin().description().replaceFirst(": [\\d-]+$", "") + " line " + line;
+    private void set(ConfigKey key, ConfigValue value, String source) {
+        config = config.withValue(key.name(), key.check(value, source));
     }
 
-    private ConfigKey key(String name, String source) {
-        ConfigKey configKey = KEYS.get(name);
-        if (configKey == null) {
+    private static ConfigKey key(String name, String source) {
+        ConfigKey key = KEYS.get(name);
+        if (key == null) {
             throw new BadConfigException(source + ": unknown key '" + name + "'; the nearest valid key is '"
                     + Format.nearest(name, KEYS.keySet()) + "'");
         }
-        return configKey;
+        return key;
     }
 
-    private void set(ConfigKey configKey, ConfigValue value, String source) {
-        config = config.withValue(configKey.name(), configKey.check(value, source));
+    /** Returns a layer's values by key, sorted so that every rank reports the same error first. */
+    private static Map<String, ConfigValue> sortedValues(Config layer) {
+        Map<String, ConfigValue> sorted = new TreeMap<>();
+        layer.entrySet().forEach(entry -> sorted.put(entry.getKey(), entry.getValue()));
+        return sorted;
+    }
+
+    /** Returns the file and the line that a value came from. The file may be one that {@code topFile} includes. */
+    private static String location(ConfigValue value, Path topFile) {
+        int line = value.origin().lineNumber();
+        String file = value.origin().description().replaceFirst(": [\\d-]+$", "");
+        return line < 0 ? topFile.toString() : file + " line " + line;
     }
 }

@@ -12,14 +12,14 @@ import java.util.List;
 import org.apache.commons.io.IOUtils;
 import org.apache.commons.io.input.XmlStreamReader;
 
-/** Reads what people saved from an editor or a terminal. */
+/** Reads text files that people have saved from an editor or a terminal, with limits on their size. */
 public final class TextFiles {
-    private static final int MOST_BYTES = 16 << 20;
-    private static final int MOST_LINES = 100_000;
+    private static final int MAX_BYTES = 16 << 20;
+    private static final int MAX_LINES = 100_000;
 
     private TextFiles() {}
 
-    /** Returns a file's lines. It is UTF-8 unless a byte order mark says otherwise. */
+    /** Returns a file's lines. The file is read as UTF-8 unless a byte order mark says otherwise. */
     public static List<String> lines(Path file) {
         try (InputStream in = Files.newInputStream(file)) {
             return lines(in, file.toString());
@@ -30,12 +30,15 @@ public final class TextFiles {
         }
     }
 
-    /** Does the same for a stream, which stays open. */
+    /**
+     * Returns a stream's lines in the same way, and leaves the stream open. Messages call the stream by {@code name}.
+     */
     public static List<String> lines(InputStream in, String name) throws IOException {
-        byte[] bytes = in.readNBytes(MOST_BYTES + 1);
-        if (bytes.length > MOST_BYTES) {
+        byte[] bytes = in.readNBytes(MAX_BYTES + 1);
+        if (bytes.length > MAX_BYTES) {
             throw new BadConfigException(name + " is over 16 MiB; pass only the text that ep4j should read");
         }
+        // Despite its name, this reader serves for any text: it detects the encoding from a byte order mark.
         try (Reader reader = XmlStreamReader.builder()
                 .setInputStream(new ByteArrayInputStream(bytes))
                 .get()) {
@@ -43,11 +46,11 @@ public final class TextFiles {
             if (text.indexOf('\0') >= 0) {
                 throw new BadConfigException(name + " holds NUL bytes; save it as plain text in UTF-8");
             }
-            // A line can be a byte long and take fifty in a list.
-            List<String> lines = text.lines().limit(MOST_LINES + 1).toList();
-            if (lines.size() > MOST_LINES) {
+            // The number of lines has its own limit, because a line of one byte takes about fifty bytes in a list.
+            List<String> lines = text.lines().limit(MAX_LINES + 1).toList();
+            if (lines.size() > MAX_LINES) {
                 throw new BadConfigException(
-                        name + " has over " + MOST_LINES + " lines; pass only the text that ep4j should read");
+                        name + " has over " + MAX_LINES + " lines; pass only the text that ep4j should read");
             }
             return lines;
         }

@@ -9,7 +9,10 @@ import io.ep4j.spi.Rendezvous;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Maps an island's windows into each of its ranks, by passing the device's own handles over the rendezvous. */
+/**
+ * Maps each rank's window into every rank of its island. The ranks exchange the device's own memory handles over the
+ * rendezvous, so this backend serves shared memory on the CPU as well as NVLink and PCIe on GPUs.
+ */
 public final class NvlinkBackend implements PeerBackend {
     @Override
     public String name() {
@@ -21,7 +24,7 @@ public final class NvlinkBackend implements PeerBackend {
         return 100;
     }
 
-    /** Whether a pair of ranks has peer memory is the preflight's question; this needs nothing besides. */
+    /** This backend needs nothing but the device. The preflight verifies that each pair of ranks has peer memory. */
     @Override
     public Availability probe() {
         return Availability.yes();
@@ -32,10 +35,9 @@ public final class NvlinkBackend implements PeerBackend {
         List<byte[]> handles = rendezvous.agree("export its window", mine::export);
         List<Memory> mapped = new ArrayList<>();
         try {
-            rendezvous.agree("map its island's windows", () -> {
-                island.forEach(peer -> mapped.add(attach(device, peer, handles.get(peer))));
-                return new byte[0];
-            });
+            rendezvous.runOnAll(
+                    "map its island's windows",
+                    () -> island.forEach(peer -> mapped.add(attach(device, peer, handles.get(peer)))));
         } catch (RuntimeException e) {
             mapped.forEach(Memory::close);
             throw e;
@@ -47,7 +49,7 @@ public final class NvlinkBackend implements PeerBackend {
         try {
             return device.attach(handle);
         } catch (RuntimeException e) {
-            throw new SetupException("for rank " + peer + "'s, " + e.getMessage(), e);
+            throw new SetupException("for the window of rank " + peer + ", " + e.getMessage(), e);
         }
     }
 }

@@ -1,4 +1,7 @@
-/** Peer memory inside an island: NVLink for GPUs, shared memory for CPU ranks. Depends on the SPI alone. */
+/**
+ * The built-in peer-memory backend, {@link io.ep4j.internal.nvlink.NvlinkBackend}. This package depends only on the
+ * public packages of ep-api.
+ */
 @NullMarked
 package io.ep4j.internal.nvlink;
 

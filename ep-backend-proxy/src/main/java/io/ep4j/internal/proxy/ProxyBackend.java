@@ -6,7 +6,6 @@ import io.ep4j.spi.Availability;
 import io.ep4j.spi.Network;
 import io.ep4j.spi.NetworkBackend;
 import io.ep4j.spi.Rendezvous;
-import io.ep4j.spi.TransportProvider;
 import io.ep4j.topology.Site;
 import java.nio.charset.StandardCharsets;
 import java.util.List;
@@ -14,7 +13,10 @@ import java.util.Set;
 import org.slf4j.Logger;
 import org.slf4j.LoggerFactory;
 
-/** Decides where the staging lives, and opens a {@link ProxyNetwork} on it. */
+/**
+ * The network backend {@code proxy}, in which a CPU thread on each rank hands the puts to transports. This class
+ * decides whether the staging is in GPU memory or in host memory, and opens a {@link ProxyNetwork}.
+ */
 public final class ProxyBackend implements NetworkBackend {
     private static final Logger LOG = LoggerFactory.getLogger(ProxyBackend.class);
 
@@ -41,50 +43,52 @@ public final class ProxyBackend implements NetworkBackend {
     @Override
     public Network connect(Request request) {
         Rendezvous rendezvous = request.rendezvous();
-        List<byte[]> objections = rendezvous.agree("set up its proxy", () -> objectionToGpuStaging(request));
+        List<byte[]> replies = rendezvous.agree("set up its proxy", () -> checkGpuStaging(request));
         ProxyOptions options = ProxyOptions.of(request);
-        String objection = objections.stream()
+        String whyNotGpu = replies.stream()
                 .filter(text -> text.length > 0)
                 .map(text -> new String(text, StandardCharsets.UTF_8))
                 .findFirst()
                 .orElse(null);
-        if (objection == null) {
+        if (whyNotGpu == null) {
             try {
                 return ProxyNetwork.open(request, options, true);
             } catch (SetupException e) {
-                // Every rank is here, or none: each step of open ends in an agreement.
-                objection = e.getMessage();
+                // Either all ranks get here or none does, because the ranks agree on the result of each part of open.
+                whyNotGpu = e.getMessage();
             }
         }
         if (options.staging() == ProxyOptions.StagingLocation.GPU) {
-            throw new SetupException("proxy.staging is gpu, but " + objection + "; or set proxy.staging = auto");
+            throw new SetupException("proxy.staging is gpu, but " + whyNotGpu + "; or set proxy.staging = auto");
         }
         if (rendezvous.rank() == 0 && request.device().asynchronous()) {
-            LOG.info("The proxy stages through pinned host memory: {}", objection);
+            LOG.info("The proxy stages through pinned host memory: {}", whyNotGpu);
         }
         return ProxyNetwork.open(request, options, false);
     }
 
-    /** Checks this rank's config and transports, and returns why its staging cannot be on a GPU, or nothing. */
-    private static byte[] objectionToGpuStaging(Request request) {
+    /**
+     * Validates this rank's config and transports. Returns the reason why the rank's staging cannot be in GPU memory,
+     * as UTF-8, or no bytes if it can.
+     */
+    private static byte[] checkGpuStaging(Request request) {
         int rank = request.rendezvous().rank();
         ProxyOptions options = ProxyOptions.of(request);
-        List<TransportPeers> routes = TransportPeers.of(request.plan(), rank);
-        String objection = "";
+        List<TransportPeers> transports = TransportPeers.of(request.plan(), rank);
+        String whyNotGpu = "";
         if (options.staging() == ProxyOptions.StagingLocation.HOST) {
-            objection = "proxy.staging is host";
+            whyNotGpu = "proxy.staging is host";
         } else if (!request.device().asynchronous()) {
-            objection = "rank " + rank + " runs on the CPU; give it a GPU";
+            whyNotGpu = "rank " + rank + " runs on the CPU; give it a GPU";
         } else {
             Site site = request.plan().sites().get(rank);
-            for (TransportPeers transportPeers : routes) {
-                TransportProvider provider = transportPeers.provider();
-                Availability reach = provider.probeGpuMemory(site, request.config());
-                if (!reach.available()) {
-                    objection = "on rank " + rank + ", " + reach;
+            for (TransportPeers transport : transports) {
+                Availability status = transport.provider().probeGpuMemory(site, request.config());
+                if (!status.available()) {
+                    whyNotGpu = "on rank " + rank + ", " + status;
                 }
             }
         }
-        return objection.getBytes(StandardCharsets.UTF_8);
+        return whyNotGpu.getBytes(StandardCharsets.UTF_8);
     }
 }

@@ -10,7 +10,10 @@ import io.ep4j.topology.Finding;
 import java.util.Set;
 import java.util.function.Consumer;
 
-/** Probes for NVSHMEM, starts it once a plan has chosen it, and opens an {@link IbgdaNetwork} on it. */
+/**
+ * The network backend {@code ibgda}, in which the GPU posts RDMA writes through NVSHMEM. This class probes for NVSHMEM,
+ * starts it once a plan has chosen this backend, and opens an {@link IbgdaNetwork}.
+ */
 public final class IbgdaBackend implements NetworkBackend {
     static final String PEER_TRANSPORT = "ibgda.peer-transport";
 
@@ -57,18 +60,20 @@ public final class IbgdaBackend implements NetworkBackend {
         return probe(Settings.defaults());
     }
 
-    /** Looks at files alone. The NIC and the GPU's driver are the planner's to judge. */
+    /**
+     * Checks only that the needed files exist. The planner checks the NIC and the GPU's driver, from {@link #traits}.
+     */
     @Override
     public Availability probe(Config config) {
         try {
             nvshmem.requireUsable();
-            NvshmemInstallation nvshmemInstallation = NvshmemInstallation.find(searchPaths, config);
-            if (!nvshmemInstallation.hasIbgda() && !config.getBoolean(PEER_TRANSPORT)) {
+            NvshmemInstallation installation = NvshmemInstallation.find(searchPaths, config);
+            if (!installation.hasIbgda() && !config.getBoolean(PEER_TRANSPORT)) {
                 return Availability.no(
-                        nvshmemInstallation.library() + " has no nvshmem_transport_ibgda.so beside it",
+                        installation.library() + " has no nvshmem_transport_ibgda.so beside it",
                         "install NVIDIA's build of NVSHMEM, or build it with NVSHMEM_IBGDA_SUPPORT=1");
             }
-            new DrainModule(searchPaths, nvshmemInstallation, config).requireObtainable();
+            new DrainModule(searchPaths, installation, config).requireObtainable();
             return Availability.yes();
         } catch (UnavailableException e) {
             return e.availability();

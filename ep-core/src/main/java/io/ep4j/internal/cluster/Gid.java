@@ -4,36 +4,40 @@ import java.util.Locale;
 import java.util.regex.Pattern;
 
 /**
- * An entry of a RoCE port's GID table.
+ * An entry of a RoCE port's GID table. A GID is the address that RDMA packets carry.
  *
- * @param text eight groups of four hex digits
+ * @param text the address, as eight groups of four hex digits
  * @param version the RoCE version, 1 or 2
- * @param netdev the interface that it belongs to, or empty
- * @param overlay whether that is a tunnel, a bridge or a container's link
+ * @param netdev the network interface that the address belongs to, or empty
+ * @param overlay whether that interface is a tunnel, a bridge or a container's link
  */
 public record Gid(int index, String text, int version, String netdev, boolean overlay) {
-    /** What {@link #text} looks like. */
+    /** The format of {@link #text}. */
     public static final Pattern FORMAT = Pattern.compile("\\p{XDigit}{4}(:\\p{XDigit}{4}){7}");
 
-    private static final String IPV4 = "0000:0000:0000:0000:0000:ffff:";
-    private static final Pattern LINK_LOCAL = Pattern.compile("fe[89ab].*|" + IPV4 + "a9fe:.*");
+    /** The start of a GID that holds an IPv4 address. */
+    private static final String IPV4_PREFIX = "0000:0000:0000:0000:0000:ffff:";
+
+    /** Matches fe80::/10 and 169.254.0.0/16. */
+    private static final Pattern LINK_LOCAL = Pattern.compile("fe[89ab].*|" + IPV4_PREFIX + "a9fe:.*");
+
     private static final Pattern OVERLAY = Pattern.compile(".*(vxlan|geneve|flannel|ipip).*"
             + "|(docker|veth|virbr|br-|cni|cali|cilium|lxc|weave|kube-|tun|tap|gre|wg|tailscale).*");
 
     public Gid {
         text = text.toLowerCase(Locale.ROOT);
         if (!FORMAT.matcher(text).matches()) {
-            throw new IllegalArgumentException(text + " is no GID");
+            throw new IllegalArgumentException(text + " is not a GID");
         }
     }
 
-    /** Returns whether an interface's name is one that tunnels, bridges and containers' links are given. */
+    /** Returns whether an interface has a name that is typical of tunnels, bridges and containers' links. */
     public static boolean isOverlayName(String netdev) {
         return OVERLAY.matcher(netdev).matches();
     }
 
     public boolean ipv4() {
-        return text.startsWith(IPV4);
+        return text.startsWith(IPV4_PREFIX);
     }
 
     public boolean linkLocal() {
@@ -45,7 +49,7 @@ public record Gid(int index, String text, int version, String netdev, boolean ov
     public String toString() {
         String address = text;
         if (ipv4()) {
-            long bits = Long.parseLong(text.substring(IPV4.length()).replace(":", ""), 16);
+            long bits = Long.parseLong(text.substring(IPV4_PREFIX.length()).replace(":", ""), 16);
             address = (bits >> 24) + "." + (bits >> 16 & 255) + "." + (bits >> 8 & 255) + "." + (bits & 255);
         }
         return index + " (RoCE v" + version + ", " + (linkLocal() ? "link-local " : "") + address

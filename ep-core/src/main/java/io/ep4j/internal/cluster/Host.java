@@ -63,8 +63,8 @@ public record Host(
     }
 
     /** Returns the distance from a GPU, or from no GPU if {@code gpu} is -1, to one of this host's ports. */
-    public PciDistance distance(int gpu, int port) {
-        return gpu < 0 ? PciDistance.UNKNOWN : distances.get(gpu).get(port);
+    public PciDistance distance(int gpu, RdmaPort port) {
+        return gpu < 0 ? PciDistance.UNKNOWN : distances.get(gpu).get(ports.indexOf(port));
     }
 
     /** Returns whether the process may pin enough memory to use RDMA. */

@@ -6,7 +6,10 @@ import java.util.List;
 import java.util.regex.Pattern;
 import java.util.stream.Collectors;
 
-/** One rank's {@code network} keys about NICs. Hosts differ, so these travel with each rank's facts. */
+/**
+ * One rank's config keys below {@code network} that choose NICs and GIDs. They may differ between hosts, so each rank
+ * sends its own to the other ranks.
+ */
 public record NicConfig(
         List<String> nics,
         List<String> nicForGpu,
@@ -31,6 +34,7 @@ public record NicConfig(
                 network.getStringList("gid-for-nic"));
     }
 
+    /** Returns whether {@code network.nics} allows a port. */
     public boolean allows(RdmaPort port) {
         return nics.isEmpty() || nics.stream().anyMatch(pattern -> matches(pattern, port));
     }
@@ -46,7 +50,10 @@ public record NicConfig(
         return gidIndex;
     }
 
-    /** Returns whether {@code device} or {@code device:port}, with {@code *} for any text, names a port. */
+    /**
+     * Returns whether a pattern matches a port. The pattern is {@code device} or {@code device:port}, and {@code *}
+     * matches any text.
+     */
     public static boolean matches(String pattern, RdmaPort port) {
         String regex =
                 Arrays.stream(pattern.split("\\*", -1)).map(Pattern::quote).collect(Collectors.joining(".*"));

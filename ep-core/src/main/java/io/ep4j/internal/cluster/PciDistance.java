@@ -1,6 +1,6 @@
 package io.ep4j.internal.cluster;
 
-/** What lies between two PCIe devices, nearest first, in the words of {@code nvidia-smi topo -m}. */
+/** What lies between two PCIe devices, from nearest to farthest. The names are those of {@code nvidia-smi topo -m}. */
 public enum PciDistance {
     /** At most one switch. */
     PIX,

@@ -13,6 +13,11 @@ public record RankResources(Host host, int gpu, String address, NicConfig nicCon
         return gpu >= 0;
     }
 
+    /** Returns the UUID of the rank's GPU, or an empty string for a rank on the CPU. */
+    public String gpuUuid() {
+        return hasGpu() ? ownGpu().uuid() : "";
+    }
+
     public Gpu ownGpu() {
         return host.gpus().get(gpu);
     }

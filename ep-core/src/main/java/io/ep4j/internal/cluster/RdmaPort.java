@@ -6,11 +6,12 @@ import java.util.List;
 /**
  * One port of an RDMA device.
  *
- * @param driver such as {@code mlx5}, {@code efa} or {@code rxe}; empty if unknown
- * @param megabitsPerSecond the nominal rate, for a bond its members' sum; 0 if unknown
- * @param numaNode -1 if unknown
+ * @param driver the kernel driver, such as {@code mlx5}, {@code efa} or {@code rxe}; empty if it is unknown
+ * @param megabitsPerSecond the nominal rate, which for a bond is the sum of its members' rates; 0 if it is unknown
+ * @param bondMembers how many links the port is a bond of; 1 if it is not a bond
+ * @param numaNode the device's NUMA node, or -1 if it is unknown
  * @param access whether this process could open the device
- * @param gids the entries in use, on RoCE
+ * @param gids the entries in use in the port's GID table; empty unless the port is RoCE
  */
 public record RdmaPort(
         String device,
@@ -56,7 +57,7 @@ public record RdmaPort(
         gids = List.copyOf(gids);
     }
 
-    /** Returns a port of which only the name is known. */
+    /** Returns a port of which only the name is known. The driver is guessed from the name. */
     public static RdmaPort named(String device, int port) {
         String driver = device.matches("(mlx[45]|efa|rxe|siw|bnxt_re|irdma|ionic|erdma|hfi1)_?(bond_?)?\\d+")
                 ? device.replaceFirst("_?(bond_?)?\\d+$", "")
@@ -65,12 +66,12 @@ public record RdmaPort(
                 device, port, driver, LinkLayer.UNKNOWN, PortState.UNKNOWN, 0, 1, -1, Availability.yes(), List.of());
     }
 
-    /** Returns the device's name, with the port unless that is 1. */
+    /** Returns the device's name, followed by the port's number unless that is 1. */
     public String name() {
         return port == 1 ? device : device + ":" + port;
     }
 
-    /** Returns whether the kernel emulates it on the CPU. */
+    /** Returns whether the Linux kernel emulates this port on the CPU. */
     public boolean software() {
         return driver.equals("rxe") || driver.equals("siw");
     }

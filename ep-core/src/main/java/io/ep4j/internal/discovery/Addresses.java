@@ -19,7 +19,7 @@ import org.jspecify.annotations.Nullable;
 
 /** Chooses the IP address that a rank advertises. */
 public final class Addresses {
-    /** What ranks of one host use. */
+    /** The address that ranks advertise when they are all on one host. */
     public static final String LOOPBACK = "127.0.0.1";
 
     private Addresses() {}
@@ -28,9 +28,10 @@ public final class Addresses {
     record InterfaceAddress(String netdev, InetAddress address) {}
 
     /**
-     * Returns the configured address; else the one that routes to the coordinator; else the default route's.
+     * Returns the address that {@code network.address} or {@code network.interface} gives. Without those, returns the
+     * address that routes to the coordinator, or else the address of the default route's interface.
      *
-     * @param routed this end of the connection to the coordinator, if there is one
+     * @param routed this rank's end of its connection to the coordinator, if there is one
      */
     public static String choose(Config config, @Nullable InetAddress routed, HostScanner scanner) {
         String address = config.getString("network.address");
@@ -40,36 +41,29 @@ public final class Addresses {
                 return text(InetAddress.getByName(address));
             } catch (UnknownHostException e) {
                 throw new BadConfigException(
-                        Settings.source(config, "network.address") + ": network.address is '" + address
-                                + "', which is no IP address or known name",
+                        Settings.describe(config, "network.address")
+                                + ", which is neither an IP address nor a known host name",
                         e);
             }
         }
-        if (netdev.isEmpty()) {
-            return routed != null
-                    ? text(routed)
-                    : best(bound(), scanner.defaultInterface()).orElse(LOOPBACK);
+        if (netdev.isEmpty() && routed != null) {
+            return text(routed);
         }
-        List<InterfaceAddress> all = bound();
-        return best(
-                        all.stream()
-                                .filter(interfaceAddress ->
-                                        interfaceAddress.netdev().equals(netdev))
-                                .toList(),
-                        netdev)
-                .orElseThrow(() -> new BadConfigException(Settings.source(config, "network.interface")
-                        + ": network.interface is '" + netdev + "', but those that are up and have an address are "
-                        + all.stream()
-                                .map(InterfaceAddress::netdev)
-                                .distinct()
-                                .sorted()
-                                .toList()));
+        List<InterfaceAddress> all = interfaceAddresses();
+        List<String> names =
+                all.stream().map(InterfaceAddress::netdev).distinct().sorted().toList();
+        if (!netdev.isEmpty() && !names.contains(netdev)) {
+            throw new BadConfigException(Settings.describe(config, "network.interface")
+                    + ", but the interfaces that are up and have an address are " + names);
+        }
+        all.removeIf(candidate -> !netdev.isEmpty() && !candidate.netdev().equals(netdev));
+        return best(all, scanner.defaultInterface()).orElse(LOOPBACK);
     }
 
-    /** Returns the interface that has an address, or empty. */
+    /** Returns the name of the interface that has an address, or an empty string if none has it. */
     public static String interfaceOf(String address) {
-        return bound().stream()
-                .filter(interfaceAddress -> text(interfaceAddress.address()).equals(address))
+        return interfaceAddresses().stream()
+                .filter(candidate -> text(candidate.address()).equals(address))
                 .map(InterfaceAddress::netdev)
                 .findFirst()
                 .orElse("");
@@ -79,24 +73,26 @@ public final class Addresses {
         return address.startsWith("127.") || address.equals("0:0:0:0:0:0:0:1");
     }
 
-    /** Returns an address without its scope, which means nothing on another host. */
+    /** Returns an address as text. An IPv6 scope is left out, because it means nothing on another host. */
     public static String text(InetAddress address) {
         return address.getHostAddress().replaceFirst("%.*", "");
     }
 
+    /**
+     * Returns the address that other hosts can most likely reach. It prefers, in this order: any interface to loopback,
+     * the given interface, a real interface to an overlay, and IPv4 to IPv6.
+     */
     static Optional<String> best(List<InterfaceAddress> candidates, String preferred) {
-        return candidates.stream()
-                .min(Comparator.<InterfaceAddress, Boolean>comparing(
-                                interfaceAddress -> interfaceAddress.address().isLoopbackAddress())
-                        .thenComparing(
-                                interfaceAddress -> !interfaceAddress.netdev().equals(preferred))
-                        .thenComparing(interfaceAddress -> Gid.isOverlayName(interfaceAddress.netdev()))
-                        .thenComparing(interfaceAddress -> !(interfaceAddress.address() instanceof Inet4Address))
-                        .thenComparing(InterfaceAddress::netdev))
-                .map(interfaceAddress -> text(interfaceAddress.address()));
+        Comparator<InterfaceAddress> bestFirst = Comparator.comparing(
+                        (InterfaceAddress a) -> a.address().isLoopbackAddress())
+                .thenComparing(a -> !a.netdev().equals(preferred))
+                .thenComparing(a -> Gid.isOverlayName(a.netdev()))
+                .thenComparing(a -> !(a.address() instanceof Inet4Address))
+                .thenComparing(InterfaceAddress::netdev);
+        return candidates.stream().min(bestFirst).map(best -> text(best.address()));
     }
 
-    private static List<InterfaceAddress> bound() {
+    private static List<InterfaceAddress> interfaceAddresses() {
         List<InterfaceAddress> all = new ArrayList<>();
         try {
             for (NetworkInterface netdev : Collections.list(NetworkInterface.getNetworkInterfaces())) {

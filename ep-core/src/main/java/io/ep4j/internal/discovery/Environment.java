@@ -102,8 +102,8 @@ public record Environment(
         if (name.equals(CPU) || name.equals("cuda")) {
             throw new SetupException("no " + name + " device is on the class path; add ep-native to it");
         }
-        throw new BadConfigException(Settings.source(config, "device") + ": device is '" + name
-                + "'; set it to one of auto, " + String.join(", ", names));
+        throw new BadConfigException(
+                Settings.describe(config, "device") + "; set it to one of auto, " + String.join(", ", names));
     }
 
     /** Returns the backend of this type and name, if there is one. */

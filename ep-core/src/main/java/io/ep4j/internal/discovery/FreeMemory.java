@@ -3,51 +3,51 @@ package io.ep4j.internal.discovery;
 import java.nio.file.Path;
 import java.util.List;
 
-/** How much more RAM this process can take before the kernel kills something: the least that any limit on it leaves. */
+/**
+ * Computes how much more RAM this process can take before the kernel's OOM killer acts. That is the smallest of the
+ * host's available memory and of what the limit of each enclosing cgroup leaves.
+ */
 final class FreeMemory {
-    /** Left alone for page tables, sockets, and the JVM that must report a shortage. */
+    /** Kept free for page tables, sockets, and the JVM, which must still be able to report a shortage. */
     static final long RESERVE_BYTES = 64 << 20;
 
     /**
-     * One version of cgroups.
+     * The file names of one version of cgroups.
      *
-     * @param membership finds the process's group in {@code /proc/self/cgroup}
-     * @param prefix starts the lines of {@code memory.stat} that count a group's children too
+     * @param membership a pattern that finds the process's cgroup in {@code /proc/self/cgroup}
+     * @param limit the file that holds a cgroup's limit
+     * @param usage the lines of {@code memory.stat} that count anonymous and shared memory, with the cgroup's children
      */
-    private record CgroupVersion(String mount, String membership, String limit, String prefix, String anonymous) {}
+    private record CgroupVersion(String mount, String membership, String limit, List<String> usage) {}
 
     private static final List<CgroupVersion> VERSIONS = List.of(
-            new CgroupVersion("sys/fs/cgroup", "^0::/(.*)", "memory.max", "", "anon"),
-            new CgroupVersion("sys/fs/cgroup/memory", "^\\d+:memory:/(.*)", "memory.limit_in_bytes", "total_", "rss"));
+            new CgroupVersion("sys/fs/cgroup", "^0::/(.*)", "memory.max", List.of("anon", "shmem")),
+            new CgroupVersion(
+                    "sys/fs/cgroup/memory",
+                    "^\\d+:memory:/(.*)",
+                    "memory.limit_in_bytes",
+                    List.of("total_rss", "total_shmem")));
 
     private FreeMemory() {}
 
     static long bytes(Path root) {
-        String kibibytes = Sysfs.find(root.resolve("proc/meminfo"), "^MemAvailable:\\s*(\\d+) kB");
-        long free = Sysfs.number(kibibytes, Long.MAX_VALUE >> 10) << 10;
-        for (CgroupVersion cgroupVersion : VERSIONS) {
-            Path top = root.resolve(cgroupVersion.mount());
-            // In a container the path may be the host's and not exist; the walk still ends at the container's own.
-            Path group = top.resolve(Sysfs.find(root.resolve("proc/self/cgroup"), cgroupVersion.membership()))
-                    .normalize();
-            for (; group != null && group.startsWith(top); group = group.getParent()) {
-                free = Math.min(free, leftIn(group, cgroupVersion));
+        long free = 1024
+                * Sysfs.findNumber(root.resolve("proc/meminfo"), "^MemAvailable:\\s*(\\d+) kB", Long.MAX_VALUE / 1024);
+        for (CgroupVersion version : VERSIONS) {
+            Path top = root.resolve(version.mount());
+            // In a container this path may be the host's and not exist. The walk up still ends at the container's
+            // cgroup.
+            Path own = top.resolve(Sysfs.find(root.resolve("proc/self/cgroup"), version.membership()));
+            for (Path cgroup = own.normalize(); cgroup != null && cgroup.startsWith(top); cgroup = cgroup.getParent()) {
+                // A cgroup without a limit has "max", or in version 1 a number of 19 digits. Both read as no number.
+                long left = Sysfs.number(cgroup.resolve(version.limit()), Long.MAX_VALUE);
+                // The page cache also counts against the limit, but the kernel can reclaim it.
+                for (String usage : version.usage()) {
+                    left -= Sysfs.findNumber(cgroup.resolve("memory.stat"), "^" + usage + " (\\d+)", 0);
+                }
+                free = Math.min(free, left);
             }
         }
         return Math.max(0, free - RESERVE_BYTES);
-    }
-
-    private static long leftIn(Path group, CgroupVersion cgroupVersion) {
-        // No limit is "max", or in version 1 a number of 19 digits.
-        long limit = Sysfs.number(Sysfs.text(group.resolve(cgroupVersion.limit())), -1);
-        if (limit < 0) {
-            return Long.MAX_VALUE;
-        }
-        // The page cache counts as used, but gives way.
-        for (String kind : List.of(cgroupVersion.anonymous(), "shmem")) {
-            limit -= Sysfs.number(
-                    Sysfs.find(group.resolve("memory.stat"), "^" + cgroupVersion.prefix() + kind + " (\\d+)"), 0);
-        }
-        return limit;
     }
 }

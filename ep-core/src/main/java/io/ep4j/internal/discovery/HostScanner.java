@@ -10,11 +10,12 @@ import java.nio.file.Path;
 import java.util.List;
 
 /**
- * Reads a host from the kernel's files.
+ * Describes this host from sysfs and procfs.
  *
- * @param root the folder that holds {@code proc}, {@code sys} and {@code dev}
+ * @param root the folder that holds {@code proc}, {@code sys} and {@code dev}; tests pass one of their own
  */
 public record HostScanner(Path root) {
+    /** The bit of the Linux capability that lifts the locked-memory limit. */
     private static final int CAP_IPC_LOCK = 14;
 
     public String name() {
@@ -22,7 +23,7 @@ public record HostScanner(Path root) {
         return name.isEmpty() ? "localhost" : name;
     }
 
-    /** Returns the host around these GPUs. */
+    /** Describes the host that has these GPUs. */
     public Host scan(GpuSurvey survey) {
         RdmaScanner rdma = new RdmaScanner(root);
         List<RdmaPort> ports = rdma.scan();
@@ -37,9 +38,10 @@ public record HostScanner(Path root) {
                 .toList();
         String bootId = Sysfs.text(root.resolve("proc/sys/kernel/random/boot_id"));
         return new Host(
-                // Without a boot id the name is only a guess, which the proof of shared memory confirms or corrects.
+                // Without a boot id, the name is only a guess at the machine. The preflight's check of shared memory
+                // confirms or corrects the guess.
                 bootId.isEmpty() ? name() + Sysfs.text(root.resolve("etc/machine-id")) : bootId,
-                Sysfs.link(root.resolve("proc/self/ns/net")),
+                Sysfs.linkName(root.resolve("proc/self/ns/net")),
                 name(),
                 survey,
                 gpus.stream().map(PciLocation::numaNode).toList(),
@@ -54,9 +56,9 @@ public record HostScanner(Path root) {
         return FreeMemory.bytes(root);
     }
 
-    /** Returns the nominal rate of an interface, or 0 if it has none. */
+    /** Returns the nominal rate of a network interface, or 0 if it is unknown. */
     public int megabitsPerSecond(String netdev) {
-        return (int) Math.max(0, Sysfs.number(Sysfs.text(root.resolve("sys/class/net/" + netdev + "/speed")), 0));
+        return (int) Math.max(0, Sysfs.number(root.resolve("sys/class/net/" + netdev + "/speed"), 0));
     }
 
     /** Returns the interface of the default route, or empty. */
@@ -67,9 +69,8 @@ public record HostScanner(Path root) {
     /** Kernels can drive a NIC if the driver maps its doorbells into the GPU, or if gdrcopy lets the CPU ring them. */
     private Availability gpuInitiatedRdma() {
         Path options = root.resolve("proc/driver/nvidia/params");
-        boolean mapped = Sysfs.find(options, "^EnableStreamMemOPs: (\\d+)").equals("1")
-                && Sysfs.find(options, "^RegistryDwords: .*PeerMappingOverride=(\\d+)")
-                        .equals("1");
+        boolean mapped = Sysfs.findNumber(options, "^EnableStreamMemOPs: (\\d+)", 0) == 1
+                && Sysfs.findNumber(options, "^RegistryDwords: .*PeerMappingOverride=(\\d+)", 0) == 1;
         return mapped || Files.exists(root.resolve("dev/gdrdrv"))
                 ? Availability.yes()
                 : Availability.no(
@@ -83,7 +84,6 @@ public record HostScanner(Path root) {
         if (!capabilities.isEmpty() && (Long.parseUnsignedLong(capabilities, 16) >> CAP_IPC_LOCK & 1) == 1) {
             return Long.MAX_VALUE;
         }
-        return Sysfs.number(
-                Sysfs.find(root.resolve("proc/self/limits"), "^Max locked memory\\s+(\\S+)"), Long.MAX_VALUE);
+        return Sysfs.findNumber(root.resolve("proc/self/limits"), "^Max locked memory\\s+(\\S+)", Long.MAX_VALUE);
     }
 }

@@ -9,10 +9,11 @@ import java.util.List;
 /**
  * Where a device is in the PCIe tree.
  *
- * @param chain the host bridge, each bridge below it, and the device; empty if it is not on PCIe
+ * @param chain the host bridge, each bridge below it, and the device itself; empty if the device is not on PCIe
+ * @param numaNode the device's NUMA node, or -1 if it is unknown
  */
 record PciLocation(List<String> chain, int numaNode) {
-    /** Reads the place of a device's folder, or of a link to it. */
+    /** Reads the location from a device's folder in sysfs, or from a link to that folder. */
     static PciLocation of(Path device) {
         List<String> chain = new ArrayList<>();
         try {
@@ -24,7 +25,7 @@ record PciLocation(List<String> chain, int numaNode) {
         } catch (IOException e) {
             return new PciLocation(List.of(), -1);
         }
-        return new PciLocation(chain, (int) Sysfs.number(Sysfs.text(device.resolve("numa_node")), -1));
+        return new PciLocation(chain, (int) Sysfs.number(device.resolve("numa_node"), -1));
     }
 
     PciDistance distanceTo(PciLocation other) {
@@ -37,10 +38,12 @@ record PciLocation(List<String> chain, int numaNode) {
             shared++;
         }
         if (shared <= 1) {
-            // A virtual machine may hang the devices of all its NUMA nodes on one host bridge.
+            // A virtual machine may put the devices of all its NUMA nodes under one host bridge, so the NUMA node
+            // decides first.
             return numaNode != other.numaNode ? PciDistance.SYS : shared == 0 ? PciDistance.NODE : PciDistance.PHB;
         }
-        // Below a switch's upstream port, a device on that switch is two steps away: a downstream port, and itself.
+        // A device on a switch is two levels below the switch's upstream port: first a downstream port, then the
+        // device.
         return Math.max(chain.size(), other.chain.size()) - shared <= 2 ? PciDistance.PIX : PciDistance.PXB;
     }
 }

@@ -14,9 +14,13 @@ import java.nio.file.StandardOpenOption;
 import java.util.ArrayList;
 import java.util.List;
 
-/** Reads the RDMA ports from sysfs, and proves each device by opening it. */
+/**
+ * Reads the host's RDMA ports from sysfs. It also opens each device, because a container often sees devices that it may
+ * not use.
+ */
 final class RdmaScanner {
-    private static final int DEEPEST_STACK = 4;
+    /** How many layers of interfaces, such as VLANs, are searched for a bond. */
+    private static final int MAX_INTERFACE_DEPTH = 4;
 
     private final Path root;
     private final Path net;
@@ -33,7 +37,7 @@ final class RdmaScanner {
     List<RdmaPort> scan() {
         List<RdmaPort> ports = new ArrayList<>();
         for (String device : Sysfs.list(root.resolve("sys/class/infiniband"))) {
-            Availability access = open(device);
+            Availability access = tryOpen(device);
             for (String number : Sysfs.list(folder(device).resolve("ports"))) {
                 if (number.matches("\\d{1,3}")) {
                     ports.add(port(device, Integer.parseInt(number), access));
@@ -47,13 +51,15 @@ final class RdmaScanner {
         Path folder = folder(device);
         Path port = folder.resolve("ports/" + number);
         String driver = Sysfs.linkName(folder.resolve("device/driver")).replaceFirst("_core.*", "");
+        // Only a software device has a parent interface.
         if (Files.exists(folder.resolve("parent"))) {
             driver = Sysfs.text(folder.resolve("node_type")).endsWith("RNIC") ? "siw" : "rxe";
         } else if (driver.isEmpty()) {
             driver = RdmaPort.named(device, number).driver();
         }
-        LinkLayer linkLayer = layer(folder, port, driver);
-        PortState portState = switch (Sysfs.find(port.resolve("state"), "^(\\d)")) {
+        LinkLayer layer = layer(folder, port, driver);
+        // The numbers are those of enum ib_port_state: NOP, DOWN, INIT, ARMED, ACTIVE and ACTIVE_DEFER.
+        PortState state = switch (Sysfs.find(port.resolve("state"), "^(\\d)")) {
             case "4", "5" -> PortState.ACTIVE;
             case "2", "3" -> PortState.WAITING;
             case "0", "1" -> PortState.DOWN;
@@ -61,30 +67,21 @@ final class RdmaScanner {
         };
         String rate = Sysfs.find(port.resolve("rate"), "^(\\d{1,5}(?:\\.\\d+)?) Gb");
         int megabits = rate.isEmpty() ? 0 : (int) (Double.parseDouble(rate) * 1000);
-        List<Gid> gids = linkLayer == LinkLayer.ROCE ? gids(port) : List.of();
+        List<Gid> gids = layer == LinkLayer.ROCE ? gids(port) : List.of();
         List<Long> members = gids.stream()
-                .map(gid -> bondMembers(gid.netdev(), 0))
+                .map(gid -> bondMemberSpeeds(gid.netdev(), 0))
                 .filter(speeds -> !speeds.isEmpty())
                 .findFirst()
                 .orElse(List.of());
-        int sum = (int) members.stream().mapToLong(speed -> speed).sum();
-        if (access.available() && linkLayer == LinkLayer.ROCE && portState == PortState.ACTIVE && gids.isEmpty()) {
+        megabits = Math.max(megabits, members.stream().mapToInt(Long::intValue).sum());
+        if (access.available() && layer == LinkLayer.ROCE && state == PortState.ACTIVE && gids.isEmpty()) {
             access = Availability.no(
                     "it has no GID in this network namespace",
                     "give its interface to the container, or use the host's network");
         }
         int numa = PciLocation.of(folder.resolve("device")).numaNode();
-        return new RdmaPort(
-                device,
-                number,
-                driver,
-                linkLayer,
-                portState,
-                Math.max(megabits, sum),
-                Math.max(1, members.size()),
-                numa,
-                access,
-                gids);
+        int links = Math.max(1, members.size());
+        return new RdmaPort(device, number, driver, layer, state, megabits, links, numa, access, gids);
     }
 
     private static LinkLayer layer(Path device, Path port, String driver) {
@@ -104,7 +101,7 @@ final class RdmaScanner {
     private List<Gid> gids(Path port) {
         List<Gid> gids = new ArrayList<>();
         for (String index : Sysfs.list(port.resolve("gids"))) {
-            // An empty slot reads as zeros, or fails to read; so does one of another network namespace.
+            // An unused entry reads as zeros or fails to read. So does an entry of another network namespace.
             String text = Sysfs.text(port.resolve("gids/" + index));
             if (!index.matches("\\d{1,4}") || !Gid.FORMAT.matcher(text).matches() || text.matches("(fe80)?[0:]+")) {
                 continue;
@@ -123,33 +120,35 @@ final class RdmaScanner {
         return kind.matches("vxlan|geneve|bridge|wireguard") || Gid.isOverlayName(netdev);
     }
 
-    /** Returns the speeds, in Mb/s, of the members that carry traffic for the bond that an interface is, or is on. */
-    private List<Long> bondMembers(String netdev, int depth) {
+    /**
+     * Returns the speeds, in Mb/s, of the members of a bond that carry traffic. The interface may be the bond itself,
+     * or may lie on top of one, as a VLAN does. Returns an empty list if there is no bond.
+     */
+    private List<Long> bondMemberSpeeds(String netdev, int depth) {
         Path folder = net.resolve(netdev);
         boolean standby = Sysfs.text(folder.resolve("bonding/mode")).startsWith("active-backup");
         String members = Sysfs.text(folder.resolve(standby ? "bonding/active_slave" : "bonding/slaves"));
         List<Long> speeds = new ArrayList<>();
         for (String member : members.isEmpty() ? new String[0] : members.split("\\s+")) {
-            long speed = Sysfs.number(Sysfs.text(net.resolve(member).resolve("speed")), 0);
-            if (speed > 0
-                    && !Sysfs.text(net.resolve(member).resolve("operstate")).equals("down")) {
+            long speed = Sysfs.number(net.resolve(member + "/speed"), 0);
+            if (speed > 0 && !Sysfs.text(net.resolve(member + "/operstate")).equals("down")) {
                 speeds.add(speed);
             }
         }
-        if (members.isEmpty() && !netdev.isEmpty() && depth < DEEPEST_STACK) {
+        if (members.isEmpty() && !netdev.isEmpty() && depth < MAX_INTERFACE_DEPTH) {
             for (String entry : Sysfs.list(folder)) {
                 if (entry.startsWith("lower_") && speeds.isEmpty()) {
-                    speeds.addAll(bondMembers(entry.substring("lower_".length()), depth + 1));
+                    speeds.addAll(bondMemberSpeeds(entry.substring("lower_".length()), depth + 1));
                 }
             }
         }
         return speeds;
     }
 
-    private Availability open(String device) {
+    private Availability tryOpen(String device) {
         Path verbs = root.resolve("sys/class/infiniband_verbs");
         String node = Sysfs.list(verbs).stream()
-                .filter(name -> Sysfs.text(verbs.resolve(name).resolve("ibdev")).equals(device))
+                .filter(name -> Sysfs.text(verbs.resolve(name + "/ibdev")).equals(device))
                 .findFirst()
                 .orElse("");
         if (node.isEmpty()) {

@@ -11,7 +11,10 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 import java.util.stream.Stream;
 
-/** Reads the kernel's files. Many are absent, or fail to read by design, so failure is an empty answer. */
+/**
+ * Reads the files of sysfs and procfs. Many of them are absent or unreadable by design, so every method returns an
+ * empty or default value where reading fails.
+ */
 final class Sysfs {
     private Sysfs() {}
 
@@ -23,17 +26,26 @@ final class Sysfs {
         }
     }
 
-    /** Returns the first group of a pattern's first match in a file, whose lines {@code ^} and {@code $} match. */
+    /**
+     * Returns group 1 of a pattern's first match in a file. In the pattern, {@code ^} and {@code $} match at each line.
+     */
     static String find(Path file, String pattern) {
         Matcher match = Pattern.compile(pattern, Pattern.MULTILINE).matcher(text(file));
         return match.find() ? match.group(1) : "";
     }
 
-    static long number(String text, long otherwise) {
+    /** Returns the number that a file holds. */
+    static long number(Path file, long otherwise) {
+        return findNumber(file, "(.+)", otherwise);
+    }
+
+    /** Returns the number that {@link #find} finds. A number of more than 18 digits counts as none. */
+    static long findNumber(Path file, String pattern, long otherwise) {
+        String text = find(file, pattern);
         return text.matches("-?\\d{1,18}") ? Long.parseLong(text) : otherwise;
     }
 
-    /** Returns a folder's names, with {@code mlx5_2} before {@code mlx5_10}. */
+    /** Returns the names in a folder in natural order, so that {@code mlx5_2} comes before {@code mlx5_10}. */
     static List<String> list(Path folder) {
         try (Stream<Path> entries = Files.list(folder)) {
             return entries.map(entry -> entry.getFileName().toString())
@@ -46,18 +58,12 @@ final class Sysfs {
         }
     }
 
-    /** Returns what a symbolic link holds. */
-    static String link(Path link) {
+    /** Returns the last name in the target of a symbolic link, such as a device's driver or a namespace's id. */
+    static String linkName(Path link) {
         try {
-            return Files.readSymbolicLink(link).toString();
+            return String.valueOf(Files.readSymbolicLink(link).getFileName());
         } catch (IOException e) {
             return "";
         }
-    }
-
-    /** Returns the last name in a symbolic link, such as a device's driver. */
-    static String linkName(Path link) {
-        String target = link(link);
-        return target.substring(target.lastIndexOf('/') + 1);
     }
 }

@@ -1,12 +1,12 @@
 package io.ep4j.internal.launch;
 
 /**
- * This process's place in a job.
+ * The job that this process belongs to, and this process's rank in it.
  *
- * @param launcher who said so, for people to read
- * @param localRank the rank's number on its host, or -1 if the launcher does not say
- * @param host where rank 0 listens
- * @param id what tells this job from another that derived the same port; may be empty
+ * @param launcher where this information came from, for messages
+ * @param localRank the rank's number on its host, or -1 if the launcher does not give one
+ * @param host the host on which rank 0 listens
+ * @param id a text that distinguishes this job from another job that derived the same port; may be empty
  * @param secret the configured secret, or else the launcher's own job key; may be empty
  */
 public record JobInfo(

@@ -8,32 +8,40 @@ import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
 /**
- * What one launcher says of a process. A number that it does not give is -1, and a text empty.
+ * What one launcher's environment variables say about this process. A text that they do not give is empty.
  *
- * @param coordinator rank 0's host, worked out only if the config names none
- * @param key a random value that the launcher gave to this job's ranks alone
+ * @param coordinator finds rank 0's host; it is called only if the config names none, because it may need a DNS look-up
+ * @param jobId a text that all ranks of this job have, and other jobs do not
+ * @param jobKey a random value that the launcher has given only to this job's ranks
  */
-record LauncherInfo(
-        String name,
-        int rank,
-        int ranks,
-        int localRank,
-        int localRanks,
-        Supplier<String> coordinator,
-        String id,
-        String key) {
-    static final LauncherInfo NONE = new LauncherInfo("the config", -1, -1, -1, -1, () -> "", "", "");
+record LauncherInfo(String name, Numbering numbering, Supplier<String> coordinator, String jobId, String jobKey) {
+    /** Stands for no launcher, when the config alone describes the job. */
+    static final LauncherInfo NONE = new LauncherInfo("the config", new Numbering(-1, -1, -1, false), () -> "", "", "");
 
-    /** Reads the launchers' variables. The innermost launcher comes first: torchrun is often started by srun. */
-    record Reader(Map<String, String> environment, Supplier<String> ownName) {
-        /** SLURM numbers its batch, extern and interactive steps from here up; none of them is a parallel launch. */
-        private static final long SPECIAL_STEPS = 0xfffffff0L;
+    /**
+     * This process's position in the job. A number that the launcher does not give is -1.
+     *
+     * @param oneHost whether the launcher says that all ranks are on this host
+     */
+    record Numbering(int rank, int ranks, int localRank, boolean oneHost) {}
+
+    /**
+     * Reads the launchers' variables.
+     *
+     * @param localHostName finds this host's fully qualified name
+     */
+    record Reader(Map<String, String> environment, Supplier<String> localHostName) {
+        /** SLURM numbers its batch, extern and interactive steps from here up. None of them is a parallel launch. */
+        private static final long FIRST_SPECIAL_STEP = 0xfffffff0L;
 
         private static final Pattern HOST_RANGE = Pattern.compile("\\[(\\d+)[^]]*]");
 
+        /**
+         * Returns the innermost launcher. The order matters because one launcher, such as srun, often starts another.
+         */
         Optional<LauncherInfo> read() {
-            boolean ranked = has("RANK") && has("WORLD_SIZE");
-            if (ranked && has("LOCAL_RANK")) {
+            boolean hasRank = has("RANK") && has("WORLD_SIZE");
+            if (hasRank && has("LOCAL_RANK")) {
                 return Optional.of(torch("torchrun"));
             }
             if (has("OMPI_COMM_WORLD_RANK")) {
@@ -45,78 +53,62 @@ record LauncherInfo(
             if (has("JOB_COMPLETION_INDEX")) {
                 return Optional.of(kubernetes());
             }
-            // Without LOCAL_RANK these two often count hosts, so they are believed last.
-            return ranked && has("MASTER_ADDR") ? Optional.of(torch("RANK and WORLD_SIZE")) : Optional.empty();
+            // Without LOCAL_RANK, RANK and WORLD_SIZE often count hosts and not processes, so they come last.
+            return hasRank && has("MASTER_ADDR") ? Optional.of(torch("RANK and WORLD_SIZE")) : Optional.empty();
         }
 
         private LauncherInfo torch(String name) {
-            return new LauncherInfo(
-                    name,
-                    number("RANK"),
-                    number("WORLD_SIZE"),
-                    number("LOCAL_RANK"),
-                    number("LOCAL_WORLD_SIZE"),
-                    () -> text("MASTER_ADDR"),
-                    text("MASTER_PORT"),
-                    "");
+            Numbering numbering = numbering("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE");
+            return new LauncherInfo(name, numbering, () -> text("MASTER_ADDR"), text("MASTER_PORT"), "");
         }
 
         private LauncherInfo openMpi() {
-            return new LauncherInfo(
-                    "Open MPI",
-                    number("OMPI_COMM_WORLD_RANK"),
-                    number("OMPI_COMM_WORLD_SIZE"),
-                    number("OMPI_COMM_WORLD_LOCAL_RANK"),
-                    number("OMPI_COMM_WORLD_LOCAL_SIZE"),
-                    () -> has("MASTER_ADDR") ? text("MASTER_ADDR") : firstHost(text("SLURM_JOB_NODELIST")),
-                    text("PMIX_NAMESPACE"),
-                    text("OMPI_MCA_orte_precondition_transports"));
+            String world = "OMPI_COMM_WORLD_";
+            Numbering numbering = numbering(world + "RANK", world + "SIZE", world + "LOCAL_RANK", world + "LOCAL_SIZE");
+            String host = has("MASTER_ADDR") ? text("MASTER_ADDR") : firstHost("SLURM_JOB_NODELIST");
+            String jobKey = text("OMPI_MCA_orte_precondition_transports");
+            return new LauncherInfo("Open MPI", numbering, () -> host, text("PMIX_NAMESPACE"), jobKey);
         }
 
         private boolean inSlurmStep() {
             String step = text("SLURM_STEP_ID");
-            return has("SLURM_PROCID")
-                    && has("SLURM_STEP_NUM_TASKS")
-                    && step.matches("\\d{1,10}")
-                    && Long.parseLong(step) < SPECIAL_STEPS
-                    // A shell from `srun --pty` is a step too, but its commands are not its other tasks'.
-                    && !has("SLURM_PTY_PORT");
+            boolean parallel = step.matches("\\d{1,10}") && Long.parseLong(step) < FIRST_SPECIAL_STEP;
+            // A shell from `srun --pty` is a SLURM step too, but the step's other tasks do not run the shell's
+            // commands.
+            return parallel && has("SLURM_PROCID") && has("SLURM_STEP_NUM_TASKS") && !has("SLURM_PTY_PORT");
         }
 
         private LauncherInfo slurm() {
             int ranks = number("SLURM_STEP_NUM_TASKS");
-            return new LauncherInfo(
-                    "SLURM",
-                    number("SLURM_PROCID"),
-                    ranks,
-                    number("SLURM_LOCALID"),
-                    number("SLURM_STEP_NUM_NODES") == 1 ? ranks : -1,
-                    () -> firstHost(text("SLURM_STEP_NODELIST")),
-                    text("SLURM_JOB_ID") + "." + text("SLURM_STEP_ID"),
-                    "");
+            boolean oneHost = number("SLURM_STEP_NUM_NODES") == 1;
+            Numbering numbering = new Numbering(number("SLURM_PROCID"), ranks, number("SLURM_LOCALID"), oneHost);
+            String jobId = text("SLURM_JOB_ID") + "." + text("SLURM_STEP_ID");
+            return new LauncherInfo("SLURM", numbering, () -> firstHost("SLURM_STEP_NODELIST"), jobId, "");
         }
 
-        /** An Indexed Job's pod is named JOB-INDEX, and a headless service gives it JOB-INDEX.SERVICE in DNS. */
+        /** An Indexed Job's pod is named JOB-INDEX, and a headless service gives it the DNS name JOB-INDEX.SERVICE. */
         private LauncherInfo kubernetes() {
             int index = number("JOB_COMPLETION_INDEX");
-            Supplier<String> first = () -> {
-                Matcher name = Pattern.compile("([^.]+)-" + index + "(\\..+)").matcher(ownName.get());
+            Supplier<String> firstPod = () -> {
+                Matcher name = Pattern.compile("([^.]+)-" + index + "(\\..+)").matcher(localHostName.get());
                 return name.matches() ? name.group(1) + "-0" + name.group(2) : "";
             };
-            return new LauncherInfo(
-                    "the Kubernetes Indexed Job",
-                    index,
-                    number("WORLD_SIZE"),
-                    -1,
-                    -1,
-                    () -> has("MASTER_ADDR") ? text("MASTER_ADDR") : first.get(),
-                    "",
-                    "");
+            Supplier<String> coordinator = has("MASTER_ADDR") ? () -> text("MASTER_ADDR") : firstPod;
+            Numbering numbering = new Numbering(index, number("WORLD_SIZE"), -1, false);
+            return new LauncherInfo("the Kubernetes Indexed Job", numbering, coordinator, "", "");
         }
 
-        /** Returns the first host of a list such as {@code rack[1-2]n[07-09,12],login}. */
-        private static String firstHost(String list) {
-            return HOST_RANGE.matcher(list).replaceAll("$1").split(",", -1)[0];
+        /** Reads the variables of these names. */
+        private Numbering numbering(String rank, String ranks, String localRank, String localRanks) {
+            return new Numbering(number(rank), number(ranks), number(localRank), number(localRanks) == number(ranks));
+        }
+
+        /**
+         * Returns the first host in a variable that holds a SLURM host list, such as {@code
+         * rack[1-2]n[07-09,12],login}.
+         */
+        private String firstHost(String variable) {
+            return HOST_RANGE.matcher(text(variable)).replaceAll("$1").split(",", -1)[0];
         }
 
         private boolean has(String variable) {

@@ -1,5 +1,6 @@
 package io.ep4j.internal.launch;
 
+import com.google.common.net.HostAndPort;
 import com.typesafe.config.Config;
 import io.ep4j.BadConfigException;
 import io.ep4j.internal.config.Settings;
@@ -12,110 +13,107 @@ import java.util.function.Supplier;
 import java.util.regex.Matcher;
 import java.util.regex.Pattern;
 
-/** Finds the job in code and config, or else in what a launcher left in the environment. */
+/**
+ * Finds out which rank of which job this process is. The config decides first, and a launcher's variables fill in the
+ * rest.
+ */
 public final class Launchers {
+    /**
+     * The forms of a coordinator: a bare IPv6 address, or a host name or a bracketed IPv6 address with an optional
+     * port.
+     */
+    private static final Pattern COORDINATOR = Pattern.compile(
+            "(\\p{XDigit}*:){2}[\\p{XDigit}:.]*|(\\[\\p{XDigit}*:[\\p{XDigit}:.]+]|[\\w.-]+)(:(?<port>\\d{1,5}))?");
 
-    private static final Pattern ENDPOINT = Pattern.compile("(?:\\[([0-9a-fA-F:.]+)]|([\\w.-]+))(?::(\\d{1,5}))?");
-    private static final Pattern BARE_IPV6 = Pattern.compile("[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*");
+    /** Derived ports lie below torchrun's default port and below the ports that Linux gives to outgoing connections. */
+    private static final int FIRST_DERIVED_PORT = 20000;
 
-    /** Derived ports lie below both torchrun's default and the ports that Linux gives to outgoing connections. */
-    private static final int FIRST_PORT = 20000;
-
-    private static final int PORTS = 9000;
+    private static final int DERIVED_PORTS = 9000;
 
     private Launchers() {}
 
     /**
-     * Returns this process's job, or nothing if it was started alone.
+     * Returns this process's job, or nothing if the process was started alone.
      *
      * @param config the config below {@code ep4j}
-     * @throws BadConfigException if a job is described in part, or wrongly
+     * @throws BadConfigException if the description of the job is incomplete or wrong
      */
     public static Optional<JobInfo> detect(Config config) {
         return detect(config, System.getenv(), Launchers::localHostName);
     }
 
-    /** Does {@link #detect(Config)} with these variables, on a host of this fully qualified name. */
-    public static Optional<JobInfo> detect(Config config, Map<String, String> environment, Supplier<String> ownName) {
+    /** Does {@link #detect(Config)} with the given environment variables and fully qualified host name. */
+    public static Optional<JobInfo> detect(Config config, Map<String, String> environment, Supplier<String> hostName) {
         int rank = config.getInt("rank");
         int ranks = config.getInt("ranks");
         String coordinator = config.getString("coordinator");
-        boolean whole = rank >= 0 && ranks > 0 && (ranks == 1 || !coordinator.isEmpty());
-        Optional<LauncherInfo> found = whole ? Optional.empty() : new LauncherInfo.Reader(environment, ownName).read();
+        boolean complete = rank >= 0 && ranks > 0 && (ranks == 1 || !coordinator.isEmpty());
+        Optional<LauncherInfo> found =
+                complete ? Optional.empty() : new LauncherInfo.Reader(environment, hostName).read();
         if (found.isEmpty() && rank < 0 && ranks <= 1) {
             return Optional.empty();
         }
-        LauncherInfo launcherInfo = found.orElse(LauncherInfo.NONE);
-        int localRank = rank < 0 || rank == launcherInfo.rank() ? launcherInfo.localRank() : -1;
-        rank = rank >= 0 ? rank : launcherInfo.rank();
-        ranks = ranks > 0 ? ranks : launcherInfo.ranks();
-        if (rank < 0 || ranks < 1) {
-            String key = rank < 0 ? "rank" : "ranks";
-            throw new BadConfigException(launcherInfo.name() + " gives " + (rank < 0 ? "the job's size" : "a rank")
-                    + " but not " + (rank < 0 ? "this process's rank" : "the job's size") + "; set the key " + key
-                    + ", as with EP4J_" + (rank < 0 ? "RANK" : "RANKS"));
-        }
-        if (ranks > Islands.MAX_RANKS) {
-            throw new BadConfigException(launcherInfo.name() + " gives the job " + ranks + " ranks; ep4j takes at most "
-                    + Islands.MAX_RANKS);
-        }
-        if (rank >= ranks) {
-            throw new BadConfigException(launcherInfo.name() + " makes this rank " + rank + " of " + ranks
-                    + "; ranks count from 0 to " + (ranks - 1));
-        }
-        String source = coordinator.isEmpty() ? launcherInfo.name() : Settings.source(config, "coordinator");
+        LauncherInfo launcher = found.orElse(LauncherInfo.NONE);
+        LauncherInfo.Numbering given = launcher.numbering();
+        String name = launcher.name();
+        // The launcher's local rank belongs to the launcher's rank, so it is dropped if the config overrides that.
+        int localRank = rank < 0 || rank == given.rank() ? given.localRank() : -1;
+        rank = rank >= 0 ? rank : given.rank();
+        ranks = ranks > 0 ? ranks : given.ranks();
+        checkRank(name, rank, ranks);
+
+        String source = coordinator.isEmpty() ? name : Settings.source(config, "coordinator");
         if (coordinator.isEmpty()) {
-            boolean oneHost = ranks == 1 || (launcherInfo.localRanks() == ranks && launcherInfo.ranks() == ranks);
-            coordinator = oneHost ? "127.0.0.1" : launcherInfo.coordinator().get();
+            boolean oneHost = ranks == 1 || (given.oneHost() && given.ranks() == ranks);
+            coordinator = oneHost ? "127.0.0.1" : launcher.coordinator().get();
         }
         if (coordinator.isEmpty()) {
-            throw new BadConfigException(
-                    "rank " + rank + ": " + launcherInfo.name() + " does not say where rank 0 is; set"
-                            + " coordinator to its host, as with EP4J_COORDINATOR=node1 on every rank");
+            throw new BadConfigException("rank " + rank + ": " + name + " does not say where rank 0 is; set"
+                    + " coordinator to its host, as with EP4J_COORDINATOR=node1 on every rank");
         }
-        String secret = config.getString("secret").isEmpty() ? launcherInfo.key() : config.getString("secret");
-        HostAndPort hostAndPort = endpoint(coordinator, source);
-        int port = hostAndPort.port() > 0 ? hostAndPort.port() : config.getInt("rendezvous.port");
-        String id = port > 0 ? "" : launcherInfo.id();
-        return Optional.of(new JobInfo(
-                launcherInfo.name(),
-                rank,
-                ranks,
-                localRank,
-                hostAndPort.host(),
-                port > 0 ? port : derivedPort(id),
-                id,
-                secret));
+        HostAndPort server = parseCoordinator(coordinator, source);
+        int port = server.getPortOrDefault(config.getInt("rendezvous.port"));
+        String id = port > 0 ? "" : launcher.jobId();
+        port = port > 0 ? port : derivedPort(id);
+        String secret = config.getString("secret").isEmpty() ? launcher.jobKey() : config.getString("secret");
+        return Optional.of(new JobInfo(name, rank, ranks, localRank, server.getHost(), port, id, secret));
     }
 
-    private record HostAndPort(String host, int port) {}
-
-    private static HostAndPort endpoint(String text, String source) {
-        if (BARE_IPV6.matcher(text).matches()) {
-            return new HostAndPort(text, 0);
+    private static void checkRank(String source, int rank, int ranks) {
+        String problem;
+        if (rank < 0) {
+            problem = " gives the job's size but not this process's rank; set the key rank, as with EP4J_RANK";
+        } else if (ranks < 1) {
+            problem = " gives a rank but not the job's size; set the key ranks, as with EP4J_RANKS";
+        } else if (ranks > Islands.MAX_RANKS) {
+            problem = " gives the job " + ranks + " ranks; ep4j takes at most " + Islands.MAX_RANKS;
+        } else if (rank >= ranks) {
+            problem = " makes this rank " + rank + " of " + ranks + "; ranks count from 0 to " + (ranks - 1);
+        } else {
+            return;
         }
-        Matcher parts = ENDPOINT.matcher(text);
+        throw new BadConfigException(source + problem);
+    }
+
+    private static HostAndPort parseCoordinator(String text, String source) {
+        Matcher parts = COORDINATOR.matcher(text);
         if (parts.matches()) {
-            String host = parts.group(1) != null ? parts.group(1) : parts.group(2);
-            if (parts.group(3) == null) {
-                return new HostAndPort(host, 0);
-            }
-            int port = Integer.parseInt(parts.group(3));
+            int port = parts.group("port") == null ? 1 : Integer.parseInt(parts.group("port"));
             if (port >= 1 && port <= 65535) {
-                return new HostAndPort(host, port);
+                return HostAndPort.fromString(text);
             }
         }
         throw new BadConfigException(source + ": coordinator is '" + text
                 + "'; write host, host:port or [IPv6]:port, with a port from 1 to 65535");
     }
 
-    private static int derivedPort(String id) {
-        int port = FIRST_PORT + Math.floorMod(id.hashCode(), PORTS);
-        // torchrun's id is its own port, on which it may be listening.
-        return id.equals(Integer.toString(port)) ? port + 1 : port;
+    private static int derivedPort(String jobId) {
+        int port = FIRST_DERIVED_PORT + Math.floorMod(jobId.hashCode(), DERIVED_PORTS);
+        // Under torchrun the job's id is torchrun's own port, on which torchrun may be listening.
+        return jobId.equals(Integer.toString(port)) ? port + 1 : port;
     }
 
-    /** Returns this host's fully qualified name, or empty. */
+    /** Returns this host's fully qualified name, or an empty string if it has none. */
     public static String localHostName() {
         try {
             return InetAddress.getLocalHost().getCanonicalHostName();

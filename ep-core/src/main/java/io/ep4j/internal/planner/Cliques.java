@@ -2,25 +2,27 @@ package io.ep4j.internal.planner;
 
 import java.util.ArrayList;
 import java.util.BitSet;
+import java.util.Comparator;
 import java.util.List;
 import java.util.function.BiPredicate;
 
-/** Splits ranks into sets in which every pair is joined, both ways. */
+/** Splits ranks into cliques: sets in which every pair is connected in both directions. */
 final class Cliques {
     private Cliques() {}
 
     /**
-     * Grows each set from the lowest rank left, by the candidate that keeps the most others in play. That finds the two
-     * quads of a cube mesh in whatever order its GPUs are given.
+     * Returns the cliques. Each clique starts at the lowest rank that is left, and grows by the candidate that is
+     * connected to the most other candidates. That rule finds the two groups of four in a DGX-1's cube mesh, in
+     * whatever order its GPUs are given.
      */
-    static List<List<Integer>> of(List<Integer> ranks, BiPredicate<Integer, Integer> joined) {
+    static List<List<Integer>> of(List<Integer> ranks, BiPredicate<Integer, Integer> connected) {
         int count = ranks.size();
         BitSet[] neighbours = new BitSet[count];
         boolean complete = true;
         for (int a = 0; a < count; a++) {
             neighbours[a] = new BitSet();
             for (int b = 0; b < a; b++) {
-                boolean both = joined.test(ranks.get(a), ranks.get(b)) && joined.test(ranks.get(b), ranks.get(a));
+                boolean both = connected.test(ranks.get(a), ranks.get(b)) && connected.test(ranks.get(b), ranks.get(a));
                 neighbours[a].set(b, both);
                 neighbours[b].set(a, both);
                 complete &= both;
@@ -45,17 +47,13 @@ final class Cliques {
         return cliques;
     }
 
+    /** Returns the candidate with the most neighbours among the candidates, or -1 if there is no candidate. */
     private static int bestConnected(BitSet candidates, BitSet[] neighbours) {
-        int best = -1;
-        int most = -1;
-        for (int c = candidates.nextSetBit(0); c >= 0; c = candidates.nextSetBit(c + 1)) {
+        Comparator<Integer> byNeighbours = Comparator.comparingInt(candidate -> {
             BitSet kept = (BitSet) candidates.clone();
-            kept.and(neighbours[c]);
-            if (kept.cardinality() > most) {
-                most = kept.cardinality();
-                best = c;
-            }
-        }
-        return best;
+            kept.and(neighbours[candidate]);
+            return kept.cardinality();
+        });
+        return candidates.stream().boxed().max(byNeighbours).orElse(-1);
     }
 }

@@ -46,6 +46,8 @@ public final class IslandFinder {
     private final boolean fabricIslands;
     private final List<List<Integer>> hosts = new ArrayList<>();
     private final int[] hostOf;
+    private final Map<RankPair, String> deviceFailures;
+    private final Map<RankPair, String> hostFailures;
 
     public IslandFinder(Topology topology, Config config) {
         this.topology = topology;
@@ -56,14 +58,11 @@ public final class IslandFinder {
         pathFull = config.getString("path").equals("full");
         fabricIslands = config.getBoolean("planner.fabric-islands") && simulatedSizes.isEmpty();
         int[] simulatedHost = simulatedHosts(simulatedSizes, topology.ranks());
-        Map<RankPair, String> failures = topology.hostMappingFailures();
-        // Ranks of one machine that cannot share host memory count as different hosts.
-        for (List<Integer> ranks :
-                groupRanks(rank -> topology.member(rank).host().id() + "/" + simulatedHost[rank])) {
-            hosts.addAll(
-                    failures.isEmpty()
-                            ? List.of(ranks)
-                            : Cliques.of(ranks, (a, b) -> !failures.containsKey(new RankPair(a, b))));
+        deviceFailures = topology.failures(false);
+        hostFailures = topology.failures(true);
+        for (List<Integer> ranks : groupRanks(rank -> topology.host(rank).id() + "/" + simulatedHost[rank])) {
+            // Ranks of one machine that cannot share host memory count as different hosts.
+            hosts.addAll(Cliques.of(ranks, (a, b) -> !hostFailures.containsKey(new RankPair(a, b))));
         }
         hosts.sort(Comparator.comparing(host -> host.get(0)));
         hostOf = new int[topology.ranks()];
@@ -128,8 +127,7 @@ public final class IslandFinder {
 
     /** Returns whether one rank can load from and store to the device memory of another. */
     private Availability peerAccess(int from, int to) {
-        Map<RankPair, String> failures = topology.peerMappingFailures();
-        String failure = failures.isEmpty() ? null : failures.get(new RankPair(from, to));
+        String failure = deviceFailures.get(new RankPair(from, to));
         if (failure != null) {
             return Availability.no(
                     "mapping a page of the peer's memory failed (" + failure + ")",
@@ -140,7 +138,7 @@ public final class IslandFinder {
         if (hostOf[from] != hostOf[to]) {
             return !fabricOf(from).isEmpty() && fabricOf(from).equals(fabricOf(to)) ? YES : DIFFERENT_HOSTS;
         }
-        if (!topology.member(from).hasGpu() || gpuUuid(from).equals(gpuUuid(to))) {
+        if (gpuUuid(from).equals(gpuUuid(to))) {
             return YES;
         }
         GpuLink link = link(from, to);
@@ -158,7 +156,7 @@ public final class IslandFinder {
 
     /** Returns the link between the GPUs of two ranks of a host, or null if the first rank cannot see the other GPU. */
     private @Nullable GpuLink link(int from, int to) {
-        Host host = topology.member(from).host();
+        Host host = topology.host(from);
         for (int gpu = 0; gpu < host.gpus().size(); gpu++) {
             if (host.gpus().get(gpu).uuid().equals(gpuUuid(to))) {
                 return host.survey().link(topology.member(from).gpu(), gpu);
@@ -199,7 +197,7 @@ public final class IslandFinder {
                         ? "no two ranks have peer memory, so each is an island"
                         : (islandsConfigured ? "planner.islands" : "peer memory") + " joins " + joined);
         Map<Availability, List<RankPair>> pairsByCause = pairsWithoutAccess(hosts);
-        for (RankPair pair : topology.peerMappingFailures().keySet()) {
+        for (RankPair pair : deviceFailures.keySet()) {
             if (hostOf[pair.from()] != hostOf[pair.to()]) {
                 addIfNoAccess(pair.from(), pair.to(), pairsByCause);
             }
@@ -217,16 +215,15 @@ public final class IslandFinder {
     }
 
     private void explainSplitMachines(PlanNotes notes) {
-        Map<RankPair, String> failures = topology.hostMappingFailures();
-        if (!failures.isEmpty()) {
-            String cause = failures.values().iterator().next();
+        if (!hostFailures.isEmpty()) {
+            String cause = hostFailures.values().iterator().next();
             notes.add(Finding.warning(
-                    "the rank pairs " + Format.joinFirst(failures.keySet(), ", ")
+                    "the rank pairs " + Format.joinFirst(hostFailures.keySet(), ", ")
                             + " count as different hosts: they cannot share memory (" + cause + ")",
                     "if they are on one machine, run them as one user in one container"));
         }
-        int machines = topology.ranksBy(member -> member.host().machine()).size();
-        if (machines < topology.ranksBy(member -> member.host().id()).size()) {
+        if (topology.ranksByHost(Host::machine).size()
+                < topology.ranksByHost(Host::id).size()) {
             notes.add(Finding.info(
                     "ranks of one machine are in different network namespaces, so they count as different hosts",
                     "to share memory, run them in one pod or with the host's network"));
@@ -249,7 +246,7 @@ public final class IslandFinder {
     }
 
     private String gpuUuid(int rank) {
-        return topology.member(rank).ownGpu().uuid();
+        return topology.member(rank).gpuUuid();
     }
 
     /** Returns the NVLink domain through which a rank may join an island across hosts, or "" if there is none. */

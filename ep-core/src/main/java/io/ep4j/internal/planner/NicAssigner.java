@@ -1,5 +1,8 @@
 package io.ep4j.internal.planner;
 
+import com.google.common.collect.HashMultimap;
+import com.google.common.collect.Maps;
+import com.google.common.collect.SetMultimap;
 import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.NicConfig;
 import io.ep4j.internal.cluster.PciDistance;
@@ -10,16 +13,13 @@ import io.ep4j.internal.text.Format;
 import io.ep4j.topology.Finding;
 import java.util.ArrayList;
 import java.util.Collections;
-import java.util.HashMap;
+import java.util.Comparator;
 import java.util.HashSet;
-import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.function.Consumer;
-import java.util.function.Function;
-import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 
 /**
@@ -34,9 +34,6 @@ public final class NicAssigner {
     private final List<List<RdmaPort>> candidates = new ArrayList<>();
 
     private final Map<Integer, RdmaPort> assigned = new TreeMap<>();
-
-    /** Ranks that see the same host with the same config share one filter. */
-    private final IdentityHashMap<Host, Map<NicConfig, RdmaPortFilter>> filters = new IdentityHashMap<>();
 
     private NicAssigner(List<RankResources> members, Consumer<Finding> findings) {
         this.members = members;
@@ -85,49 +82,39 @@ public final class NicAssigner {
     }
 
     private List<Integer> ranksOn(RdmaPort port) {
-        return assigned.entrySet().stream()
-                .filter(entry -> entry.getValue().name().equals(port.name()))
-                .map(Map.Entry::getKey)
-                .toList();
+        return List.copyOf(Maps.filterValues(assigned, other -> other.name().equals(port.name()))
+                .keySet());
     }
 
     private List<RdmaPort> candidatePorts(int rank) {
         RankResources member = members.get(rank);
         Host host = member.host();
-        Map<NicConfig, RdmaPortFilter> hostFilters = filters.computeIfAbsent(host, key -> new HashMap<>());
-        RdmaPortFilter filter =
-                hostFilters.computeIfAbsent(member.nicConfig(), config -> new RdmaPortFilter(host, config));
+        RdmaPortFilter filter = new RdmaPortFilter(host, member.nicConfig());
         filter.findings(member.providers()).forEach(findings);
         // A rank on the CPU counts as the GPU of its own number.
         int gpu = member.hasGpu() ? member.gpu() : rank;
         if (!member.nicConfig().nicForGpu().isEmpty()) {
             return configuredPorts(member, gpu);
         }
-        List<Integer> usable = filter.usable();
+        List<RdmaPort> ports = new ArrayList<>(filter.usable());
         // Emulated devices all run on the same CPUs, so spreading the ranks over them gains nothing.
-        if (usable.isEmpty() || host.ports().get(usable.get(0)).software()) {
-            return usable.stream().limit(1).map(host.ports()::get).toList();
+        if (ports.isEmpty() || ports.get(0).software()) {
+            return ports.stream().limit(1).toList();
         }
-        Function<Integer, PciDistance> distance = port -> host.distance(member.gpu(), port);
-        PciDistance shortest = Collections.min(usable.stream().map(distance).toList());
-        for (int i = 0; i < host.ports().size(); i++) {
-            RdmaPort port = host.ports().get(i);
-            boolean nearer = distance.apply(i).compareTo(shortest) < 0;
-            if (nearer && port.state() == PortState.DOWN && member.nicConfig().allows(port)) {
-                findings.accept(Finding.warning(
-                        port.name() + ", the nearest NIC of GPU " + gpu + ", is down",
-                        "check its cable and switch port"));
+        Comparator<RdmaPort> byDistance = Comparator.comparing(port -> host.distance(member.gpu(), port));
+        RdmaPort nearest = Collections.min(ports, byDistance);
+        ports.removeIf(port -> byDistance.compare(port, nearest) > 0);
+        for (RdmaPort port : host.ports()) {
+            boolean down = port.state() == PortState.DOWN && member.nicConfig().allows(port);
+            if (down && byDistance.compare(port, nearest) < 0) {
+                String message = port.name() + ", the nearest NIC of GPU " + gpu + ", is down";
+                findings.accept(Finding.warning(message, "check its cable and switch port"));
             }
         }
-        List<RdmaPort> nearest = usable.stream()
-                .filter(port -> distance.apply(port) == shortest)
-                .map(host.ports()::get)
-                .collect(Collectors.toCollection(ArrayList::new));
         // Each GPU prefers a different port. That also spreads the ranks of groups that know nothing of each other.
-        int portsPerGpu =
-                member.hasGpu() ? Math.max(1, nearest.size() / host.gpus().size()) : 1;
-        Collections.rotate(nearest, -gpu * portsPerGpu);
-        return nearest;
+        int gpus = host.gpus().size();
+        Collections.rotate(ports, -gpu * (member.hasGpu() ? Math.max(1, ports.size() / gpus) : 1));
+        return ports;
     }
 
     /** Returns the working ports that {@code network.nic-for-gpu} names for a GPU. The port filter does not apply. */
@@ -149,19 +136,14 @@ public final class NicAssigner {
     }
 
     private void warnOfFarGpus() {
-        List<Integer> far = new ArrayList<>();
-        boolean someNear = false;
-        for (Map.Entry<Integer, RdmaPort> entry : assigned.entrySet()) {
-            RankResources member = members.get(entry.getKey());
-            Host host = member.host();
-            PciDistance distance = host.distance(member.gpu(), host.ports().indexOf(entry.getValue()));
-            someNear |= distance.compareTo(PciDistance.SYS) < 0;
-            if (distance == PciDistance.SYS) {
-                far.add(member.gpu());
-            }
-        }
+        SetMultimap<PciDistance, Integer> gpusByDistance = HashMultimap.create();
+        assigned.forEach((rank, port) -> {
+            RankResources member = members.get(rank);
+            gpusByDistance.put(member.host().distance(member.gpu(), port), member.gpu());
+        });
+        Set<Integer> far = gpusByDistance.get(PciDistance.SYS);
         // If every NIC is that far from its GPU, as on Grace, the machine is built so and there is nothing to fix.
-        if (someNear && !far.isEmpty()) {
+        if (!far.isEmpty() && Collections.min(gpusByDistance.keySet()) != PciDistance.SYS) {
             findings.accept(Finding.warning(
                     "the NICs of " + Format.numbered("GPU", far) + " are across the CPU interconnect, which slows RDMA",
                     "put a NIC on their NUMA node, or use the other GPUs for jobs across hosts"));

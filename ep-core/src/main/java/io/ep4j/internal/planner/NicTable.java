@@ -3,6 +3,7 @@ package io.ep4j.internal.planner;
 import io.ep4j.SetupException;
 import io.ep4j.internal.cluster.Gid;
 import io.ep4j.internal.cluster.Host;
+import io.ep4j.internal.cluster.ProviderInfo;
 import io.ep4j.internal.cluster.RankResources;
 import io.ep4j.internal.cluster.RdmaPort;
 import io.ep4j.internal.cluster.RdmaPort.LinkLayer;
@@ -33,8 +34,8 @@ final class NicTable {
         this.topology = topology;
         for (List<Integer> ranks : hosts) {
             List<RankResources> members = ranks.stream().map(topology::member).toList();
-            Consumer<Finding> findings =
-                    finding -> heldBack.add(members.get(0).host().name(), finding);
+            String hostName = topology.host(ranks.get(0)).name();
+            Consumer<Finding> findings = finding -> heldBack.add(hostName, finding);
             NicAssigner.assign(members, findings).forEach((index, port) -> {
                 int rank = ranks.get(index);
                 ports.put(rank, port);
@@ -53,37 +54,39 @@ final class NicTable {
         return port == null ? null : new NicChoice(port.device(), port.port(), gidIndex, gidText, port.bondMembers());
     }
 
-    /** Returns the driver of a rank's NIC, or an empty string if the rank has no NIC or the driver is unknown. */
-    String driver(int rank) {
-        RdmaPort port = ports.get(rank);
-        return port == null ? "" : port.driver();
-    }
-
     /** Returns whether any host has an RDMA port, usable or not. */
     boolean anyPorts() {
         return topology.members().stream()
                 .anyMatch(member -> !member.host().ports().isEmpty());
     }
 
-    /** Returns whether a rank can reach the other ranks over RDMA. */
-    Availability rdmaStatus(int rank) {
-        Host host = topology.member(rank).host();
+    /** Returns whether a rank can reach the other ranks over RDMA, with a NIC that a provider supports. */
+    Availability rdmaStatus(int rank, ProviderInfo provider) {
+        RankResources member = topology.member(rank);
+        Host host = member.host();
         RdmaPort port = ports.get(rank);
         if (host.ports().isEmpty()) {
             return Availability.no(
                     "there is no RDMA port", "if the host has one, load its driver and pass it to the container");
         }
         if (port == null) {
-            Availability first = new RdmaPortFilter(host, topology.member(rank).nicConfig()).status(0);
-            return Availability.no(
-                    "no RDMA port is usable (" + host.ports().get(0).name() + ": " + first.reason() + ")", first.fix());
+            RdmaPort first = host.ports().get(0);
+            Availability why = new RdmaPortFilter(host, member.nicConfig()).status(first);
+            return Availability.no("no RDMA port is usable (" + first.name() + ": " + why.reason() + ")", why.fix());
         }
         LinkLayer own = port.layer();
         LinkLayer rank0 = ports.getOrDefault(0, port).layer();
         if (own != rank0 && own != LinkLayer.UNKNOWN && rank0 != LinkLayer.UNKNOWN) {
             return Availability.no("the NIC is " + own + ", but rank 0's is " + rank0, "set network.link-layer");
         }
-        return host.canPinForRdma();
+        List<String> drivers = provider.nicDrivers();
+        boolean supported = drivers.isEmpty() || port.driver().isEmpty() || drivers.contains(port.driver());
+        if (supported || !host.canPinForRdma().available()) {
+            return host.canPinForRdma();
+        }
+        String needs = provider.label() + " needs " + String.join(" or ", drivers);
+        String fix = member.providers().fallbackLabel(provider.kind()) + " does the same job";
+        return Availability.no("the NIC's driver is " + port.driver() + ", and " + needs, fix);
     }
 
     /**

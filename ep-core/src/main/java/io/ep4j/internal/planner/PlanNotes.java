@@ -1,6 +1,7 @@
 package io.ep4j.internal.planner;
 
 import io.ep4j.internal.text.Format;
+import io.ep4j.spi.Availability;
 import io.ep4j.topology.Finding;
 import java.util.ArrayList;
 import java.util.LinkedHashMap;
@@ -17,6 +18,11 @@ final class PlanNotes {
     /** Adds a finding about the whole group. */
     void add(Finding finding) {
         hostsByFinding.putIfAbsent(finding, new LinkedHashSet<>());
+    }
+
+    /** Adds a warning about the whole group, whose cause and fix are those of an unavailable part. */
+    void warn(String effect, Availability cause) {
+        add(Finding.warning(effect + ": " + cause.reason(), cause.fix()));
     }
 
     /** Adds a finding about one host. */

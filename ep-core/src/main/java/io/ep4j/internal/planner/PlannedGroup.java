@@ -1,7 +1,10 @@
 package io.ep4j.internal.planner;
 
+import com.typesafe.config.Config;
+import io.ep4j.GroupSpec;
 import io.ep4j.internal.cluster.ProviderInfo;
 import io.ep4j.internal.cluster.Topology;
+import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.topology.Finding;
 import io.ep4j.topology.Plan;
 import java.util.List;
@@ -17,8 +20,13 @@ public record PlannedGroup(Topology topology, Plan plan, String peerBackend) {
         return new PlannedGroup(topology, plan.withFindings(findings), peerBackend);
     }
 
-    /** Returns the declarations of a provider that the plan names. The name {@code none} gives one with no traits. */
-    public ProviderInfo provider(ProviderInfo.Kind kind, String name) {
-        return topology.member(0).providers().find(kind, name);
+    /** Returns the memory layout of a group with this plan. */
+    public GroupLayout layout(GroupSpec spec, Config config) {
+        return GroupLayout.of(spec, plan.path(), plan.islands(), topology.deviceKind(), config);
+    }
+
+    /** Returns what the plan's network backend has declared. For a group of one island, the result has no traits. */
+    public ProviderInfo networkBackend() {
+        return topology.member(0).providers().find(ProviderInfo.Kind.NETWORK_BACKEND, plan.networkBackend());
     }
 }

@@ -1,7 +1,8 @@
 package io.ep4j.internal.planner;
 
+import static io.ep4j.internal.planner.ProviderSelector.require;
+
 import com.typesafe.config.Config;
-import io.ep4j.DeviceId;
 import io.ep4j.GroupSpec;
 import io.ep4j.SetupException;
 import io.ep4j.internal.cluster.ProviderInfo;
@@ -13,7 +14,6 @@ import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.LinkProvider.Trait;
 import io.ep4j.topology.DataPath;
-import io.ep4j.topology.Finding;
 import io.ep4j.topology.Plan;
 import io.ep4j.topology.Site;
 import java.util.ArrayList;
@@ -55,7 +55,7 @@ public final class Planner {
         this.config = config;
         islandFinder = new IslandFinder(topology, config);
         nics = new NicTable(topology, islandFinder.hosts());
-        providers = new ProviderSelector(topology, config, nics, excludedBackends, notes);
+        providers = new ProviderSelector(topology, config, nics, excludedBackends);
         namedPath = Stream.of(DataPath.values())
                 .filter(path -> path.toString().equals(config.getString("path")))
                 .findFirst()
@@ -89,8 +89,8 @@ public final class Planner {
     private ProviderInfo choosePeerBackend(List<List<Integer>> islands) {
         boolean acrossHosts = spansSeveral(islands, islandFinder::hostOf);
         ProviderInfo named = providers.named(Kind.PEER_BACKEND, acrossHosts);
-        if (named != null && !named.available()) {
-            throw new SetupException("peer.backend is " + named.name() + ", but " + named.availability());
+        if (named != null) {
+            require(named.availability(), "peer.backend is " + named.name() + ", but ");
         }
         return named != null ? named : providers.best(Kind.PEER_BACKEND, acrossHosts, "peer-memory", any -> true);
     }
@@ -103,8 +103,7 @@ public final class Planner {
             if (namedPath == DataPath.FULL) {
                 throw new SetupException("path full needs peer memory, but " + peerBackend);
             }
-            notes.add(
-                    Finding.warning("every rank is an island of its own: " + peerBackend.reason(), peerBackend.fix()));
+            notes.warn("every rank is an island of its own", peerBackend);
             return singleRanks;
         }
         if (namedPath == DataPath.PROXY && reachable.size() == 1) {
@@ -143,9 +142,7 @@ public final class Planner {
         }
         // A job of one island may share its config with larger jobs, and lack the NICs of a GPU-initiated backend.
         if (islands.size() > 1 || !named.has(Trait.GPU_INITIATED)) {
-            if (!named.available()) {
-                throw new SetupException(isNamed + ", but " + named.availability());
-            }
+            require(named.availability(), isNamed + ", but ");
             if (namedPath == DataPath.PROXY) {
                 throw new SetupException(isNamed + ", but path is " + namedPath + "; set one of them to auto");
             }
@@ -162,21 +159,18 @@ public final class Planner {
         }
         int threshold = config.getInt("planner.low-latency-max-tokens");
         if (spec.maxTokens() <= threshold) {
-            return because(
-                    DataPath.LOW_LATENCY,
-                    "maxTokens is " + spec.maxTokens() + ", within planner.low-latency-max-tokens (" + threshold + ")");
+            String within = ", within planner.low-latency-max-tokens (" + threshold + ")";
+            return because(DataPath.LOW_LATENCY, "maxTokens is " + spec.maxTokens() + within);
         }
         if (islands.size() == 1) {
             return because(DataPath.FULL, "all ranks are in one island");
         }
+        ProviderInfo direct = backends.direct();
         if (backends.directNamed()) {
-            return because(
-                    DataPath.FULL,
-                    "network.backend asks for " + backends.direct().name());
+            return because(DataPath.FULL, "network.backend asks for " + direct.name());
         }
-        int smallest =
-                islands.stream().mapToInt(islandFinder::nvlinkedGpus).min().orElseThrow();
-        return choosePathBySize(smallest, backends.direct(), backends.hostDriven());
+        IntStream sizes = islands.stream().mapToInt(islandFinder::nvlinkedGpus);
+        return choosePathBySize(sizes.min().orElseThrow(), direct, backends.hostDriven());
     }
 
     /** Chooses between the two throughput paths, given the number of NVLinked GPUs in the smallest island. */
@@ -184,25 +178,22 @@ public final class Planner {
         int minimum = config.getInt("planner.full-min-island");
         String allHaveDirect = "every rank has " + direct.label();
         if (smallest >= minimum) {
+            String large = "every island has " + minimum + " or more NVLinked GPUs, and ";
             return direct.available()
-                    ? because(
-                            DataPath.FULL,
-                            "every island has " + minimum + " or more NVLinked GPUs, and " + allHaveDirect)
+                    ? because(DataPath.FULL, large + allHaveDirect)
                     : because(DataPath.PROXY, "not " + allHaveDirect + ": " + direct.availability());
         }
         // The throughput protocol is the same on either backend, but each decode step would wait for a CPU thread.
         if (spec.maxDecodeTokens() > 0 && direct.available()) {
-            String choice = "network.backend = " + hostDriven.name() + " gives both " + hostDriven.label();
-            return because(
-                    DataPath.FULL,
-                    "the group also decodes, " + allHaveDirect + ", and both protocols share one network (" + choice
-                            + ")");
+            String reason = "the group also decodes, " + allHaveDirect + ", and both protocols share one network";
+            String override = " (network.backend = " + hostDriven.name() + " gives both " + hostDriven.label() + ")";
+            return because(DataPath.FULL, reason + override);
         }
-        String reason = smallest == 0
-                ? "there are several islands, and not all are of NVLinked GPUs"
-                : "an island has only " + Format.count(smallest, "GPU") + ", under planner.full-min-island (" + minimum
-                        + ")";
-        return because(DataPath.PROXY, reason);
+        if (smallest == 0) {
+            return because(DataPath.PROXY, "there are several islands, and not all are of NVLinked GPUs");
+        }
+        String under = ", under planner.full-min-island (" + minimum + ")";
+        return because(DataPath.PROXY, "an island has only " + Format.count(smallest, "GPU") + under);
     }
 
     private void requirePathFull(NetworkBackends backends) {
@@ -229,10 +220,7 @@ public final class Planner {
         ProviderInfo direct = backends.direct();
         boolean takesDirect = path != DataPath.PROXY && direct.available();
         ProviderInfo backend = takesDirect ? direct : backends.hostDriven();
-        if (!backend.available()) {
-            throw new SetupException("the group has " + islands.size() + " islands, so it needs a network backend, but "
-                    + backend.availability());
-        }
+        require(backend.availability(), "a group of several islands needs a network backend, but ");
         if (decodes(path)) {
             String why = direct.available()
                     ? ", as a group has one network; path = auto takes " + direct.label()
@@ -244,7 +232,7 @@ public final class Planner {
             nics.explain(notes);
         }
         Function<Boolean, String> link =
-                acrossHosts -> usesTransports ? providers.transport(acrossHosts) : backend.name();
+                acrossHosts -> usesTransports ? providers.transport(acrossHosts, notes) : backend.name();
         String local = spansSeveral(islandFinder.hosts(), new Islands(islands)::islandOf) ? link.apply(false) : NONE;
         String remote = islandFinder.hosts().size() > 1 ? link.apply(true) : NONE;
         return assemble(path, islands, backend.name(), local, remote);
@@ -272,8 +260,7 @@ public final class Planner {
     /** Returns each rank's default SM budget, which is 0 for ranks on the CPU. */
     private int[] smBudgets(List<List<Integer>> islands) {
         int[] sms = new int[topology.ranks()];
-        if (topology.deviceKind().equals(DeviceId.CPU.kind())
-                || !topology.members().stream().allMatch(RankResources::hasGpu)) {
+        if (!topology.members().stream().allMatch(RankResources::hasGpu)) {
             return sms;
         }
         for (List<Integer> island : islands) {

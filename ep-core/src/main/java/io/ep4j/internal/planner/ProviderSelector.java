@@ -3,9 +3,9 @@ package io.ep4j.internal.planner;
 import com.typesafe.config.Config;
 import io.ep4j.SetupException;
 import io.ep4j.internal.cluster.AvailableProviders;
+import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.ProviderInfo;
 import io.ep4j.internal.cluster.ProviderInfo.Kind;
-import io.ep4j.internal.cluster.RankResources;
 import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
@@ -28,20 +28,15 @@ final class ProviderSelector {
     private final Config config;
     private final NicTable nics;
     private final Map<String, Availability> excludedBackends;
-    private final PlanNotes notes;
+
     private final AvailableProviders installed;
 
-    ProviderSelector(
-            Topology topology,
-            Config config,
-            NicTable nics,
-            Map<String, Availability> excludedBackends,
-            PlanNotes notes) {
+    ProviderSelector(Topology topology, Config config, NicTable nics, Map<String, Availability> excludedBackends) {
         this.topology = topology;
         this.config = config;
         this.nics = nics;
         this.excludedBackends = excludedBackends;
-        this.notes = notes;
+
         installed = topology.member(0).providers();
     }
 
@@ -58,9 +53,8 @@ final class ProviderSelector {
         }
         ProviderInfo provider = installed.find(kind, name);
         // Simulated hosts share one real host, where a provider that is named may serve them.
-        if (acrossHosts
-                && provider.has(Trait.SAME_HOST_ONLY)
-                && topology.ranksBy(member -> member.host().id()).size() > 1) {
+        int realHosts = topology.ranksByHost(Host::id).size();
+        if (acrossHosts && realHosts > 1 && provider.has(Trait.SAME_HOST_ONLY)) {
             throw new SetupException(kind.key + " is " + name + ", but the ranks are on several hosts; set it to auto");
         }
         return check(provider, kind != Kind.TRANSPORT || nics.anyPorts());
@@ -82,50 +76,47 @@ final class ProviderSelector {
     }
 
     /** Returns the name of the transport between hosts, or of the transport between the islands of one host. */
-    String transport(boolean acrossHosts) {
+    String transport(boolean acrossHosts, PlanNotes notes) {
         ProviderInfo named = named(Kind.TRANSPORT, acrossHosts);
         ProviderInfo chosen = named != null ? named : best(Kind.TRANSPORT, acrossHosts, "suitable", any -> true);
-        boolean usesRdma = chosen.has(Trait.NEEDS_RDMA) && nics.anyPorts();
+        String name = chosen.name();
         if (named != null) {
-            explainNamed(named);
+            notes.reasons.add("proxy.transport asks for " + name);
+            if (nics.anyPorts() && name.equals(installed.fallbackLabel(Kind.TRANSPORT))) {
+                notes.add(Finding.warning(name + " is in use although there is RDMA", "set proxy.transport = auto"));
+            }
         } else if (chosen.available()) {
-            explainAuto(chosen, acrossHosts);
+            explainAuto(name, acrossHosts, notes);
         }
-        if (usesRdma) {
+        if (chosen.has(Trait.NEEDS_RDMA) && nics.anyPorts()) {
             nics.explain(notes);
+            require(onEveryRank(rank -> nics.rdmaStatus(rank, chosen)), "transport " + name + " cannot use RDMA: ");
         }
-        if (!chosen.available()) {
-            boolean rdmaFailed = usesRdma && !onEveryRank(nics::rdmaStatus).available();
-            throw new SetupException("transport " + chosen.name()
-                    + (rdmaFailed ? " cannot use RDMA: " : " is unavailable: ") + chosen.availability());
-        }
-        return chosen.name();
+        require(chosen.availability(), "transport " + name + " is unavailable: ");
+        return name;
     }
 
-    private void explainNamed(ProviderInfo transport) {
-        String name = transport.name();
-        notes.reasons.add("proxy.transport asks for " + name);
-        if (nics.anyPorts() && name.equals(installed.fallbackLabel(Kind.TRANSPORT))) {
-            notes.add(Finding.warning(name + " is in use although there is RDMA", "set proxy.transport = auto"));
+    /** Throws a {@link SetupException} that starts with the prefix, unless a part that the plan needs is available. */
+    static void require(Availability availability, String prefix) {
+        if (!availability.available()) {
+            throw new SetupException(prefix + availability);
         }
     }
 
     /** Says why {@code auto} took a transport, and warns if it had to pass over one that the hardware could serve. */
-    private void explainAuto(ProviderInfo chosen, boolean acrossHosts) {
-        String joins = chosen.name() + (acrossHosts ? " joins the hosts" : " joins the islands of a host");
+    private void explainAuto(String chosen, boolean acrossHosts, PlanNotes notes) {
+        String joins = chosen + (acrossHosts ? " joins the hosts" : " joins the islands of a host");
         ProviderInfo first = candidates(Kind.TRANSPORT, acrossHosts).findFirst().orElseThrow();
-        Availability passedOver = first.availability();
         if (first.available()) {
             notes.reasons.add(joins + (first.has(Trait.NEEDS_RDMA) ? ": every rank has a usable RDMA port" : ""));
         } else if (!first.has(Trait.NEEDS_RDMA)) {
-            notes.add(Finding.warning(joins + ": " + passedOver.reason(), passedOver.fix()));
+            notes.warn(joins, first.availability());
         } else {
             if (nics.anyPorts()) {
                 nics.explain(notes);
-                String message = "falling back to " + chosen.name() + " although there is RDMA: " + passedOver.reason();
-                notes.add(Finding.warning(message, passedOver.fix()));
+                notes.warn("falling back to " + chosen + " although there is RDMA", first.availability());
             }
-            notes.reasons.add(joins + ": " + passedOver.reason());
+            notes.reasons.add(joins + ": " + first.availability().reason());
         }
     }
 
@@ -152,32 +143,22 @@ final class ProviderSelector {
     }
 
     private Availability hardwareStatus(ProviderInfo provider, int rank) {
-        RankResources member = topology.member(rank);
+        boolean hasGpu = topology.member(rank).hasGpu();
         boolean needsRdma = provider.has(Trait.NEEDS_RDMA);
-        if (provider.has(Trait.GPU_INITIATED) && (needsRdma || !member.hasGpu())) {
-            if (!member.host().gpuInitiatedRdma().available()) {
-                return member.host().gpuInitiatedRdma();
-            }
-            if (!member.hasGpu()) {
-                return Availability.no("there is no GPU", provider.label() + " is for GPUs");
-            }
+        Availability gpuDriver = topology.host(rank).gpuInitiatedRdma();
+        if (provider.has(Trait.GPU_INITIATED) && (needsRdma || !hasGpu) && !gpuDriver.available()) {
+            return gpuDriver;
         }
-        Availability rdma = needsRdma ? nics.rdmaStatus(rank) : Availability.yes();
-        List<String> drivers = provider.nicDrivers();
-        String driver = nics.driver(rank);
-        if (!needsRdma || !rdma.available() || drivers.isEmpty() || driver.isEmpty() || drivers.contains(driver)) {
-            return rdma;
+        if (provider.has(Trait.GPU_INITIATED) && !hasGpu) {
+            return Availability.no("there is no GPU", provider.label() + " is for GPUs");
         }
-        return Availability.no(
-                "the NIC's driver is " + driver + ", and " + provider.label() + " needs "
-                        + String.join(" or ", drivers),
-                installed.fallbackLabel(provider.kind()) + " does the same job");
+        return needsRdma ? nics.rdmaStatus(rank, provider) : Availability.yes();
     }
 
     /** Returns whether every rank passes a test. A failure names all ranks that fail as the first failing rank does. */
     private Availability onEveryRank(IntFunction<Availability> test) {
-        for (Map.Entry<Availability, List<Integer>> group :
-                Topology.groupRanks(topology.ranks(), test).entrySet()) {
+        Map<Availability, List<Integer>> ranksByStatus = Topology.groupRanks(topology.ranks(), test);
+        for (Map.Entry<Availability, List<Integer>> group : ranksByStatus.entrySet()) {
             Availability status = group.getKey();
             if (!status.available()) {
                 return Availability.no("on " + Format.ranks(group.getValue()) + ", " + status.reason(), status.fix());

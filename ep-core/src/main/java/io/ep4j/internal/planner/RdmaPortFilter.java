@@ -13,48 +13,47 @@ import io.ep4j.internal.cluster.RdmaPort.PortState;
 import io.ep4j.spi.Availability;
 import io.ep4j.topology.Finding;
 import java.util.ArrayList;
-import java.util.Arrays;
 import java.util.Collections;
 import java.util.Comparator;
 import java.util.EnumMap;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Function;
 import java.util.function.Predicate;
-import java.util.stream.IntStream;
-import java.util.stream.Stream;
 
 /**
  * Decides which RDMA ports of a host are usable, and records why the others are not. The rules apply in order, and each
  * rule sees only the ports that the earlier rules kept.
  */
 public final class RdmaPortFilter {
-    private final List<RdmaPort> ports;
-    private final Availability[] statuses;
+    private final List<RdmaPort> usable;
+    private final Map<String, Availability> rejections = new HashMap<>();
     private final List<Finding> findings = new ArrayList<>();
 
     public RdmaPortFilter(Host host, NicConfig config) {
-        ports = host.ports();
-        statuses = new Availability[ports.size()];
-        Arrays.fill(statuses, Availability.yes());
-        rejectByConfig(config);
+        usable = new ArrayList<>(host.ports());
+        reject(INFO, port -> !config.allows(port), "network.nics leaves it out", "add it there");
+        String layer = config.linkLayer();
+        if (!layer.equals("auto")) {
+            rejectOtherLayers(layer, "network.link-layer is " + layer, "change that key or the profile");
+        }
         rejectBroken();
-        rejectEmulated();
+        if (!usable.stream().allMatch(RdmaPort::software)) {
+            reject(INFO, RdmaPort::software, "it is emulated in software", "name it in network.nics");
+        }
         rejectSlow(config.slowNicPercent());
         rejectMinorityLayers();
     }
 
-    /** Returns the indexes, in {@link Host#ports()}, of the usable ports. */
-    public List<Integer> usable() {
-        return IntStream.range(0, ports.size())
-                .filter(i -> statuses[i].available())
-                .boxed()
-                .toList();
+    /** Returns the usable ports, in the host's order. */
+    public List<RdmaPort> usable() {
+        return List.copyOf(usable);
     }
 
-    /** Returns whether the port at an index of {@link Host#ports()} is usable. */
-    public Availability status(int port) {
-        return statuses[port];
+    /** Returns whether a port of the host is usable, and if not, why. */
+    public Availability status(RdmaPort port) {
+        return rejections.getOrDefault(port.name(), Availability.yes());
     }
 
     /**
@@ -64,20 +63,12 @@ public final class RdmaPortFilter {
      */
     public List<Finding> findings(AvailableProviders providers) {
         List<Finding> all = new ArrayList<>(findings);
-        if (!ports.isEmpty() && usable().isEmpty()) {
-            String message = "no RDMA port is usable, so other hosts are reached over ";
-            all.add(Finding.warning(
-                    message + providers.fallbackLabel(ProviderInfo.Kind.TRANSPORT), "mend one of the ports"));
+        if (usable.isEmpty() && !rejections.isEmpty()) {
+            String fallback = providers.fallbackLabel(ProviderInfo.Kind.TRANSPORT);
+            String message = "no RDMA port is usable, so other hosts are reached over " + fallback;
+            all.add(Finding.warning(message, "mend one of the ports"));
         }
         return all;
-    }
-
-    private void rejectByConfig(NicConfig config) {
-        String wanted = config.linkLayer();
-        reject(INFO, port -> !config.allows(port), "network.nics leaves it out", "add it there");
-        if (!wanted.equals("auto")) {
-            rejectOtherLayers(wanted, "network.link-layer is " + wanted, "change that key or the profile");
-        }
     }
 
     private void rejectBroken() {
@@ -88,43 +79,33 @@ public final class RdmaPortFilter {
         reject(WARNING, port -> !port.access().available(), RdmaPort::access);
     }
 
-    /** Rejects software devices, such as Soft-RoCE, if a hardware port is left. */
-    private void rejectEmulated() {
-        if (!kept().allMatch(RdmaPort::software)) {
-            reject(INFO, RdmaPort::software, "it is emulated in software", "name it in network.nics");
-        }
-    }
-
-    /** Rejects ports that are much slower than the typical port. These are usually management ports. */
+    /**
+     * Rejects ports that are much slower than the typical port; they are usually management ports. The typical port is
+     * the slowest of the fastest ports that together have half of the bandwidth.
+     */
     private void rejectSlow(int percent) {
-        RdmaPort typical = typicalPort();
-        long minimum = (long) typical.megabitsPerSecond() * percent;
-        reject(
-                WARNING,
-                port -> port.megabitsPerSecond() > 0 && port.megabitsPerSecond() * 100L < minimum,
-                port -> Availability.no(
-                        "at " + port.rate() + " it is far slower than the other ports' " + typical.rate(),
-                        "if it is for management, list the others in network.nics; else check its cable"));
-    }
-
-    /** Returns the slowest of the fastest ports that together have half of the bandwidth. */
-    private RdmaPort typicalPort() {
-        long left = kept().mapToLong(RdmaPort::megabitsPerSecond).sum() / 2;
-        Comparator<RdmaPort> slowestFirst = Comparator.comparingInt(RdmaPort::megabitsPerSecond);
-        for (RdmaPort port : kept().sorted(slowestFirst.reversed()).toList()) {
-            left -= port.megabitsPerSecond();
+        List<RdmaPort> fastestFirst = new ArrayList<>(usable);
+        fastestFirst.sort(Comparator.comparingInt(RdmaPort::megabitsPerSecond).reversed());
+        long left = usable.stream().mapToLong(RdmaPort::megabitsPerSecond).sum() / 2;
+        for (RdmaPort typical : fastestFirst) {
+            left -= typical.megabitsPerSecond();
             if (left <= 0) {
-                return port;
+                long minimum = (long) typical.megabitsPerSecond() * percent;
+                String slower = " it is far slower than the other ports' " + typical.rate();
+                String fix = "if it is for management, list the others in network.nics; else check its cable";
+                Predicate<RdmaPort> slow =
+                        port -> port.megabitsPerSecond() > 0 && port.megabitsPerSecond() * 100L < minimum;
+                reject(WARNING, slow, port -> Availability.no("at " + port.rate() + slower, fix));
+                return;
             }
         }
-        return RdmaPort.named("none", 1);
     }
 
     /** Keeps only the link layer with the most bandwidth, because ports of different layers cannot reach each other. */
     private void rejectMinorityLayers() {
         Map<LinkLayer, Long> bandwidth = new EnumMap<>(LinkLayer.class);
         // Adding 1 lets the number of ports decide where their rates are unknown.
-        kept().forEach(port -> bandwidth.merge(port.layer(), port.megabitsPerSecond() + 1L, Long::sum));
+        usable.forEach(port -> bandwidth.merge(port.layer(), port.megabitsPerSecond() + 1L, Long::sum));
         bandwidth.remove(LinkLayer.UNKNOWN);
         if (bandwidth.size() > 1) {
             LinkLayer main = Collections.max(bandwidth.entrySet(), Map.Entry.comparingByValue())
@@ -134,15 +115,11 @@ public final class RdmaPortFilter {
     }
 
     private void rejectOtherLayers(String layer, String reason, String fix) {
+        Predicate<LinkLayer> other = own -> own != LinkLayer.UNKNOWN && !layer.equalsIgnoreCase(own.name());
         reject(
                 INFO,
-                port -> port.layer() != LinkLayer.UNKNOWN
-                        && !port.layer().name().equalsIgnoreCase(layer),
+                port -> other.test(port.layer()),
                 port -> Availability.no("it is " + port.layer() + ", and " + reason, fix));
-    }
-
-    private Stream<RdmaPort> kept() {
-        return usable().stream().map(ports::get);
     }
 
     private void reject(Finding.Severity severity, Predicate<RdmaPort> unusable, String reason, String fix) {
@@ -150,13 +127,11 @@ public final class RdmaPortFilter {
     }
 
     private void reject(Finding.Severity severity, Predicate<RdmaPort> unusable, Function<RdmaPort, Availability> why) {
-        for (int i : usable()) {
-            RdmaPort port = ports.get(i);
-            if (unusable.test(port)) {
-                Availability status = why.apply(port);
-                statuses[i] = status;
-                findings.add(new Finding(severity, port.name() + " is not used: " + status.reason(), status.fix()));
-            }
+        for (RdmaPort port : usable.stream().filter(unusable).toList()) {
+            Availability status = why.apply(port);
+            usable.remove(port);
+            rejections.put(port.name(), status);
+            findings.add(new Finding(severity, port.name() + " is not used: " + status.reason(), status.fix()));
         }
     }
 }

@@ -1,5 +1,9 @@
 package io.ep4j.internal.preflight;
 
+import com.google.common.collect.Table;
+import com.google.common.collect.TreeBasedTable;
+import com.google.common.primitives.Bytes;
+import com.google.common.primitives.Ints;
 import com.typesafe.config.Config;
 import io.ep4j.BadConfigException;
 import io.ep4j.GroupSpec;
@@ -20,7 +24,6 @@ import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
-import java.util.TreeMap;
 import java.util.function.IntFunction;
 
 /**
@@ -30,19 +33,15 @@ import java.util.function.IntFunction;
  * @param hosts each rank's view of its host, in rank order
  */
 record ClusterInfo(List<RankInfo> ranks, List<HostInfo> hosts) {
-    /** Found by reflection, so that a new field of the spec cannot be left out of the comparison. */
-    private static final List<String> SPEC_FIELDS = Arrays.stream(GroupSpec.class.getDeclaredFields())
-            .filter(field -> !Modifier.isStatic(field.getModifiers()))
-            .map(Field::getName)
-            .sorted()
-            .toList();
-
+    /** Returns the settings on which all ranks must agree. The spec is read by reflection, so that no field can be missed. */
     static SharedSettings sharedSettings(GroupSpec spec, Config config) {
         List<SharedSetting> settings = new ArrayList<>();
         try {
-            for (String field : SPEC_FIELDS) {
-                Object value = GroupSpec.class.getMethod(field).invoke(spec);
-                settings.add(new SharedSetting("the spec's " + field, String.valueOf(value)));
+            for (Field field : GroupSpec.class.getDeclaredFields()) {
+                if (!Modifier.isStatic(field.getModifiers())) {
+                    Object value = GroupSpec.class.getMethod(field.getName()).invoke(spec);
+                    settings.add(new SharedSetting("the spec's " + field.getName(), String.valueOf(value)));
+                }
             }
         } catch (ReflectiveOperationException e) {
             throw new IllegalStateException("each field of GroupSpec needs a public accessor of the same name", e);
@@ -55,18 +54,14 @@ record ClusterInfo(List<RankInfo> ranks, List<HostInfo> hosts) {
     /** Gathers every rank's message. If a rank has failed or the ranks disagree, every rank throws the same text. */
     static ClusterInfo gather(Rendezvous rendezvous, int version, RankInfo mine) {
         byte[] body = RecordCodec.encode(mine);
-        ByteBuffer message = ByteBuffer.allocate(Integer.BYTES + body.length);
-        List<byte[]> replies =
-                rendezvous.allGather(message.putInt(version).put(body).array());
+        List<byte[]> replies = rendezvous.allGather(Bytes.concat(Ints.toByteArray(version), body));
         int count = rendezvous.ranks();
         if (replies.size() != count || replies.stream().anyMatch(reply -> reply.length < Integer.BYTES)) {
             throw new SetupException("the rendezvous gave " + replies.size() + " parts for " + count
                     + " ranks, or an empty part; allGather must return every rank's bytes, in rank order");
         }
-        IntFunction<Integer> versionOf =
-                rank -> ByteBuffer.wrap(replies.get(rank)).getInt();
-        requireAgreement(
-                disagreement("the protocol version", count, versionOf), "run the same release of ep4j on every rank");
+        String versions = disagreement("the protocol version", count, rank -> Ints.fromByteArray(replies.get(rank)));
+        requireAgreement(versions, "run the same release of ep4j on every rank");
         List<RankInfo> ranks = replies.stream()
                 .map(reply -> Arrays.copyOfRange(reply, Integer.BYTES, reply.length))
                 .map(bytes -> RecordCodec.decode(bytes, RankInfo.class))
@@ -95,9 +90,8 @@ record ClusterInfo(List<RankInfo> ranks, List<HostInfo> hosts) {
         });
         if (!errors.isEmpty()) {
             String text = Format.joinFirst(errors, "\n");
-            throw ranks.stream().anyMatch(RankInfo::badConfig)
-                    ? new BadConfigException(text)
-                    : new SetupException(text);
+            boolean badConfig = ranks.stream().anyMatch(RankInfo::badConfig);
+            throw badConfig ? new BadConfigException(text) : new SetupException(text);
         }
     }
 
@@ -106,19 +100,18 @@ record ClusterInfo(List<RankInfo> ranks, List<HostInfo> hosts) {
         if (ranks.stream().allMatch(rank -> Arrays.equals(rank.settings(), first))) {
             return;
         }
-        Map<String, Map<Integer, String>> valuesByName = new TreeMap<>();
+        Table<String, Integer, String> values = TreeBasedTable.create();
         for (int rank = 0; rank < ranks.size(); rank++) {
             SharedSettings settings = RecordCodec.decode(ranks.get(rank).settings(), SharedSettings.class);
             for (SharedSetting setting : settings.all()) {
-                valuesByName
-                        .computeIfAbsent(setting.name(), key -> new HashMap<>())
-                        .put(rank, setting.value());
+                values.put(setting.name(), rank, setting.value());
             }
         }
-        List<String> differences = new ArrayList<>();
-        valuesByName.forEach((name, values) ->
-                differences.add(disagreement(name, ranks.size(), rank -> values.getOrDefault(rank, "unknown"))));
-        differences.removeIf(String::isEmpty);
+        List<String> differences = values.rowKeySet().stream()
+                .map(name -> disagreement(
+                        name, ranks.size(), rank -> values.row(name).getOrDefault(rank, "unknown")))
+                .filter(text -> !text.isEmpty())
+                .toList();
         requireAgreement(Format.joinFirst(differences, " and on "), "give every rank the same spec, config and jars");
     }
 

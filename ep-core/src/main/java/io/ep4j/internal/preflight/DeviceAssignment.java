@@ -16,23 +16,19 @@ import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
+import java.util.stream.Stream;
 
 /** Gives each rank its GPU and its IP address. Every rank computes the same assignment from the same cluster. */
 final class DeviceAssignment {
     private final ClusterInfo cluster;
     private final Topology topology;
 
-    /** The ranks on each GPU, by the GPU's UUID. */
-    private final Map<String, List<Integer>> ranksOnGpu;
-
     /** Assigns the devices. It throws if two ranks get the same GPU and {@code allowSharing} is false. */
     DeviceAssignment(ClusterInfo cluster, boolean allowSharing) {
         this.cluster = cluster;
-        boolean oneHost = cluster.hosts().stream()
-                        .map(info -> info.host().id())
-                        .distinct()
-                        .count()
-                == 1;
+        String firstHost = cluster.hosts().get(0).host().id();
+        boolean oneHost =
+                cluster.hosts().stream().allMatch(info -> info.host().id().equals(firstHost));
         List<RankResources> members = new ArrayList<>();
         Map<String, Integer> ranksSoFar = new HashMap<>();
         for (HostInfo info : cluster.hosts()) {
@@ -41,10 +37,7 @@ final class DeviceAssignment {
             String address = oneHost ? Addresses.LOOPBACK : chooseAddress(rank);
             members.add(new RankResources(info.host(), gpu, address, info.nicConfig(), info.providers()));
         }
-        topology = new Topology(cluster.hosts().get(0).deviceKind(), members);
-        ranksOnGpu =
-                topology.ranksBy(member -> member.hasGpu() ? member.ownGpu().uuid() : "");
-        ranksOnGpu.remove("");
+        topology = new Topology(cluster.hosts().get(0).deviceKind(), members, List.of());
         if (!allowSharing) {
             requireOwnGpus();
         }
@@ -52,9 +45,9 @@ final class DeviceAssignment {
 
     private void requireOwnGpus() {
         List<String> shared = new ArrayList<>();
-        ranksOnGpu.forEach((uuid, ranks) -> {
-            if (ranks.size() > 1) {
-                String host = topology.member(ranks.get(0)).host().name();
+        topology.ranksByGpu().forEach((uuid, ranks) -> {
+            if (!uuid.isEmpty() && ranks.size() > 1) {
+                String host = topology.host(ranks.get(0)).name();
                 shared.add(Format.ranks(ranks) + " are on the same GPU, " + uuid + " of " + host);
             }
         });
@@ -85,20 +78,19 @@ final class DeviceAssignment {
 
     /** Returns a warning if there are GPUs that some rank can see and no rank uses. */
     List<Finding> unusedGpus() {
+        Set<String> used = topology.ranksByGpu().keySet();
         Set<String> unused = new LinkedHashSet<>();
         for (RankResources member : topology.members()) {
             List<Gpu> gpus = member.host().gpus();
             for (int i = 0; i < gpus.size(); i++) {
-                Gpu gpu = gpus.get(i);
-                if (gpu.ordinal() >= 0 && !ranksOnGpu.containsKey(gpu.uuid())) {
+                if (gpus.get(i).ordinal() >= 0 && !used.contains(gpus.get(i).uuid())) {
                     unused.add("GPU " + i + " of " + member.host().name());
                 }
             }
         }
         String fix = "start one rank for each GPU, or hide the others with CUDA_VISIBLE_DEVICES";
-        return unused.isEmpty()
-                ? List.of()
-                : List.of(Finding.warning("no rank uses " + Format.joinFirst(unused, ", "), fix));
+        Finding warning = Finding.warning("no rank uses " + Format.joinFirst(unused, ", "), fix);
+        return unused.isEmpty() ? List.of() : List.of(warning);
     }
 
     /**
@@ -138,11 +130,7 @@ final class DeviceAssignment {
      */
     private String chooseAddress(int rank) {
         String own = cluster.ranks().get(rank).address();
-        if (!Addresses.isLoopback(own)) {
-            return own;
-        }
-        return cluster.ranks().stream()
-                .map(RankInfo::serverAddress)
+        return Stream.concat(Stream.of(own), cluster.ranks().stream().map(RankInfo::serverAddress))
                 .filter(address -> !address.isEmpty() && !Addresses.isLoopback(address))
                 .findFirst()
                 .orElse(own);

@@ -4,6 +4,8 @@ import com.typesafe.config.Config;
 import io.ep4j.Footprint;
 import io.ep4j.GroupSpec;
 import io.ep4j.SetupException;
+import io.ep4j.internal.cluster.Host;
+import io.ep4j.internal.cluster.ProviderInfo;
 import io.ep4j.internal.cluster.ProviderInfo.Kind;
 import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.layout.GroupLayout;
@@ -16,8 +18,10 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.Comparator;
 import java.util.List;
+import java.util.Map;
 import java.util.function.Predicate;
 import java.util.function.ToLongFunction;
+import java.util.stream.LongStream;
 
 /**
  * Checks that a plan's windows and staging fit into the free memory, before any of them is allocated.
@@ -48,16 +52,15 @@ record MemoryCheck(GroupSpec spec, Config config, List<FreeBytes> free) {
     List<Finding> check(PlannedGroup group) {
         Plan plan = group.plan();
         Topology topology = group.topology();
-        String deviceKind = topology.deviceKind();
-        Footprint footprint = GroupLayout.of(spec, plan.path(), plan.islands(), deviceKind, config)
-                .footprint();
+        Footprint footprint = group.layout(spec, config).footprint();
         boolean gpu = topology.member(0).hasGpu();
-        Pool device = tightestPool(topology, gpu, FreeBytes::deviceBytes);
-        Pool host = tightestPool(topology, false, FreeBytes::hostBytes);
+        Map<String, List<Integer>> machines = topology.ranksByHost(Host::machine);
+        Pool device =
+                tightestPool(gpu ? "GPU" : "host", gpu ? topology.ranksByGpu() : machines, FreeBytes::deviceBytes);
+        Pool host = tightestPool("host", machines, FreeBytes::hostBytes);
 
         // A backend that finds out only later whether the NIC can read the GPU is counted as staging in host memory.
-        boolean allOnDevice = !gpu
-                || group.provider(Kind.NETWORK_BACKEND, plan.networkBackend()).has(Trait.STAGES_ON_GPU);
+        boolean allOnDevice = !gpu || group.networkBackend().has(Trait.STAGES_ON_GPU);
         ToLongFunction<Footprint> deviceBytes = allOnDevice ? Footprint::totalBytes : Footprint::deviceBytes;
         Predicate<Footprint> fitsDevice = sized -> deviceBytes.applyAsLong(sized) <= device.bytesPerRank();
         Predicate<Footprint> fits = fitsDevice.and(sized -> allOnDevice || sized.stagingBytes() <= host.bytesPerRank());
@@ -65,6 +68,7 @@ record MemoryCheck(GroupSpec spec, Config config, List<FreeBytes> free) {
             String shortage = fitsDevice.test(footprint)
                     ? host.describeShortage(footprint.stagingBytes())
                     : device.describeShortage(deviceBytes.applyAsLong(footprint));
+            String deviceKind = topology.deviceKind();
             int largest = GroupLayout.largestMaxTokens(spec, plan.path(), plan.islands(), deviceKind, config, fits);
             String fix = largest == 0
                     ? "no maxTokens would fit: free memory"
@@ -72,32 +76,27 @@ record MemoryCheck(GroupSpec spec, Config config, List<FreeBytes> free) {
             throw new SetupException(
                     "the windows will not fit: " + shortage + "; " + fix + ", or lower maxReceivedRows or lanes");
         }
-        return checkPinning(group, footprint.stagingBytes());
+        return checkPinning(topology, plan, footprint.stagingBytes());
     }
 
-    private static List<Finding> checkPinning(PlannedGroup group, long stagingBytes) {
-        String transport = group.plan().network();
-        boolean pins = group.provider(Kind.TRANSPORT, transport).has(Trait.NEEDS_RDMA)
-                && group.plan().sites().get(0).nic() != null;
-        long limit = Collections.min(group.topology()
-                .ranksBy(member -> member.host().lockableBytes())
-                .keySet());
-        if (!pins || stagingBytes <= limit) {
+    private static List<Finding> checkPinning(Topology topology, Plan plan, long stagingBytes) {
+        ProviderInfo transport = topology.member(0).providers().find(Kind.TRANSPORT, plan.network());
+        long limit = Collections.min(topology.ranksByHost(Host::lockableBytes).keySet());
+        if (!transport.has(Trait.NEEDS_RDMA) || plan.sites().get(0).nic() == null || stagingBytes <= limit) {
             return List.of();
         }
-        String message = transport + " must pin " + Format.bytes(stagingBytes) + ", but the locked-memory limit is ";
-        return List.of(Finding.warning(message + Format.bytes(limit), "run ulimit -l unlimited"));
+        String message = transport.name() + " must pin " + Format.bytes(stagingBytes)
+                + ", but the locked-memory limit is " + Format.bytes(limit);
+        return List.of(Finding.warning(message, "run ulimit -l unlimited"));
     }
 
     /** Returns the GPU, or the machine, that has the least free memory for each of its ranks. */
-    private Pool tightestPool(Topology topology, boolean gpu, ToLongFunction<FreeBytes> bytes) {
+    private Pool tightestPool(String owner, Map<String, List<Integer>> sharers, ToLongFunction<FreeBytes> bytes) {
         List<Pool> pools = new ArrayList<>();
-        topology.ranksBy(member -> gpu ? member.ownGpu().uuid() : member.host().machine())
-                .forEach((id, ranks) -> {
-                    long freeBytes =
-                            ranks.stream().map(free::get).mapToLong(bytes).min().orElseThrow();
-                    pools.add(new Pool(gpu ? "GPU" : "host", ranks, freeBytes));
-                });
+        for (List<Integer> ranks : sharers.values()) {
+            LongStream reported = ranks.stream().map(free::get).mapToLong(bytes);
+            pools.add(new Pool(owner, ranks, reported.min().orElseThrow()));
+        }
         return Collections.min(pools, Comparator.comparingLong(Pool::bytesPerRank));
     }
 }

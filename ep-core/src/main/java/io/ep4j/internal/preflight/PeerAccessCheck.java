@@ -2,6 +2,7 @@ package io.ep4j.internal.preflight;
 
 import io.ep4j.SetupException;
 import io.ep4j.internal.cluster.Topology;
+import io.ep4j.internal.cluster.Topology.MappingFailure;
 import io.ep4j.internal.cluster.Topology.RankPair;
 import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.net.RecordCodec;
@@ -13,10 +14,8 @@ import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.Plan;
 import java.time.Duration;
 import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.HashSet;
 import java.util.List;
-import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.function.Function;
@@ -35,8 +34,6 @@ final class PeerAccessCheck implements AutoCloseable {
     record TestPage(byte[] handle, long marker, String error) {}
 
     record TestPages(TestPage device, TestPage host) {}
-
-    record MappingFailure(int peer, boolean hostMemory, String cause) {}
 
     record MappingFailures(List<MappingFailure> all) {}
 
@@ -68,23 +65,14 @@ final class PeerAccessCheck implements AutoCloseable {
         Memory.Sharing sharing = oneProcess ? Memory.Sharing.THREADS : Memory.Sharing.PROCESSES;
         TestPages mine = new TestPages(exportPage(false, sharing), exportPage(true, sharing));
         List<TestPages> pages = RecordCodec.allGather(rendezvous, TestPages.class, mine);
+        Topology topology = first.topology();
+        List<MappingFailure> failures = new ArrayList<>();
+        PlannedGroup group = first;
         // The loop ends, because each pass but the last rules out at least one pair for good.
-        for (PlannedGroup group = first; ; ) {
-            MappingFailures own = mapPeerPages(group.plan(), pages);
-            List<MappingFailures> failures = RecordCodec.allGather(rendezvous, MappingFailures.class, own);
-            Map<RankPair, String> peer = new HashMap<>();
-            Map<RankPair, String> host = new HashMap<>();
-            for (int rank = 0; rank < ranks; rank++) {
-
-                for (MappingFailure failure : failures.get(rank).all()) {
-                    (failure.hostMemory() ? host : peer).put(new RankPair(rank, failure.peer()), failure.cause());
-                }
-            }
-            if (peer.isEmpty() && host.isEmpty()) {
-                return group;
-            }
-            group = planner.apply(group.topology().withFailures(peer, host));
+        while (failures.addAll(mapPagesOnAllRanks(group.plan(), pages))) {
+            group = planner.apply(new Topology(topology.deviceKind(), topology.members(), failures));
         }
+        return group;
     }
 
     private TestPage exportPage(boolean hostMemory, Memory.Sharing sharing) {
@@ -101,28 +89,33 @@ final class PeerAccessCheck implements AutoCloseable {
         }
     }
 
-    /** Maps each page that the plan needs this rank to share, unless an earlier pass has tried that page. */
-    private MappingFailures mapPeerPages(Plan plan, List<TestPages> pages) {
+    /**
+     * Maps each page that the plan needs this rank to share, unless an earlier pass has tried that page. Returns the
+     * failures of all ranks.
+     */
+    private List<MappingFailure> mapPagesOnAllRanks(Plan plan, List<TestPages> pages) {
         int rank = rendezvous.rank();
         Islands islands = new Islands(plan.islands());
+        int host = plan.sites().get(rank).host();
         List<MappingFailure> failures = new ArrayList<>();
         for (int peer = 0; peer < plan.ranks(); peer++) {
             boolean hostMemory = !islands.sameIsland(rank, peer);
-            boolean sameHost =
-                    plan.sites().get(peer).host() == plan.sites().get(rank).host();
+
             boolean needsMapping = hostMemory
-                    ? sameHost && !assignment.sameProcess(rank, peer)
+                    ? plan.sites().get(peer).host() == host && !assignment.sameProcess(rank, peer)
                     : !assignment.sameProcessAndDevice(rank, peer);
             if (needsMapping && (hostMemory ? hostPagesTried : devicePagesTried).add(peer)) {
                 try {
                     TestPages theirs = pages.get(peer);
                     readMarker(hostMemory ? theirs.host() : theirs.device());
                 } catch (RuntimeException e) {
-                    failures.add(new MappingFailure(peer, hostMemory, Format.messageOf(e)));
+                    failures.add(new MappingFailure(new RankPair(rank, peer), hostMemory, Format.messageOf(e)));
                 }
             }
         }
-        return new MappingFailures(failures);
+        return RecordCodec.allGather(rendezvous, MappingFailures.class, new MappingFailures(failures)).stream()
+                .flatMap(reply -> reply.all().stream())
+                .toList();
     }
 
     private void readMarker(TestPage page) {

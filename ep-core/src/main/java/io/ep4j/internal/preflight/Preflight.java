@@ -9,14 +9,12 @@ import io.ep4j.SetupException;
 import io.ep4j.internal.cluster.AvailableProviders;
 import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.NicConfig;
-import io.ep4j.internal.cluster.ProviderInfo.Kind;
 import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.discovery.Addresses;
 import io.ep4j.internal.discovery.Environment;
 import io.ep4j.internal.launch.JobInfo;
 import io.ep4j.internal.launch.Launchers;
-import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.net.Handshake;
 import io.ep4j.internal.net.LinkChecker;
@@ -34,6 +32,7 @@ import io.ep4j.spi.Device;
 import io.ep4j.spi.DeviceProvider;
 import io.ep4j.spi.LinkProvider;
 import io.ep4j.spi.NetworkBackend;
+import io.ep4j.spi.NetworkBackend.Proposal;
 import io.ep4j.spi.PeerBackend;
 import io.ep4j.spi.Rendezvous;
 import io.ep4j.topology.Finding;
@@ -301,26 +300,20 @@ public final class Preflight {
     private PlannedGroup startNetwork(PlannedGroup group, MemoryCheck memoryCheck) {
         Plan plan = group.plan();
         List<Finding> findings = new ArrayList<>(memoryCheck.check(group));
-        NetworkBackend backend =
-                environment.backend(NetworkBackend.class, plan.networkBackend()).orElse(null);
-        if (backend == null) {
-            return group.withFindings(findings);
-        }
-        String deviceKind = group.topology().deviceKind();
-        GroupLayout layout = GroupLayout.of(spec, plan.path(), plan.islands(), deviceKind, config);
-        long stagingBytes = LinkChecker.totalStagingBytes(layout.stagingBytes(), plan.ranks());
-        NetworkBackend.Proposal proposal =
-                new NetworkBackend.Proposal(rendezvous, plan, device(), config, stagingBytes);
-        Availability started = backend.start(proposal, findings::add);
+        long stagingBytes =
+                LinkChecker.totalStagingBytes(group.layout(spec, config).stagingBytes(), plan.ranks());
+        Proposal proposal = new Proposal(rendezvous, plan, device(), config, stagingBytes);
+        Availability started = environment
+                .backend(NetworkBackend.class, plan.networkBackend())
+                .map(backend -> backend.start(proposal, findings::add))
+                .orElse(Availability.yes());
         if (started.available()) {
             return group.withFindings(findings);
         }
-        excludedBackends.put(backend.name(), started);
+        excludedBackends.put(plan.networkBackend(), started);
         PlannedGroup fallback = startNetwork(plan(group.topology()), memoryCheck);
-        String label = fallback.provider(Kind.NETWORK_BACKEND, fallback.plan().networkBackend())
-                .label();
-        return fallback.withFindings(
-                List.of(Finding.warning("falling back to " + label + ": " + started.reason(), started.fix())));
+        String message = "falling back to " + fallback.networkBackend().label() + ": " + started.reason();
+        return fallback.withFindings(List.of(Finding.warning(message, started.fix())));
     }
 
     /** Returns what the ranks found on their hosts, and warnings about how the job was started. */

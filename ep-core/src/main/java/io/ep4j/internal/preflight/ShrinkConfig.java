@@ -2,6 +2,8 @@ package io.ep4j.internal.preflight;
 
 import com.typesafe.config.Config;
 import com.typesafe.config.ConfigFactory;
+import io.ep4j.internal.cluster.Topology;
+import io.ep4j.internal.layout.Islands;
 import io.ep4j.topology.DataPath;
 import io.ep4j.topology.Plan;
 import java.util.ArrayList;
@@ -58,12 +60,8 @@ final class ShrinkConfig {
 
     /** Returns the old islands without the lost ranks, in the survivors' new ranks. */
     private static List<List<Integer>> survivingIslands(Plan plan, List<Integer> survivors) {
-        return plan.islands().stream()
-                .map(island -> island.stream()
-                        .map(survivors::indexOf)
-                        .filter(rank -> rank >= 0)
-                        .toList())
-                .filter(island -> !island.isEmpty())
-                .toList();
+        Islands old = new Islands(plan.islands());
+        return List.copyOf(Topology.groupRanks(survivors.size(), rank -> old.islandOf(survivors.get(rank)))
+                .values());
     }
 }

@@ -40,14 +40,14 @@ class LaunchersTest {
                 "JOB_COMPLETION_INDEX=3 EP4J_RANKS=4|3|4|-1|train-0.workers.ns",
                 TORCH + "EP4J_RANK=1 EP4J_RANKS=2 EP4J_COORDINATOR=[::1]:9|1|2|-1|::1"
             })
-    void theInnermostLauncherIsBelieved(String variables, int rank, int ranks, int localRank, String host) {
+    void theInnermostLauncherWins(String variables, int rank, int ranks, int localRank, String host) {
         assertThat(detect(variables).orElseThrow())
                 .extracting(JobInfo::rank, JobInfo::ranks, JobInfo::localRank, JobInfo::host)
                 .containsExactly(rank, ranks, localRank, host);
     }
 
     @Test
-    void aBatchScriptOrAShellIsNoLaunch() {
+    void aBatchScriptOrAShellIsNotALaunch() {
         assertThat(detect("SLURM_PROCID=0 SLURM_NTASKS=16")).isEmpty();
         assertThat(detect(SLURM + "SLURM_STEP_ID=4294967290")).isEmpty();
         assertThat(detect(SLURM + "SLURM_PTY_PORT=1")).isEmpty();

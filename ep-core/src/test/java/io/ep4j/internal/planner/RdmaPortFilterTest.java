@@ -19,7 +19,7 @@ import org.junit.jupiter.api.Test;
 class RdmaPortFilterTest {
     private static void check(NicConfig config, List<RdmaPort> ports, List<Integer> usable, String... findings) {
         RdmaPortFilter filter = new RdmaPortFilter(host(ports), config);
-        assertThat(filter.usable()).isEqualTo(usable);
+        assertThat(filter.usable()).map(ports::indexOf).isEqualTo(usable);
         assertThat(messages(filter.findings(TestHosts.PROVIDERS))).containsExactly(findings);
     }
 

@@ -39,15 +39,15 @@ class DoctorTest {
             JsonNode got = EpCommand.run("doctor --json", machines.resolve(file.getKey()))
                     .json();
             for (Map.Entry<String, JsonNode> label : file.getValue().properties()) {
-                assertThat(holds(got, label.getKey(), label.getValue()))
+                assertThat(matchesExpectation(got, label.getKey(), label.getValue()))
                         .as("%s: %s in %s", file.getKey(), label, got)
                         .isTrue();
             }
-            assertReadAlike(Files.readString(machines.resolve(file.getKey())), got);
+            assertEveryFormReadsAs(Files.readString(machines.resolve(file.getKey())), got);
         }
     }
 
-    private static boolean holds(JsonNode got, String key, JsonNode wanted) {
+    private static boolean matchesExpectation(JsonNode got, String key, JsonNode wanted) {
         Map<String, JsonNode> nics = new HashMap<>();
         got.get("nics").forEach(nic -> nics.put(nic.get("name").asText(), nic.get(key)));
         List<JsonNode> chosen = got.get("nic_for_gpu").valueStream().toList();
@@ -66,7 +66,7 @@ class DoctorTest {
         };
     }
 
-    private void assertReadAlike(String text, JsonNode wanted) throws IOException {
+    private void assertEveryFormReadsAs(String text, JsonNode wanted) throws IOException {
         for (String form : List.of(
                 "\ufeff" + text.replace("\n", " \r\n"),
                 text.replace("\t", "\u00a0   ").replace("\n", "\n\n"),
@@ -86,7 +86,7 @@ class DoctorTest {
         assertThat(json.get("p2p_unsupported_pairs").isNull()).isTrue();
         assertThat(json.get("nics").toString().replace("\"", ""))
                 .isEqualTo("[{name:mlx5_0,usable:true,gid_index:3},{name:mlx5_1,usable:false,gid_index:null}]");
-        assertReadAlike(HOST, json);
+        assertEveryFormReadsAs(HOST, json);
     }
 
     @Test

@@ -81,7 +81,7 @@ class PlanTest {
     }
 
     @Test
-    void badRequestsAreRefused() throws IOException {
+    void badRequestsAreRejected() throws IOException {
         plan("pcie", "--gpus-per-host 9").failed(2, "has 8");
         plan("pcie", "--hosts 0").failed(2, "--hosts");
         plan("cube", "--set path=full").failed(1, "24 of 56 directed pairs");

@@ -48,8 +48,8 @@ public final class SetupBenchmark {
 
     private SetupBenchmark() {}
 
-    /** A rendezvous that outlives each admission, and notes when its rank first came to it with its facts. */
-    private record Kept(Rendezvous real, int rank, int ranks, AtomicLong arrival) implements Rendezvous {
+    /** A rendezvous that stays open after each preflight, and records when its rank first calls it. */
+    private record ReusedRendezvous(Rendezvous real, int rank, int ranks, AtomicLong arrival) implements Rendezvous {
         @Override
         public List<byte[]> allGather(byte[] mine) {
             arrival.compareAndSet(0, System.nanoTime());
@@ -75,18 +75,21 @@ public final class SetupBenchmark {
                             List.of(),
                             "h",
                             config));
-            Environment around = Environment.current();
-            Callable<List<Long>> admit = () -> each(threads, rank -> {
-                Kept kept = new Kept(all.get(rank), rank, RANKS, new AtomicLong());
+            Environment environment = Environment.current();
+            Callable<List<Long>> preflight = () -> each(threads, rank -> {
+                ReusedRendezvous reused = new ReusedRendezvous(all.get(rank), rank, RANKS, new AtomicLong());
                 Preflight.join(
                                 SPEC,
-                                GroupOptions.defaults().with("device", "cpu").withRendezvous(kept),
-                                around)
+                                GroupOptions.defaults().with("device", "cpu").withRendezvous(reused),
+                                environment)
                         .close();
-                return kept.arrival().get();
+                return reused.arrival().get();
             });
-            time("whole preflight of 8 ranks", 3000, () -> fromNow(admit));
-            time("its gather and check, once the last rank has its facts", 1000, () -> Collections.max(admit.call()));
+            time("whole preflight of 8 ranks", 3000, () -> fromNow(preflight));
+            time(
+                    "its gather and check, once the last rank has its facts",
+                    1000,
+                    () -> Collections.max(preflight.call()));
             all.forEach(Rendezvous::close);
         } finally {
             threads.shutdownNow();
@@ -109,7 +112,7 @@ public final class SetupBenchmark {
         return start;
     }
 
-    /** Times a task that returns the moment from which it counts. */
+    /** Times a task. The task returns the time at which its measured part began. */
     private static void time(String what, int runs, Callable<Long> task) throws Exception {
         double[] millis = new double[runs];
         for (int run = 0; run < runs; run++) {
@@ -145,6 +148,6 @@ public final class SetupBenchmark {
                     Long.MAX_VALUE);
             eight.forEach(gpu -> members.add(new RankResources(host, gpu, "", NicConfig.of(config), providers)));
         }
-        return new Topology("cuda", members);
+        return new Topology("cuda", members, List.of());
     }
 }

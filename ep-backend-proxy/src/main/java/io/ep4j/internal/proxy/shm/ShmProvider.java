@@ -6,7 +6,10 @@ import io.ep4j.spi.Transport;
 import io.ep4j.spi.TransportProvider;
 import java.util.Set;
 
-/** Provides {@code shm}, which needs nothing but the device's own way to share memory. */
+/**
+ * Provides the transport {@code shm}, which joins the islands of one host. It needs only the memory sharing that every
+ * device has.
+ */
 public final class ShmProvider implements TransportProvider {
     @Override
     public String name() {

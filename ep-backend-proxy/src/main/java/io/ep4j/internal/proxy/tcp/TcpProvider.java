@@ -4,7 +4,7 @@ import io.ep4j.spi.Availability;
 import io.ep4j.spi.Transport;
 import io.ep4j.spi.TransportProvider;
 
-/** Provides {@code tcp}, which runs wherever Java does. */
+/** Provides the transport {@code tcp}. It runs wherever Java does, so it is the fallback for the other transports. */
 public final class TcpProvider implements TransportProvider {
     @Override
     public String name() {

@@ -10,12 +10,18 @@ import io.ep4j.topology.Site;
 import java.util.Set;
 import org.bytedeco.javacpp.Loader;
 
-/** Provides {@code ucx}, where the build found UCX's headers and this machine has its library. */
+/**
+ * Provides the transport {@code ucx}, which uses RDMA. It runs if the build found UCX's headers and this machine has
+ * UCX's library.
+ */
 public final class UcxProvider implements TransportProvider {
-    private static final int OLDEST_VERSION = 113;
-    private static final String INSTALL = "install UCX 1.13 or later (Debian: libucx0), or add it to LD_LIBRARY_PATH";
+    /** A version is 100 times the major number plus the minor number. */
+    private static final int MIN_VERSION = 113;
 
-    /** The outcome of the one attempt to load UCX, made on first use. */
+    private static final String INSTALL_FIX =
+            "install UCX 1.13 or later (Debian: libucx0), or add it to LD_LIBRARY_PATH";
+
+    /** The result of loading UCX, which is tried once, on first use. */
     private record Library(Availability availability, int version) {
         static final Library LOADED = load();
 
@@ -28,11 +34,11 @@ public final class UcxProvider implements TransportProvider {
             try {
                 NativeLibraries.load(UcxNative.class);
                 int version = UcxNative.loadVersion();
-                return version < OLDEST_VERSION
-                        ? unavailable("this machine's UCX is " + version / 100 + "." + version % 100, INSTALL)
+                return version < MIN_VERSION
+                        ? unavailable("this machine's UCX is " + version / 100 + "." + version % 100, INSTALL_FIX)
                         : new Library(Availability.yes(), version);
             } catch (RuntimeException | LinkageError e) {
-                return unavailable("UCX does not load: " + e.getMessage(), INSTALL);
+                return unavailable("UCX does not load: " + e.getMessage(), INSTALL_FIX);
             }
         }
 
@@ -69,16 +75,16 @@ public final class UcxProvider implements TransportProvider {
         } else if (nic == null) {
             return Availability.no("there is no RDMA NIC", "see ep doctor");
         }
-        String objection;
+        String problem;
         try {
-            objection = UcxNative.gpuObjection(
+            problem = UcxNative.gpuObjection(
                     new UcxSettings(site, config, Library.LOADED.version()).text(), nic.device());
         } catch (RuntimeException e) {
-            objection = String.valueOf(e.getMessage());
+            problem = String.valueOf(e.getMessage());
         }
-        return objection.isEmpty()
+        return problem.isEmpty()
                 ? Availability.yes()
-                : Availability.no(objection, "load the module nvidia-peermem, and use a UCX built with CUDA");
+                : Availability.no(problem, "load the module nvidia-peermem, and use a UCX built with CUDA");
     }
 
     @Override

@@ -89,7 +89,7 @@ public final class DoctorCommand implements Callable<Integer> {
             HostReport report, boolean linksKnown, @Nullable Integer unsupportedPairs) {
         List<NicJson> nics = new ArrayList<>();
         for (RdmaPort port : report.host.ports()) {
-            Boolean usable = report.portFilter.status(nics.size()).available();
+            Boolean usable = report.portFilter.status(port).available();
             boolean unknown = usable && port.state() == RdmaPort.PortState.UNKNOWN;
             Gid gid = report.gids.get(port);
             nics.add(new NicJson(port.name(), unknown ? null : usable, gid == null ? null : gid.index()));

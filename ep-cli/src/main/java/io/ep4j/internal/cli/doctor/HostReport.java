@@ -65,7 +65,8 @@ public final class HostReport {
         // These two keys number a job's ranks, which need not match this host's GPUs.
         Config hostConfig = ConfigFactory.parseString("simulate.hosts = [], planner.islands = []")
                 .withFallback(config);
-        islands = linksKnown ? new IslandFinder(new Topology("cuda", members), hostConfig).islands() : List.of();
+        Topology topology = new Topology("cuda", members, List.of());
+        islands = linksKnown ? new IslandFinder(topology, hostConfig).islands() : List.of();
         findings.addAll(host.survey().findings());
         examineGpus();
         portFilter = new RdmaPortFilter(host, nicConfig);
@@ -169,10 +170,9 @@ public final class HostReport {
     }
 
     private void examinePorts(NicConfig nicConfig) {
-        for (int i = 0; i < host.ports().size(); i++) {
-            RdmaPort port = host.ports().get(i);
+        for (RdmaPort port : host.ports()) {
             // A problem with the GID of a port that is not used is not worth a finding.
-            Consumer<Finding> gidFindings = portFilter.status(i).available() ? findings::add : ignored -> {};
+            Consumer<Finding> gidFindings = portFilter.status(port).available() ? findings::add : ignored -> {};
             GidSelector.choose(port, nicConfig, gidFindings).ifPresent(gid -> gids.put(port, gid));
             if (port.layer() == RdmaPort.LinkLayer.EFA) {
                 findings.add(Finding.info(

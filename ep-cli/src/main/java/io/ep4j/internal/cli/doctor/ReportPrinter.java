@@ -76,7 +76,7 @@ public final class ReportPrinter {
         String heading = "GPU " + index;
         RdmaPort nic = report.nics.get(index);
         if (nic != null) {
-            PciDistance distance = host.distance(index, host.ports().indexOf(nic));
+            PciDistance distance = host.distance(index, nic);
             heading += " --" + (distance == PciDistance.UNKNOWN ? "" : distance.name()) + "-- " + nic.name();
         }
         String model = gpu.name() + ", sm_" + gpu.computeCapability() + ", " + Format.bytes(gpu.memoryBytes());
@@ -90,8 +90,7 @@ public final class ReportPrinter {
     }
 
     private static void printPorts(HostReport report, PrintWriter out) {
-        for (int i = 0; i < report.host.ports().size(); i++) {
-            RdmaPort port = report.host.ports().get(i);
+        for (RdmaPort port : report.host.ports()) {
             out.println(withDetails(
                     "NIC " + port.name(),
                     port.layer() == LinkLayer.UNKNOWN ? "" : port.layer().toString(),
@@ -100,7 +99,7 @@ public final class ReportPrinter {
                     port.bondMembers() > 1 ? "bond of " + port.bondMembers() : "",
                     port.numaNode() < 0 ? "" : "NUMA " + port.numaNode(),
                     report.gids.containsKey(port) ? "GID " + report.gids.get(port) : "",
-                    report.portFilter.status(i).available() ? "" : "not used"));
+                    report.portFilter.status(port).available() ? "" : "not used"));
         }
     }
 

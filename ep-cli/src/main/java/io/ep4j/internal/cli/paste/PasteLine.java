@@ -5,9 +5,13 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.regex.Pattern;
 
-/** A line of a paste that is not blank, with its words one space apart. */
+/**
+ * A line of pasted output that is not blank. Terminal codes and quoting are removed, and the words are one space apart.
+ *
+ * @param number the line's number in its file, counted from 1
+ */
 record PasteLine(String file, int number, String text) {
-    /** Terminal codes, also where the escape character was lost or spelled out on the way. */
+    /** Matches terminal codes, also where copying has lost the escape character or has spelled it out. */
     private static final Pattern ANSI = Pattern.compile(
             "(?:\\e|\\^\\[|\\\\e|\\\\033|\\\\x1b|\u241b|\ufffd)\\[[\\d;?]*[a-zA-Z]|\\[[\\d;]+m|\\e\\][^\\a\\e]*\\a|\\e\\(B");
 
@@ -15,13 +19,13 @@ record PasteLine(String file, int number, String text) {
     private static final Pattern BLANKS = Pattern.compile("\\h+");
 
     private static final Pattern QUOTING = Pattern.compile("^[> ]+");
-    private static final int MOST_CHARACTERS = 16_384;
+    private static final int MAX_CHARACTERS = 16_384;
 
     static List<PasteLine> of(String file, List<String> raw) {
         List<PasteLine> lines = new ArrayList<>();
         for (int i = 0; i < raw.size(); i++) {
-            if (raw.get(i).length() > MOST_CHARACTERS) {
-                throw new PasteLine(file, i + 1, "").error("it is over " + MOST_CHARACTERS + " characters long");
+            if (raw.get(i).length() > MAX_CHARACTERS) {
+                throw new PasteLine(file, i + 1, "").error("the line is over " + MAX_CHARACTERS + " characters long");
             }
             String text =
                     INVISIBLE.matcher(ANSI.matcher(raw.get(i)).replaceAll("")).replaceAll("");

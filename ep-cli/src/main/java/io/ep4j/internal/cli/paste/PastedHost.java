@@ -23,76 +23,89 @@ import java.util.regex.Pattern;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
 
-/** One host, as pasted output describes it. Text that is no tool's output is skipped; output that is cut off is an error. */
+/**
+ * One host, as the pasted output of diagnostic tools describes it. Text that is not output of a known tool is skipped.
+ * Output that is cut off or contradicts itself is an error.
+ */
 public final class PastedHost {
     /** The commands whose output this class reads. */
     public static final String TOOLS =
             "nvidia-smi topo -m, nvidia-smi topo -p2p r, ibstat, ibstatus, ibv_devinfo or show_gids";
 
     private static final Pattern LEGEND = Pattern.compile("(NIC\\d+): (\\S*[^\\s_])");
-    private static final int MOST_PORTS = 1024;
+    private static final int MAX_PORTS = 1024;
 
     private final Map<String, PortBuilder> ports = new LinkedHashMap<>();
+
+    /** The device that each NIC column stands for, such as {@code mlx5_0} for {@code NIC0}. */
     private final Map<String, String> legend = new HashMap<>();
+
+    /** The table of {@code nvidia-smi topo -m}. */
     private @Nullable TopoMatrix links;
+
+    /**
+     * The table of {@code nvidia-smi topo -p2p r}. Its cells are X for the GPU itself, OK, U for unknown, or an error.
+     */
     private @Nullable TopoMatrix access;
-    private int understood;
+
+    /** Counts the tables and ports that have been read, to detect a file that adds nothing. */
+    private int partsRead;
 
     /** Reads files that all describe one host; {@code -} is standard input. */
     public static PastedHost read(List<Path> files) {
-        PastedHost pastedHost = new PastedHost();
+        PastedHost paste = new PastedHost();
         for (Path file : files) {
             boolean piped = file.toString().equals("-");
             try {
-                pastedHost.add(
+                paste.add(
                         file.toString(), piped ? TextFiles.lines(System.in, "standard input") : TextFiles.lines(file));
             } catch (IOException e) {
                 throw BadInputException.cannot("read", file, e);
             }
         }
-        return pastedHost;
+        return paste;
     }
 
     /** Adds one file's lines. */
     public PastedHost add(String file, List<String> raw) {
         List<PasteLine> lines = PasteLine.of(file, raw);
-        int before = understood;
-        PortParser reader = new PortParser((device, number) -> {
-            understood++;
+        int before = partsRead;
+        PortParser parser = new PortParser((device, number) -> {
+            partsRead++;
             return ports.computeIfAbsent(device + ":" + number, same -> new PortBuilder(device, number));
         });
         PasteLine legendEnd = null;
         for (int at = 0; at < lines.size(); at++) {
-            PasteLine pasteLine = lines.get(at);
-            Matcher entry = LEGEND.matcher(pasteLine.text());
+            PasteLine line = lines.get(at);
+            Matcher entry = LEGEND.matcher(line.text());
             if (TopoMatrix.startsAt(lines, at)) {
-                TopoMatrix topoMatrix = TopoMatrix.read(lines, at);
-                keep(pasteLine, topoMatrix);
-                at += topoMatrix.labels().size();
-            } else if (TopoMatrix.isRow(pasteLine)) {
-                throw pasteLine.error("this row's table has no header above it, or one without this row's column");
+                TopoMatrix table = TopoMatrix.read(lines, at);
+                addTable(line, table);
+                at += table.labels().size();
+            } else if (TopoMatrix.isRow(line)) {
+                throw line.error("this row has no header above it, or the header has no column for it");
             } else if (entry.matches()) {
                 if (legend.containsValue(entry.group(2)) != entry.group(2).equals(legend.get(entry.group(1)))) {
-                    throw pasteLine.error("the NIC legend names " + entry.group(2) + " twice");
+                    throw line.error("the NIC legend names " + entry.group(2) + " twice");
                 }
                 legend.put(entry.group(1), entry.group(2));
-                legendEnd = pasteLine;
-            } else if (pasteLine.text().equals("NIC Legend:")) {
-                legendEnd = pasteLine;
+                legendEnd = line;
+            } else if (line.text().equals("NIC Legend:")) {
+                legendEnd = line;
             } else {
-                reader.read(pasteLine);
+                parser.read(line);
             }
-            if (Math.max(ports.size(), legend.size()) > MOST_PORTS) {
-                throw pasteLine.error("it describes over " + MOST_PORTS + " ports");
+            if (Math.max(ports.size(), legend.size()) > MAX_PORTS) {
+                throw line.error("the output describes over " + MAX_PORTS + " ports");
             }
         }
-        reader.finish();
-        for (String label : legendEnd == null ? List.<String>of() : nicLabels()) {
+        parser.finish();
+        for (String label : nicLabels()) {
             if (legendEnd != null && label.matches("NIC\\d+") && !legend.containsKey(label)) {
                 throw legendEnd.error("the NIC legend ends here, without " + label);
             }
         }
-        if (understood == before) {
+        if (partsRead == before) {
             String problem = lines.isEmpty()
                     ? " is empty"
                     : " line " + lines.get(0).number() + " onward holds nothing that ep can read";
@@ -101,12 +114,12 @@ public final class PastedHost {
         return this;
     }
 
-    /** Returns whether it says which GPUs NVLink joins. */
+    /** Returns whether the output shows which GPUs NVLink joins. */
     public boolean knowsLinks() {
         return links != null;
     }
 
-    /** Returns how many directed pairs of GPUs lack peer access, if it says. */
+    /** Returns how many directed pairs of GPUs lack peer access, or null if the output does not show that. */
     public @Nullable Integer unsupportedPairs() {
         return access == null
                 ? null
@@ -126,7 +139,10 @@ public final class PastedHost {
         return hostWithGpus(gpus());
     }
 
-    /** Returns the host with another number of GPUs: none, or one if the output shows none. */
+    /**
+     * Returns the host with a given number of GPUs: the number that the output shows, none, or one if the output shows
+     * none.
+     */
     public Host hostWithGpus(int count) {
         List<String> columns = nicLabels().stream()
                 .map(label -> legend.getOrDefault(label, label))
@@ -168,18 +184,18 @@ public final class PastedHost {
         return all;
     }
 
-    private void keep(PasteLine header, TopoMatrix topoMatrix) {
-        TopoMatrix same = topoMatrix.p2p() ? access : links;
-        TopoMatrix other = topoMatrix.p2p() ? links : access;
-        if ((same != null && !same.equals(topoMatrix)) || (other != null && other.gpus() != topoMatrix.gpus())) {
+    private void addTable(PasteLine header, TopoMatrix table) {
+        TopoMatrix same = table.p2p() ? access : links;
+        TopoMatrix other = table.p2p() ? links : access;
+        if ((same != null && !same.equals(table)) || (other != null && other.gpus() != table.gpus())) {
             throw header.error("this table contradicts an earlier one");
         }
-        if (topoMatrix.p2p()) {
-            access = topoMatrix;
+        if (table.p2p()) {
+            access = table;
         } else {
-            links = topoMatrix;
+            links = table;
         }
-        understood++;
+        partsRead++;
     }
 
     private List<String> nicLabels() {
@@ -189,11 +205,11 @@ public final class PastedHost {
     }
 
     private GpuLink link(int from, int to) {
-        String reach = access == null ? "U" : access.cell(from, to);
+        String peerAccess = access == null ? "U" : access.cell(from, to);
         if (from == to || (links != null && links.cell(from, to).startsWith("NV"))) {
-            return reach.matches("X|OK|U") ? GpuLink.NVLINK : GpuLink.NVLINK_REFUSED;
+            return peerAccess.matches("X|OK|U") ? GpuLink.NVLINK : GpuLink.NVLINK_REFUSED;
         }
-        return reach.equals("U") ? GpuLink.UNKNOWN : reach.equals("OK") ? GpuLink.PCIE : GpuLink.NONE;
+        return peerAccess.equals("U") ? GpuLink.UNKNOWN : peerAccess.equals("OK") ? GpuLink.PCIE : GpuLink.NONE;
     }
 
     private PciDistance distance(int gpu, int column) {

@@ -8,59 +8,52 @@ import java.util.List;
 import java.util.Map;
 import java.util.TreeMap;
 
-/** What several tools say of one port. They may add to each other, but not contradict. */
+/**
+ * Collects what several tools say about one RDMA port. The tools may add to each other, but may not contradict each
+ * other.
+ */
 final class PortBuilder {
     private final RdmaPort named;
     private final Map<Integer, Gid> gids = new TreeMap<>();
-    private PortState portState = PortState.UNKNOWN;
-    private LinkLayer linkLayer = LinkLayer.UNKNOWN;
+    private PortState state = PortState.UNKNOWN;
+    private LinkLayer layer = LinkLayer.UNKNOWN;
     private int megabits;
-    private boolean efa;
+
+    /** Whether the port belongs to an AWS Elastic Fabric Adapter. */
+    boolean efa;
 
     PortBuilder(String device, int port) {
         named = RdmaPort.named(device, port);
         efa = named.driver().equals("efa");
     }
 
-    void state(PasteLine pasteLine, PortState value) {
-        portState = merge(pasteLine, "state", portState, PortState.UNKNOWN, value);
+    void state(PasteLine line, PortState value) {
+        state = merge(line, "state", state, PortState.UNKNOWN, value);
     }
 
-    void layer(PasteLine pasteLine, LinkLayer value) {
-        linkLayer = merge(pasteLine, "link layer", linkLayer, LinkLayer.UNKNOWN, value);
+    void layer(PasteLine line, LinkLayer value) {
+        layer = merge(line, "link layer", layer, LinkLayer.UNKNOWN, value);
     }
 
-    void megabits(PasteLine pasteLine, int value) {
-        megabits = merge(pasteLine, "rate in Mb/s", megabits, 0, value);
+    void megabits(PasteLine line, int value) {
+        megabits = merge(line, "rate in Mb/s", megabits, 0, value);
     }
 
-    void efa() {
-        efa = true;
-    }
-
-    void gid(PasteLine pasteLine, Gid gid) {
-        gids.put(gid.index(), merge(pasteLine, "GID", gids.getOrDefault(gid.index(), gid), gid, gid));
+    void gid(PasteLine line, Gid gid) {
+        gids.put(gid.index(), merge(line, "GID", gids.getOrDefault(gid.index(), gid), gid, gid));
     }
 
     RdmaPort port() {
-        LinkLayer kind =
-                efa ? LinkLayer.EFA : linkLayer == LinkLayer.UNKNOWN && !gids.isEmpty() ? LinkLayer.ROCE : linkLayer;
-        return new RdmaPort(
-                named.device(),
-                named.port(),
-                efa ? "efa" : named.driver(),
-                kind,
-                portState,
-                megabits,
-                1,
-                -1,
-                named.access(),
-                kind == LinkLayer.ROCE ? List.copyOf(gids.values()) : List.of());
+        // Only RoCE ports have GIDs with an interface.
+        LinkLayer kind = efa ? LinkLayer.EFA : layer == LinkLayer.UNKNOWN && !gids.isEmpty() ? LinkLayer.ROCE : layer;
+        String driver = efa ? "efa" : named.driver();
+        List<Gid> table = kind == LinkLayer.ROCE ? List.copyOf(gids.values()) : List.of();
+        return new RdmaPort(named.device(), named.port(), driver, kind, state, megabits, 1, -1, named.access(), table);
     }
 
-    private <T> T merge(PasteLine pasteLine, String what, T known, T unknown, T value) {
+    private <T> T merge(PasteLine line, String what, T known, T unknown, T value) {
         if (!known.equals(unknown) && !known.equals(value)) {
-            throw pasteLine.error(named.name() + "'s " + what + " is " + value + " here, but was " + known + " before");
+            throw line.error(named.name() + "'s " + what + " is " + value + " here, but was " + known + " before");
         }
         return value;
     }

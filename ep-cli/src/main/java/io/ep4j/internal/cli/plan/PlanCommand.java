@@ -16,7 +16,7 @@ import io.ep4j.internal.cluster.RankResources;
 import io.ep4j.internal.cluster.Topology;
 import io.ep4j.internal.config.Settings;
 import io.ep4j.internal.discovery.Environment;
-import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.planner.PlannedGroup;
 import io.ep4j.internal.planner.Planner;
 import io.ep4j.internal.text.Format;
 import io.ep4j.topology.NicChoice;
@@ -25,6 +25,7 @@ import java.io.PrintWriter;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.concurrent.Callable;
@@ -70,10 +71,7 @@ public final class PlanCommand implements Callable<Integer> {
             description = "Adds N hosts of another size, or of the kind in these files. Repeatable.")
     private List<String> addedHosts = new ArrayList<>();
 
-    @Option(
-            names = "--fabric-hosts",
-            paramLabel = "N",
-            description = "How many hosts share an NVLink domain. Default: 1.")
+    @Option(names = "--fabric-hosts", paramLabel = "N", description = "Hosts per NVLink domain. Default: 1.")
     private int fabricHosts = 1;
 
     @Option(
@@ -94,25 +92,11 @@ public final class PlanCommand implements Callable<Integer> {
     @Option(names = "--max-tokens", paramLabel = "N", description = "Default: 4096.")
     private int maxTokens = 4096;
 
-    @Option(
-            names = "--max-decode-tokens",
-            paramLabel = "N",
-            description = "Adds the low-latency protocol, for up to N tokens.")
+    @Option(names = "--max-decode-tokens", paramLabel = "N", description = "Adds low latency for up to N tokens.")
     private int maxDecodeTokens;
 
     @Mixin
     private CommonOptions common = new CommonOptions();
-
-    /** The plan as {@code --json} prints it. The names of the components are part of the released output. */
-    record PlanJson(
-            String path,
-            int ranks,
-            List<List<Integer>> islands,
-            String network,
-            String decodeBackend,
-            long windowBytes,
-            List<String> reasons,
-            List<FindingJson> findings) {}
 
     @Override
     public Integer call() {
@@ -125,19 +109,20 @@ public final class PlanCommand implements Callable<Integer> {
                 .maxDecodeTokens(maxDecodeTokens)
                 .build();
         Topology topology = describeCluster(config);
-        Plan plan = Planner.plan(topology, spec, config, Map.of()).plan();
-        Footprint footprint = GroupLayout.of(spec, plan.path(), plan.islands(), topology.deviceKind(), config)
-                .footprint();
+        PlannedGroup group = Planner.plan(topology, spec, config, Map.of());
+        Plan plan = group.plan();
+        Footprint footprint = group.layout(spec, config).footprint();
         if (common.json()) {
-            common.printJson(new PlanJson(
-                    plan.path().toString(),
-                    plan.ranks(),
-                    plan.islands(),
-                    plan.network(),
-                    plan.decodeBackend(),
-                    footprint.totalBytes(),
-                    plan.reasons(),
-                    FindingJson.of(plan.findings())));
+            Map<String, Object> json = new LinkedHashMap<>();
+            json.put("path", plan.path().toString());
+            json.put("ranks", plan.ranks());
+            json.put("islands", plan.islands());
+            json.put("network", plan.network());
+            json.put("decode_backend", plan.decodeBackend());
+            json.put("window_bytes", footprint.totalBytes());
+            json.put("reasons", plan.reasons());
+            json.put("findings", FindingJson.of(plan.findings()));
+            common.printJson(json);
             return ExitStatus.DONE;
         }
         PrintWriter out = common.out();

@@ -67,7 +67,7 @@ final class SyntheticCluster {
     }
 
     Topology topology() {
-        return new Topology(members.get(0).hasGpu() ? "cuda" : "cpu", members);
+        return new Topology(members.get(0).hasGpu() ? "cuda" : "cpu", members, List.of());
     }
 
     private Host copy(Host model, String name, String fabric) {

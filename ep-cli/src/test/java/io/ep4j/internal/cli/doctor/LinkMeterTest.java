@@ -11,7 +11,7 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
-/** The verdict on measured links, for ranks 0 and 1 on one host and rank 2 on another. */
+/** Checks which measured links count as slow. Ranks 0 and 1 are on one host, and rank 2 is on another. */
 class LinkMeterTest {
     private static final Plan PLAN = new Plan(
             DataPath.PROXY,
@@ -24,7 +24,10 @@ class LinkMeterTest {
             "tcp",
             List.of());
 
-    /** Returns the report of a rank with a port of this rate, to which each rank's 16 MiB came at these, in Gb/s. */
+    /**
+     * Returns the measurement of a rank whose port has the given rate, and which received from each rank at the given
+     * rates. All rates are in Gb/s.
+     */
     private static LinkMeter.RankMeasurement report(int port, Double... from) {
         return new LinkMeter.RankMeasurement(
                 Stream.of(from).map(gbps -> Math.round(8.0 * (16 << 20) / gbps)).toList(), port * 1000, List.of());
@@ -54,7 +57,7 @@ class LinkMeterTest {
     }
 
     @Test
-    void peerMemoryAndPortsOfUnknownRateAreNotJudged() {
+    void peerMemoryAndPortsOfUnknownRateAreNeverSlow() {
         assertThat(findings(report(100, 1.0, 1.0, 1.0), report(100, 1.0, 1.0, 1.0), report(0, 1.0, 1.0, 1.0)))
                 .isEmpty();
     }
