@@ -3,7 +3,6 @@ package io.ep4j.topology;
 import io.ep4j.LibraryMade;
 import io.ep4j.internal.text.Format;
 import java.util.List;
-import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
@@ -152,11 +151,10 @@ public final class Plan {
 
     /** Returns the summary, then a line for each reason and finding. */
     public String explain() {
-        return summary()
-                + reasons.stream().map(reason -> "\n  - " + reason).collect(Collectors.joining())
-                + findings.stream()
-                        .map(finding -> "\n  " + finding.severity() + ": " + finding)
-                        .collect(Collectors.joining());
+        StringBuilder text = new StringBuilder(summary());
+        reasons.forEach(reason -> text.append("\n  - " + reason));
+        findings.forEach(finding -> text.append("\n  " + finding.severity() + ": " + finding));
+        return text.toString();
     }
 
     @Override

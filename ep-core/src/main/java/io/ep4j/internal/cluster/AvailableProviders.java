@@ -1,5 +1,6 @@
 package io.ep4j.internal.cluster;
 
+import com.google.common.collect.ImmutableList;
 import io.ep4j.internal.cluster.ProviderInfo.Kind;
 import io.ep4j.spi.LinkProvider.Trait;
 import java.util.Collections;
@@ -14,11 +15,8 @@ public record AvailableProviders(List<ProviderInfo> all) {
      * matter.
      */
     public AvailableProviders {
-        all = all.stream()
-                .sorted(Comparator.comparingInt(ProviderInfo::priority)
-                        .reversed()
-                        .thenComparing(ProviderInfo::name))
-                .toList();
+        Comparator<ProviderInfo> lowestFirst = Comparator.comparingInt(ProviderInfo::priority);
+        all = ImmutableList.sortedCopyOf(lowestFirst.reversed().thenComparing(ProviderInfo::name), all);
     }
 
     /** Returns the provider of this name. If there is none, returns an unavailable stand-in that says so. */

@@ -51,6 +51,13 @@ public record ProviderInfo(
         return traits.contains(trait);
     }
 
+    /** Returns whether the planner could choose this provider for a rank on a host, going by its declarations. */
+    public boolean isCandidate(Config config, Host host) {
+        String wanted = config.getString(kind.key);
+        boolean lacksRdma = has(Trait.NEEDS_RDMA) && host.ports().isEmpty();
+        return wanted.equals("auto") ? priority > 0 && !lacksRdma : wanted.equals(name);
+    }
+
     public boolean available() {
         return availability.available();
     }

@@ -40,10 +40,8 @@ public final class Addresses {
             try {
                 return text(InetAddress.getByName(address));
             } catch (UnknownHostException e) {
-                throw new BadConfigException(
-                        Settings.describe(config, "network.address")
-                                + ", which is neither an IP address nor a known host name",
-                        e);
+                String problem = ", which is neither an IP address nor a known host name";
+                throw new BadConfigException(Settings.describe(config, "network.address") + problem, e);
             }
         }
         if (netdev.isEmpty() && routed != null) {

@@ -5,7 +5,6 @@ import io.ep4j.BadConfigException;
 import io.ep4j.DeviceId;
 import io.ep4j.SetupException;
 import io.ep4j.internal.cluster.AvailableProviders;
-import io.ep4j.internal.cluster.Host;
 import io.ep4j.internal.cluster.ProviderInfo;
 import io.ep4j.internal.cluster.ProviderInfo.Kind;
 import io.ep4j.internal.config.Settings;
@@ -13,7 +12,6 @@ import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.Backend;
 import io.ep4j.spi.DeviceProvider;
-import io.ep4j.spi.LinkProvider;
 import io.ep4j.spi.NetworkBackend;
 import io.ep4j.spi.PeerBackend;
 import io.ep4j.spi.TransportProvider;
@@ -26,8 +24,9 @@ import java.util.Optional;
 import java.util.ServiceConfigurationError;
 import java.util.ServiceLoader;
 import java.util.UUID;
-import java.util.function.BiFunction;
+import java.util.function.BiConsumer;
 import java.util.function.Consumer;
+import java.util.function.Predicate;
 import java.util.function.Supplier;
 
 /**
@@ -114,42 +113,24 @@ public record Environment(
                 .findFirst();
     }
 
-    /** Returns the backends and transports as if all of them could run. This serves to plan for other machines. */
-    public AvailableProviders declaredProviders(Config config) {
-        return providers(config, (declared, probe) -> declared);
-    }
-
     /**
-     * Returns the backends and transports with the results of their probes. A probe may load a large library, so only
-     * the providers that the planner could choose on this host are probed.
+     * Returns the backends and transports, and probes those that {@code shouldProbe} accepts. A probe may load a large
+     * library. A provider that is not probed counts as available.
      */
-    public AvailableProviders probeProviders(Config config, Host host) {
-        return providers(config, (declared, probe) -> {
-            String wanted = config.getString(declared.kind().key);
-            boolean lacksRdma =
-                    declared.has(LinkProvider.Trait.NEEDS_RDMA) && host.ports().isEmpty();
-            boolean candidate =
-                    wanted.equals("auto") ? declared.priority() > 0 && !lacksRdma : wanted.equals(declared.name());
-            return declared.with(
-                    candidate ? probe.get() : Availability.no("it was not probed", "name it in the config"));
-        });
-    }
-
-    private AvailableProviders providers(
-            Config config, BiFunction<ProviderInfo, Supplier<Availability>, ProviderInfo> prober) {
+    public AvailableProviders providers(Config config, Predicate<ProviderInfo> shouldProbe) {
         List<ProviderInfo> all = new ArrayList<>();
+        BiConsumer<ProviderInfo, Supplier<Availability>> add =
+                (info, probe) -> all.add(shouldProbe.test(info) ? info.with(probe.get()) : info);
         for (Backend backend : backends) {
-            Supplier<Availability> probe = () -> backend.probe(config);
             if (backend instanceof PeerBackend) {
-                all.add(prober.apply(ProviderInfo.of(Kind.PEER_BACKEND, backend, config), probe));
+                add.accept(ProviderInfo.of(Kind.PEER_BACKEND, backend, config), () -> backend.probe(config));
             }
             if (backend instanceof NetworkBackend) {
-                all.add(prober.apply(ProviderInfo.of(Kind.NETWORK_BACKEND, backend, config), probe));
+                add.accept(ProviderInfo.of(Kind.NETWORK_BACKEND, backend, config), () -> backend.probe(config));
             }
         }
-        for (TransportProvider transport : transports) {
-            all.add(prober.apply(ProviderInfo.of(Kind.TRANSPORT, transport, config), transport::probe));
-        }
+        transports.forEach(
+                transport -> add.accept(ProviderInfo.of(Kind.TRANSPORT, transport, config), transport::probe));
         return new AvailableProviders(all);
     }
 }

@@ -20,20 +20,17 @@ final class FreeMemory {
      */
     private record CgroupVersion(String mount, String membership, String limit, List<String> usage) {}
 
-    private static final List<CgroupVersion> VERSIONS = List.of(
-            new CgroupVersion("sys/fs/cgroup", "^0::/(.*)", "memory.max", List.of("anon", "shmem")),
-            new CgroupVersion(
-                    "sys/fs/cgroup/memory",
-                    "^\\d+:memory:/(.*)",
-                    "memory.limit_in_bytes",
-                    List.of("total_rss", "total_shmem")));
+    private static final CgroupVersion V1 = new CgroupVersion(
+            "sys/fs/cgroup/memory", "^\\d+:memory:/(.*)", "memory.limit_in_bytes", List.of("total_rss", "total_shmem"));
+    private static final CgroupVersion V2 =
+            new CgroupVersion("sys/fs/cgroup", "^0::/(.*)", "memory.max", List.of("anon", "shmem"));
 
     private FreeMemory() {}
 
     static long bytes(Path root) {
         long free = 1024
                 * Sysfs.findNumber(root.resolve("proc/meminfo"), "^MemAvailable:\\s*(\\d+) kB", Long.MAX_VALUE / 1024);
-        for (CgroupVersion version : VERSIONS) {
+        for (CgroupVersion version : List.of(V1, V2)) {
             Path top = root.resolve(version.mount());
             // In a container this path may be the host's and not exist. The walk up still ends at the container's
             // cgroup.

@@ -18,16 +18,12 @@ import java.util.List;
  * Reads the host's RDMA ports from sysfs. It also opens each device, because a container often sees devices that it may
  * not use.
  */
-final class RdmaScanner {
+record RdmaScanner(Path root) {
     /** How many layers of interfaces, such as VLANs, are searched for a bond. */
     private static final int MAX_INTERFACE_DEPTH = 4;
 
-    private final Path root;
-    private final Path net;
-
-    RdmaScanner(Path root) {
-        this.root = root;
-        net = root.resolve("sys/class/net");
+    private Path netdevFolder(String netdev) {
+        return root.resolve("sys/class/net").resolve(netdev);
     }
 
     Path folder(String device) {
@@ -116,7 +112,7 @@ final class RdmaScanner {
     }
 
     private boolean overlay(String netdev) {
-        String kind = Sysfs.find(net.resolve(netdev).resolve("uevent"), "^DEVTYPE=(.*)");
+        String kind = Sysfs.find(netdevFolder(netdev).resolve("uevent"), "^DEVTYPE=(.*)");
         return kind.matches("vxlan|geneve|bridge|wireguard") || Gid.isOverlayName(netdev);
     }
 
@@ -125,13 +121,14 @@ final class RdmaScanner {
      * or may lie on top of one, as a VLAN does. Returns an empty list if there is no bond.
      */
     private List<Long> bondMemberSpeeds(String netdev, int depth) {
-        Path folder = net.resolve(netdev);
+        Path folder = netdevFolder(netdev);
         boolean standby = Sysfs.text(folder.resolve("bonding/mode")).startsWith("active-backup");
         String members = Sysfs.text(folder.resolve(standby ? "bonding/active_slave" : "bonding/slaves"));
         List<Long> speeds = new ArrayList<>();
         for (String member : members.isEmpty() ? new String[0] : members.split("\\s+")) {
-            long speed = Sysfs.number(net.resolve(member + "/speed"), 0);
-            if (speed > 0 && !Sysfs.text(net.resolve(member + "/operstate")).equals("down")) {
+            long speed = Sysfs.number(netdevFolder(member).resolve("speed"), 0);
+            String state = Sysfs.text(netdevFolder(member).resolve("operstate"));
+            if (speed > 0 && !state.equals("down")) {
                 speeds.add(speed);
             }
         }

@@ -1,5 +1,7 @@
 package io.ep4j.internal.planner;
 
+import com.google.common.collect.Multimap;
+import com.google.common.collect.MultimapBuilder;
 import com.typesafe.config.Config;
 import io.ep4j.BadConfigException;
 import io.ep4j.SetupException;
@@ -15,7 +17,6 @@ import io.ep4j.topology.GpuLink;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.Comparator;
-import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.IntFunction;
@@ -176,17 +177,13 @@ public final class IslandFinder {
 
     /** Describes the directed pairs inside these sets of ranks that lack peer access. Returns "" if there are none. */
     String describeMissingAccess(List<List<Integer>> sets) {
-        Map<Availability, List<RankPair>> pairsByCause = pairsWithoutAccess(sets);
-        if (pairsByCause.isEmpty()) {
-            return "";
-        }
-        int missing = pairsByCause.values().stream().mapToInt(List::size).sum();
+        Multimap<Availability, RankPair> missing = pairsWithoutAccess(sets);
         long total =
                 sets.stream().mapToLong(set -> set.size() * (set.size() - 1L)).sum();
         List<String> causes = new ArrayList<>();
-        pairsByCause.forEach((cause, pairs) -> causes.add(Format.joinFirst(pairs, ", ") + ": " + cause));
-        return "peer access is missing for " + missing + " of " + total + " directed pairs ("
-                + Format.joinFirst(causes, ". ") + ")";
+        missing.asMap().forEach((cause, some) -> causes.add(Format.joinFirst(some, ", ") + ": " + cause));
+        String pairs = missing.size() + " of " + total + " directed pairs (" + Format.joinFirst(causes, ". ") + ")";
+        return missing.isEmpty() ? "" : "peer access is missing for " + pairs;
     }
 
     /** Notes what joins the islands' ranks, and why ranks that might have shared memory do not. */
@@ -196,13 +193,13 @@ public final class IslandFinder {
                 islands.size() == topology.ranks() && islands.size() > 1
                         ? "no two ranks have peer memory, so each is an island"
                         : (islandsConfigured ? "planner.islands" : "peer memory") + " joins " + joined);
-        Map<Availability, List<RankPair>> pairsByCause = pairsWithoutAccess(hosts);
+        Multimap<Availability, RankPair> pairsByCause = pairsWithoutAccess(hosts);
         for (RankPair pair : deviceFailures.keySet()) {
             if (hostOf[pair.from()] != hostOf[pair.to()]) {
-                addIfNoAccess(pair.from(), pair.to(), pairsByCause);
+                pairsByCause.put(peerAccess(pair.from(), pair.to()), pair);
             }
         }
-        pairsByCause.forEach((cause, pairs) -> {
+        pairsByCause.asMap().forEach((cause, pairs) -> {
             String message =
                     "no peer memory for the rank pairs " + Format.joinFirst(pairs, ", ") + ": " + cause.reason();
             if (cause.equals(PCIE_DISABLED) || cause.equals(NO_LINK)) {
@@ -230,19 +227,21 @@ public final class IslandFinder {
         }
     }
 
-    private Map<Availability, List<RankPair>> pairsWithoutAccess(List<List<Integer>> sets) {
-        Map<Availability, List<RankPair>> pairsByCause = new LinkedHashMap<>();
+    /** Returns the directed pairs inside these sets of ranks that lack peer access, by cause. */
+    private Multimap<Availability, RankPair> pairsWithoutAccess(List<List<Integer>> sets) {
+        Multimap<Availability, RankPair> pairsByCause =
+                MultimapBuilder.linkedHashKeys().arrayListValues().build();
         for (List<Integer> set : sets) {
-            set.forEach(from -> set.forEach(to -> addIfNoAccess(from, to, pairsByCause)));
+            for (int from : set) {
+                for (int to : set) {
+                    Availability access = from == to ? YES : peerAccess(from, to);
+                    if (!access.available()) {
+                        pairsByCause.put(access, new RankPair(from, to));
+                    }
+                }
+            }
         }
         return pairsByCause;
-    }
-
-    private void addIfNoAccess(int from, int to, Map<Availability, List<RankPair>> pairsByCause) {
-        Availability access = from == to ? YES : peerAccess(from, to);
-        if (!access.available()) {
-            pairsByCause.computeIfAbsent(access, cause -> new ArrayList<>()).add(new RankPair(from, to));
-        }
     }
 
     private String gpuUuid(int rank) {

@@ -250,7 +250,8 @@ public final class Preflight {
         List<Finding> findings = new ArrayList<>();
         DeviceProvider provider = environment.selectDevice(config, findings::add);
         Host host = environment.scanner().scan(provider.survey());
-        AvailableProviders providers = environment.probeProviders(config, host);
+
+        AvailableProviders providers = environment.providers(config, info -> info.isCandidate(config, host));
         return new HostInfo(provider.name(), host, NicConfig.of(config), providers, findings);
     }
 

@@ -46,6 +46,21 @@ class LaunchersTest {
                 .containsExactly(rank, ranks, localRank, host);
     }
 
+    @ParameterizedTest
+    @CsvSource({
+        "node-1.x, node-1.x, 7",
+        "node1:9, node1, 9",
+        "[fe80::1], fe80::1, 7",
+        "[::1]:9, ::1, 9",
+        "2001:db8::9, 2001:db8::9, 7"
+    })
+    void theCoordinatorMayHaveAPortAndMayBeIpv6(String coordinator, String host, int port) {
+        assertThat(detect("EP4J_RANK=0 EP4J_RANKS=2 EP4J_RENDEZVOUS_PORT=7 EP4J_COORDINATOR=" + coordinator)
+                        .orElseThrow())
+                .extracting(JobInfo::host, JobInfo::port)
+                .containsExactly(host, port);
+    }
+
     @Test
     void aBatchScriptOrAShellIsNotALaunch() {
         assertThat(detect("SLURM_PROCID=0 SLURM_NTASKS=16")).isEmpty();
@@ -68,7 +83,9 @@ class LaunchersTest {
                 MPI + "OMPI_COMM_WORLD_LOCAL_SIZE=1|EP4J_COORDINATOR",
                 TORCH + "RANK=8|from 0 to 7",
                 TORCH + "RANK=x|RANK is 'x'",
-                TORCH + "EP4J_COORDINATOR=a:70000|65535"
+                TORCH + "EP4J_COORDINATOR=a:70000|65535",
+                TORCH + "EP4J_COORDINATOR=a:0|65535",
+                TORCH + "EP4J_COORDINATOR=[node1]:9|[IPv6]:port"
             })
     void aJobDescribedBadlyNamesTheFix(String variables, String fix) {
         assertThatThrownBy(() -> detect(variables))

@@ -2,6 +2,7 @@ package io.ep4j.internal.preflight;
 
 import static org.assertj.core.api.Assertions.assertThat;
 
+import com.google.common.reflect.Reflection;
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.internal.discovery.Environment;
@@ -21,6 +22,7 @@ import java.nio.file.Path;
 import java.time.Duration;
 import java.util.List;
 import java.util.Set;
+import java.util.concurrent.CopyOnWriteArrayList;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -149,6 +151,24 @@ class ProviderChoiceTest {
         install(FakeProviders.networkBackend("a-network", 99));
         installTransport(FakeProviders.transport("a-transport", 99));
         assertThat(choices()).isEqualTo("nvlink proxy tcp");
+    }
+
+    @Test
+    void providersThatThePlannerCannotChooseAreNotProbed() {
+        List<String> probed = new CopyOnWriteArrayList<>();
+        for (TransportProvider declared : List.of(
+                FakeProviders.transport("no-priority", 0),
+                FakeProviders.transport("no-rdma", 500, Trait.NEEDS_RDMA),
+                FakeProviders.transport("candidate", 1))) {
+            installTransport(Reflection.newProxy(TransportProvider.class, (self, method, arguments) -> {
+                if (method.getName().equals("probe")) {
+                    probed.add(declared.name());
+                }
+                return method.invoke(declared, arguments);
+            }));
+        }
+        assertThat(choices()).isEqualTo("nvlink proxy tcp");
+        assertThat(probed).containsOnly("candidate");
     }
 
     @Test

@@ -154,7 +154,7 @@ class OutsideProvidersTest {
     }
 
     private static List<String> declarations(GroupOptions options) {
-        return Environment.current().declaredProviders(Settings.load(options, Map.of())).all().stream()
+        return Environment.current().providers(Settings.load(options, Map.of()), any -> false).all().stream()
                 .filter(provider -> provider.name().matches("nvlink|proxy|ibgda|shm|tcp|ucx"))
                 .map(provider -> provider.name() + " " + provider.priority() + " " + provider.traits() + " "
                         + provider.nicDrivers())

@@ -125,7 +125,7 @@ public final class SetupBenchmark {
 
     private static Topology cluster(int hosts, Config config) {
         List<Integer> eight = IntStream.range(0, 8).boxed().toList();
-        AvailableProviders providers = Environment.current().declaredProviders(config);
+        AvailableProviders providers = Environment.current().providers(config, any -> false);
         List<RankResources> members = new ArrayList<>();
         for (int i = 0; i < hosts; i++) {
             String name = "host" + i;

@@ -58,7 +58,7 @@ public final class DoctorCommand implements Callable<Integer> {
     public Integer call() {
         Config config = Settings.load(common.groupOptions());
         Environment environment = Environment.current();
-        AvailableProviders providers = environment.declaredProviders(config);
+        AvailableProviders providers = environment.providers(config, any -> false);
         if (!files.isEmpty()) {
             PastedHost paste = PastedHost.read(files);
             HostReport report = new HostReport(paste.host(), paste.knowsLinks(), config, providers);

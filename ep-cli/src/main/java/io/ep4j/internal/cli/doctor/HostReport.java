@@ -19,10 +19,8 @@ import io.ep4j.internal.planner.NicAssigner;
 import io.ep4j.internal.planner.RdmaPortFilter;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
-import io.ep4j.spi.Backend;
 import io.ep4j.spi.DeviceProvider;
 import io.ep4j.spi.LinkProvider.Trait;
-import io.ep4j.spi.TransportProvider;
 import io.ep4j.topology.Finding;
 import io.ep4j.topology.Finding.Severity;
 import io.ep4j.topology.Gpu;
@@ -35,6 +33,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.function.Consumer;
+import java.util.function.Predicate;
 import java.util.stream.IntStream;
 
 /** The islands, NICs and findings that the planner would arrive at for one host with a rank on each GPU. */
@@ -109,18 +108,18 @@ public final class HostReport {
 
     private void examineRdmaProviders(Environment environment, Config config) {
         addIfUnavailable(Severity.WARNING, "RDMA cannot be used: ", host.canPinForRdma());
-        String wanted = config.getString(Kind.TRANSPORT.key);
-        for (TransportProvider transport : environment.transports()) {
-            boolean candidate = wanted.equals("auto") ? transport.autoPriority() > 0 : wanted.equals(transport.name());
-            if (candidate && transport.traits(config).contains(Trait.NEEDS_RDMA)) {
-                addIfUnavailable(Severity.WARNING, "RDMA cannot be used: ", transport.probe());
-            }
+        Predicate<ProviderInfo> rdmaTransport =
+                info -> info.kind() == Kind.TRANSPORT && info.has(Trait.NEEDS_RDMA) && info.isCandidate(config, host);
+        for (ProviderInfo transport :
+                environment.providers(config, rdmaTransport).all()) {
+            addIfUnavailable(Severity.WARNING, "RDMA cannot be used: ", transport.availability());
         }
-        addIfUnavailable(Severity.INFO, "", host.gpuInitiatedRdma());
-        for (Backend backend : environment.backends()) {
-            ProviderInfo declared = providers.find(Kind.NETWORK_BACKEND, backend.name());
-            if (declared.has(Trait.GPU_INITIATED) && !host.gpus().isEmpty()) {
-                addIfUnavailable(Severity.INFO, declared.label() + " cannot be used: ", backend.probe(config));
+        if (!host.gpus().isEmpty()) {
+            addIfUnavailable(Severity.INFO, "", host.gpuInitiatedRdma());
+            for (ProviderInfo backend : environment
+                    .providers(config, info -> info.has(Trait.GPU_INITIATED))
+                    .all()) {
+                addIfUnavailable(Severity.INFO, backend.label() + " cannot be used: ", backend.availability());
             }
         }
     }

@@ -139,7 +139,7 @@ public final class PlanCommand implements Callable<Integer> {
     private Topology describeCluster(Config config) {
         SyntheticCluster cluster = new SyntheticCluster(
                 NicConfig.of(config),
-                Environment.current().declaredProviders(config),
+                Environment.current().providers(config, any -> false),
                 ibgda == null ? null : Boolean.valueOf(ibgda == YesOrNo.YES),
                 positive("--fabric-hosts", fabricHosts));
         int defaultRanks = gpusPerHost == null ? 0 : positive("--gpus-per-host", gpusPerHost);
