@@ -21,13 +21,13 @@ public record AvailableProviders(List<ProviderInfo> all) {
 
     /** Returns the provider of this name. If there is none, returns an unavailable stand-in that says so. */
     public ProviderInfo find(Kind kind, String name) {
-        return ofKind(kind)
-                .filter(provider -> provider.name().equals(name))
-                .findFirst()
-                .orElseGet(() -> {
-                    List<String> names = ofKind(kind).map(ProviderInfo::name).toList();
-                    return ProviderInfo.missing(kind, name, "add its jar, or take one of " + names);
-                });
+        for (ProviderInfo provider : all) {
+            if (provider.kind() == kind && provider.name().equals(name)) {
+                return provider;
+            }
+        }
+        List<String> names = ofKind(kind).map(ProviderInfo::name).toList();
+        return ProviderInfo.missing(kind, name, "add its jar, or take one of " + names);
     }
 
     /** Returns the providers that {@code auto} may take, best first. */

@@ -1,5 +1,6 @@
 package io.ep4j.internal.cluster;
 
+import com.google.common.collect.Iterables;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
 import io.ep4j.topology.Gpu;
@@ -64,7 +65,10 @@ public record Host(
 
     /** Returns the distance from a GPU, or from no GPU if {@code gpu} is -1, to one of this host's ports. */
     public PciDistance distance(int gpu, RdmaPort port) {
-        return gpu < 0 ? PciDistance.UNKNOWN : distances.get(gpu).get(ports.indexOf(port));
+        // Comparing whole ports is slower, and the planner asks this for every GPU and port.
+        int index = Iterables.indexOf(
+                ports, own -> own.port() == port.port() && own.device().equals(port.device()));
+        return gpu < 0 ? PciDistance.UNKNOWN : distances.get(gpu).get(index);
     }
 
     /** Returns whether the process may pin enough memory to use RDMA. */

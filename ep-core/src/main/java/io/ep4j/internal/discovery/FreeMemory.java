@@ -36,15 +36,22 @@ final class FreeMemory {
             // cgroup.
             Path own = top.resolve(Sysfs.find(root.resolve("proc/self/cgroup"), version.membership()));
             for (Path cgroup = own.normalize(); cgroup != null && cgroup.startsWith(top); cgroup = cgroup.getParent()) {
-                // A cgroup without a limit has "max", or in version 1 a number of 19 digits. Both read as no number.
-                long left = Sysfs.number(cgroup.resolve(version.limit()), Long.MAX_VALUE);
-                // The page cache also counts against the limit, but the kernel can reclaim it.
-                for (String usage : version.usage()) {
-                    left -= Sysfs.findNumber(cgroup.resolve("memory.stat"), "^" + usage + " (\\d+)", 0);
-                }
-                free = Math.min(free, left);
+                free = Math.min(free, leftIn(cgroup, version));
             }
         }
         return Math.max(0, free - RESERVE_BYTES);
+    }
+
+    private static long leftIn(Path cgroup, CgroupVersion version) {
+        // A cgroup without a limit has "max", or in version 1 a number of 19 digits. Both read as no number.
+        long left = Sysfs.number(cgroup.resolve(version.limit()), -1);
+        if (left < 0) {
+            return Long.MAX_VALUE;
+        }
+        // The page cache also counts against the limit, but the kernel can reclaim it.
+        for (String usage : version.usage()) {
+            left -= Sysfs.findNumber(cgroup.resolve("memory.stat"), "^" + usage + " (\\d+)", 0);
+        }
+        return left;
     }
 }

@@ -19,6 +19,7 @@ import java.util.Collection;
 import java.util.Comparator;
 import java.util.List;
 import java.util.Map;
+import java.util.function.BiPredicate;
 import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 import org.jspecify.annotations.Nullable;
@@ -63,7 +64,8 @@ public final class IslandFinder {
         hostFailures = topology.failures(true);
         for (List<Integer> ranks : groupRanks(rank -> topology.host(rank).id() + "/" + simulatedHost[rank])) {
             // Ranks of one machine that cannot share host memory count as different hosts.
-            hosts.addAll(Cliques.of(ranks, (a, b) -> !hostFailures.containsKey(new RankPair(a, b))));
+            BiPredicate<Integer, Integer> shares = (a, b) -> !hostFailures.containsKey(new RankPair(a, b));
+            hosts.addAll(hostFailures.isEmpty() ? List.of(ranks) : Cliques.of(ranks, shares));
         }
         hosts.sort(Comparator.comparing(host -> host.get(0)));
         hostOf = new int[topology.ranks()];
@@ -128,7 +130,7 @@ public final class IslandFinder {
 
     /** Returns whether one rank can load from and store to the device memory of another. */
     private Availability peerAccess(int from, int to) {
-        String failure = deviceFailures.get(new RankPair(from, to));
+        String failure = deviceFailures.isEmpty() ? null : deviceFailures.get(new RankPair(from, to));
         if (failure != null) {
             return Availability.no(
                     "mapping a page of the peer's memory failed (" + failure + ")",

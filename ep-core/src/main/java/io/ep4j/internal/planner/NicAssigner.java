@@ -13,13 +13,15 @@ import io.ep4j.internal.text.Format;
 import io.ep4j.topology.Finding;
 import java.util.ArrayList;
 import java.util.Collections;
-import java.util.Comparator;
+import java.util.HashMap;
 import java.util.HashSet;
+import java.util.IdentityHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.TreeMap;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.stream.IntStream;
 
 /**
@@ -34,6 +36,9 @@ public final class NicAssigner {
     private final List<List<RdmaPort>> candidates = new ArrayList<>();
 
     private final Map<Integer, RdmaPort> assigned = new TreeMap<>();
+
+    /** Ranks that see the same host with the same config share one filter. */
+    private final IdentityHashMap<Host, Map<NicConfig, RdmaPortFilter>> filters = new IdentityHashMap<>();
 
     private NicAssigner(List<RankResources> members, Consumer<Finding> findings) {
         this.members = members;
@@ -89,7 +94,8 @@ public final class NicAssigner {
     private List<RdmaPort> candidatePorts(int rank) {
         RankResources member = members.get(rank);
         Host host = member.host();
-        RdmaPortFilter filter = new RdmaPortFilter(host, member.nicConfig());
+        Map<NicConfig, RdmaPortFilter> ofHost = filters.computeIfAbsent(host, key -> new HashMap<>());
+        RdmaPortFilter filter = ofHost.computeIfAbsent(member.nicConfig(), config -> new RdmaPortFilter(host, config));
         filter.findings(member.providers()).forEach(findings);
         // A rank on the CPU counts as the GPU of its own number.
         int gpu = member.hasGpu() ? member.gpu() : rank;
@@ -101,12 +107,12 @@ public final class NicAssigner {
         if (ports.isEmpty() || ports.get(0).software()) {
             return ports.stream().limit(1).toList();
         }
-        Comparator<RdmaPort> byDistance = Comparator.comparing(port -> host.distance(member.gpu(), port));
-        RdmaPort nearest = Collections.min(ports, byDistance);
-        ports.removeIf(port -> byDistance.compare(port, nearest) > 0);
+        Function<RdmaPort, PciDistance> distance = port -> host.distance(member.gpu(), port);
+        PciDistance shortest = Collections.min(ports.stream().map(distance).toList());
+        ports.removeIf(port -> distance.apply(port) != shortest);
         for (RdmaPort port : host.ports()) {
             boolean down = port.state() == PortState.DOWN && member.nicConfig().allows(port);
-            if (down && byDistance.compare(port, nearest) < 0) {
+            if (down && distance.apply(port).compareTo(shortest) < 0) {
                 String message = port.name() + ", the nearest NIC of GPU " + gpu + ", is down";
                 findings.accept(Finding.warning(message, "check its cable and switch port"));
             }

@@ -72,7 +72,8 @@ final class ProviderSelector {
         if (candidates.isEmpty()) {
             return ProviderInfo.missing(kind, description, "add the jar of one, as docs/install.md describes");
         }
-        return candidates.stream().filter(ProviderInfo::available).findFirst().orElse(candidates.get(0));
+        Stream<ProviderInfo> checked = candidates.stream().map(provider -> check(provider, true));
+        return checked.filter(ProviderInfo::available).findFirst().orElseGet(() -> check(candidates.get(0), true));
     }
 
     /** Returns the name of the transport between hosts, or of the transport between the islands of one host. */
@@ -106,7 +107,8 @@ final class ProviderSelector {
     /** Says why {@code auto} took a transport, and warns if it had to pass over one that the hardware could serve. */
     private void explainAuto(String chosen, boolean acrossHosts, PlanNotes notes) {
         String joins = chosen + (acrossHosts ? " joins the hosts" : " joins the islands of a host");
-        ProviderInfo first = candidates(Kind.TRANSPORT, acrossHosts).findFirst().orElseThrow();
+        ProviderInfo first =
+                check(candidates(Kind.TRANSPORT, acrossHosts).findFirst().orElseThrow(), true);
         if (first.available()) {
             notes.reasons.add(joins + (first.has(Trait.NEEDS_RDMA) ? ": every rank has a usable RDMA port" : ""));
         } else if (!first.has(Trait.NEEDS_RDMA)) {
@@ -121,10 +123,7 @@ final class ProviderSelector {
     }
 
     private Stream<ProviderInfo> candidates(Kind kind, boolean acrossHosts) {
-        return installed
-                .autoCandidates(kind)
-                .filter(provider -> !acrossHosts || !provider.has(Trait.SAME_HOST_ONLY))
-                .map(provider -> check(provider, true));
+        return installed.autoCandidates(kind).filter(provider -> !acrossHosts || !provider.has(Trait.SAME_HOST_ONLY));
     }
 
     /**

@@ -301,12 +301,9 @@ public final class Preflight {
     private PlannedGroup startNetwork(PlannedGroup group, MemoryCheck memoryCheck) {
         Plan plan = group.plan();
         List<Finding> findings = new ArrayList<>(memoryCheck.check(group));
-        long stagingBytes =
-                LinkChecker.totalStagingBytes(group.layout(spec, config).stagingBytes(), plan.ranks());
-        Proposal proposal = new Proposal(rendezvous, plan, device(), config, stagingBytes);
         Availability started = environment
                 .backend(NetworkBackend.class, plan.networkBackend())
-                .map(backend -> backend.start(proposal, findings::add))
+                .map(backend -> backend.start(proposal(group), findings::add))
                 .orElse(Availability.yes());
         if (started.available()) {
             return group.withFindings(findings);
@@ -315,6 +312,12 @@ public final class Preflight {
         PlannedGroup fallback = startNetwork(plan(group.topology()), memoryCheck);
         String message = "falling back to " + fallback.networkBackend().label() + ": " + started.reason();
         return fallback.withFindings(List.of(Finding.warning(message, started.fix())));
+    }
+
+    private Proposal proposal(PlannedGroup group) {
+        long stagingBytes =
+                LinkChecker.totalStagingBytes(group.layout(spec, config).stagingBytes(), rendezvous.ranks());
+        return new Proposal(rendezvous, group.plan(), device(), config, stagingBytes);
     }
 
     /** Returns what the ranks found on their hosts, and warnings about how the job was started. */
