@@ -110,6 +110,38 @@ inline void cast_span(const char* from, const TargetList& to, ScaleFormat format
   }
 }
 
+// The next functions serve microscaling.h. cuda/rows.cuh documents each one.
+
+// GCC does not vectorise a short reduction once it has unrolled the loop.
+#define EP_VECTORIZE _Pragma("GCC unroll 1")
+
+template <int kCount>
+EP_ALWAYS_INLINE void load_floats(DataType type, const char* from, float (&values)[kCount]) {
+  prefetch_ahead(from, kCount * size_of(type));
+  for (int i = 0; i < kCount; i += kVectorFloats) {
+    const char* part = from + i * size_of(type);
+    store(reinterpret_cast<char*>(values + i), type == DataType::kBf16   ? Bf16::widen(part)
+                                               : type == DataType::kFp16 ? Fp16::widen(part)
+                                                                         : load<Floats>(part));
+  }
+}
+
+template <int kCount>
+EP_ALWAYS_INLINE void round_to_e4m3(const float (&values)[kCount], float multiplier, uint32_t (&words)[kCount / 4]) {
+  for (int i = 0; i < kCount; i += kPairElements) {
+    const Pair pair = Fp32::load_pair(reinterpret_cast<const char*>(values + i));
+    Fp32::store_fp8(reinterpret_cast<char*>(words) + i, to_fp8(pair.a * multiplier), to_fp8(pair.b * multiplier));
+  }
+}
+
+template <int kWords>
+inline void store_words(char* to, const uint32_t (&words)[kWords]) {
+  __builtin_memcpy(to, words, sizeof words);
+}
+
+// A warp of one thread is its own neighbour.
+inline uint32_t exchange_with_neighbour(uint32_t value) { return value; }
+
 // Sums kPairs vector pairs of every operand. part_of(t) returns the address of operand t's pairs.
 template <class Type, int kPairs, class PartOf>
 EP_ALWAYS_INLINE void sum_pairs(const SumOperand* operands, int count, char* to, PartOf part_of) {

@@ -85,6 +85,9 @@ struct OrderedPairs {
 struct Bf16 {
   static constexpr int kElementBytes = 2;
 
+  // Widens one vector of elements, in row order.
+  static Floats widen(const char* from) { return floats_of(__builtin_convertvector(load<Halves>(from), Words) << 16); }
+
   static Pair load_pair(const char* from) {
     const Words words = load<Words>(from);
     return {floats_of(words << 16), floats_of(words & 0xffff0000)};

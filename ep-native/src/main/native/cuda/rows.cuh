@@ -259,6 +259,68 @@ EP_FN void cast_span(const char* from, const TargetList& to, ScaleFormat format,
   }
 }
 
+// The next functions serve microscaling.h. Each thread works on its own consecutive elements.
+
+// Marks a short loop over a thread's elements. The GPU unrolls the loop, and the CPU makes SIMD instructions of it.
+#define EP_VECTORIZE EP_UNROLL
+
+// Loads consecutive elements of a type that is BF16, FP16 or FP32, and widens them. `from` need not be aligned to 16.
+template <int kCount>
+EP_FN void load_floats(DataType type, const char* from, float (&values)[kCount]) {
+  if (type == DataType::kFp32) {
+    if (is_aligned(from)) {
+      EP_UNROLL
+      for (int i = 0; i < kCount; i += 4) {
+        const uint4 vector = load_vector(from + i * sizeof(float));
+        EP_UNROLL
+        for (int j = 0; j < 4; ++j) values[i + j] = element_of<Fp32>(vector, j);
+      }
+    } else {
+      EP_UNROLL
+      for (int i = 0; i < kCount; ++i) values[i] = __ldcs(reinterpret_cast<const float*>(from) + i);
+    }
+    return;
+  }
+  uint4 vectors[kCount / 8];
+  if (is_aligned(from)) {
+    EP_UNROLL
+    for (int v = 0; v < kCount / 8; ++v) vectors[v] = load_vector(from + v * kVectorBytes);
+  } else {
+    const auto* halves = reinterpret_cast<const uint16_t*>(from);
+    const auto word = [&](int w) { return __ldcs(halves + 2 * w) | uint32_t{__ldcs(halves + 2 * w + 1)} << 16; };
+    EP_UNROLL
+    for (int v = 0; v < kCount / 8; ++v) vectors[v] = {word(4 * v), word(4 * v + 1), word(4 * v + 2), word(4 * v + 3)};
+  }
+  if (type == DataType::kBf16) {
+    EP_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] = element_of<Bf16>(vectors[i / 8], i % 8);
+  } else {
+    EP_UNROLL
+    for (int i = 0; i < kCount; ++i) values[i] = element_of<Fp16>(vectors[i / 8], i % 8);
+  }
+}
+
+// Multiplies values by `multiplier`, and rounds them to nearest even in E4M3, four to a word.
+template <int kCount>
+EP_FN void round_to_e4m3(const float (&values)[kCount], float multiplier, uint32_t (&words)[kCount / 4]) {
+  const auto pair = [&](int i) -> uint32_t {
+    return __nv_cvt_float2_to_fp8x2({values[i] * multiplier, values[i + 1] * multiplier}, __NV_SATFINITE, __NV_E4M3);
+  };
+  EP_UNROLL
+  for (int w = 0; w < kCount / 4; ++w) words[w] = pair(4 * w) | pair(4 * w + 2) << 16;
+}
+
+// These two store words with one instruction. `to` must be aligned to their total size.
+EP_FN void store_words(char* to, const uint32_t (&words)[4]) {
+  store_vector(to, {words[0], words[1], words[2], words[3]});
+}
+EP_FN void store_words(char* to, const uint32_t (&words)[2]) {
+  __stcg(reinterpret_cast<uint2*>(to), uint2{words[0], words[1]});
+}
+
+// Warp: threads 2i and 2i + 1 each get the other's value.
+EP_FN uint32_t exchange_with_neighbour(uint32_t value) { return __shfl_xor_sync(kFullWarpMask, value, 1); }
+
 // The FP32 sums of one 16-byte vector of elements.
 template <class Type>
 struct Accumulator {
