@@ -6,7 +6,7 @@ import java.util.List;
 import java.util.stream.Stream;
 import org.jspecify.annotations.Nullable;
 
-/** How a group communicates, and why: its path, islands, backends and transports. A plan is immutable. */
+/** How a group communicates, and why: its path, islands, backends, transports and capacity. A plan is immutable. */
 @LibraryMade
 public final class Plan {
     private final DataPath path;
@@ -18,6 +18,7 @@ public final class Plan {
     private final String remoteTransport;
     private final List<String> reasons;
     private final List<Finding> findings;
+    private final List<RowCapacity> capacity;
 
     public Plan(
             DataPath path,
@@ -38,6 +39,20 @@ public final class Plan {
         this.remoteTransport = remoteTransport;
         this.reasons = List.copyOf(reasons);
         this.findings = List.copyOf(findings);
+        this.capacity = List.of();
+    }
+
+    private Plan(Plan from, List<Finding> findings, List<RowCapacity> capacity) {
+        this.path = from.path;
+        this.islands = from.islands;
+        this.sites = from.sites;
+        this.networkBackend = from.networkBackend;
+        this.decodeBackend = from.decodeBackend;
+        this.localTransport = from.localTransport;
+        this.remoteTransport = from.remoteTransport;
+        this.reasons = from.reasons;
+        this.findings = List.copyOf(findings);
+        this.capacity = List.copyOf(capacity);
     }
 
     /** Makes a plan with one backend for both protocols, and no findings. */
@@ -112,6 +127,11 @@ public final class Plan {
         return findings;
     }
 
+    /** Returns the capacity in each of the spec's layouts. The list is empty for a group without experts. */
+    public List<RowCapacity> capacity() {
+        return capacity;
+    }
+
     public int ranks() {
         return sites.size();
     }
@@ -136,8 +156,12 @@ public final class Plan {
     /** Returns this plan with further findings. */
     public Plan withFindings(List<Finding> more) {
         List<Finding> all = Stream.concat(findings.stream(), more.stream()).toList();
-        return new Plan(
-                path, islands, sites, networkBackend, decodeBackend, localTransport, remoteTransport, reasons, all);
+        return new Plan(this, all, capacity);
+    }
+
+    /** Returns this plan with a capacity for each layout. */
+    public Plan withCapacity(List<RowCapacity> value) {
+        return new Plan(this, findings, value);
     }
 
     /** Returns the plan in one line. */
@@ -149,10 +173,11 @@ public final class Plan {
                 + " on " + Format.count(hosts(), "host") + ", network " + network() + decode;
     }
 
-    /** Returns the summary, then a line for each reason and finding. */
+    /** Returns the summary, then a line for each reason, each layout's capacity and each finding. */
     public String explain() {
         StringBuilder text = new StringBuilder(summary());
         reasons.forEach(reason -> text.append("\n  - " + reason));
+        capacity.forEach(layout -> text.append("\n  " + layout));
         findings.forEach(finding -> text.append("\n  " + finding.severity() + ": " + finding));
         return text.toString();
     }
@@ -182,6 +207,7 @@ public final class Plan {
                 localTransport,
                 remoteTransport,
                 reasons,
-                findings);
+                findings,
+                capacity);
     }
 }

@@ -210,7 +210,7 @@ public final class Preflight {
         PlannedGroup group = plan(assignment.topology());
         MemoryCheck memoryCheck = new MemoryCheck(spec, config, openDevice(assignment));
         group = verifyPeerAccess(group, assignment);
-        group = startNetwork(group, memoryCheck);
+        group = startNetwork(group, memoryCheck).withCapacity(spec, config);
         group = group.withFindings(jobFindings(cluster, assignment, group.plan()));
         log(group.plan());
         return context(group, assignment, cluster.ranks().get(0).proposedSecret());

@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.catchThrowable;
 
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
+import io.ep4j.Layout;
 import io.ep4j.SetupException;
 import io.ep4j.internal.cluster.RdmaPort;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
@@ -16,6 +17,7 @@ import io.ep4j.topology.DataPath;
 import io.ep4j.topology.Finding;
 import io.ep4j.topology.GpuLink;
 import io.ep4j.topology.Plan;
+import io.ep4j.topology.RowCapacity;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -80,6 +82,23 @@ class PreflightTest {
             assertThat(host.allocations).allMatch(bytes -> bytes <= 4096);
             assertThat(host.openDevices).hasValue(0);
         }
+    }
+
+    @Test
+    void thePlanHasTheCapacityOfEachLayout() {
+        host(4);
+        Plan plan = plan(4);
+        assertThat(plan.capacity())
+                .containsExactly(
+                        new RowCapacity(Layout.TOKEN, 4 * 4096, 4 * 4096),
+                        new RowCapacity(Layout.EXPERT, 2 * 4096 * 8, 4 * 4096 * 8));
+        assertThat(plan.explain())
+                .contains(
+                        "capacity in layout token: 16384 rows a rank, the worst case",
+                        "capacity in layout expert: 65536 rows a rank, below the worst case of 131072");
+
+        specs = rank -> GroupSpec.withoutExperts();
+        assertThat(plan(4).capacity()).isEmpty();
     }
 
     @Test

@@ -3,23 +3,38 @@ package io.ep4j.internal.command;
 import static org.assertj.core.api.Assertions.assertThat;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import io.ep4j.DataType;
+import io.ep4j.GroupSpec;
+import io.ep4j.Layout;
+import io.ep4j.Sizing;
+import io.ep4j.topology.DataPath;
 import java.io.IOException;
+import java.lang.reflect.Modifier;
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.List;
+import java.util.Locale;
+import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.junit.jupiter.params.provider.MethodSource;
 
 class PlanTest {
     @TempDir
     Path folder;
 
     private EpCommand plan(String machine, String options) throws IOException {
+        return planAsText(machine, "--json " + options);
+    }
+
+    private EpCommand planAsText(String machine, String options) throws IOException {
         String topo = Pastes.topo(
                 8,
                 (a, b) -> machine.equals("nvswitch") || (machine.equals("cube") && (a / 4 == b / 4 || a % 4 == b % 4)));
-        return EpCommand.run("plan --json " + options + " --machine", Files.writeString(folder.resolve("topo"), topo));
+        return EpCommand.run("plan " + options + " --machine", Files.writeString(folder.resolve("topo"), topo));
     }
 
     @ParameterizedTest
@@ -72,6 +87,71 @@ class PlanTest {
                 .isBetween(1L << 30, (8L << 30) - 1);
     }
 
+    @ParameterizedTest
+    @CsvSource(delimiter = '|', textBlock = """
+            --hosts 1 --layouts token                                | token  | 32768  | 32768
+            --hosts 4 --layouts token                                | token  | 65536  | 131072
+            --hosts 1 --layouts expert                               | expert | 65536  | 262144
+            --hosts 1 --layouts expert --max-received-rows 100000    | expert | 100000 | 262144
+            --hosts 1 --layouts expert --max-received-rows 999999999 | expert | 262144 | 262144
+            --hosts 1 --layouts expert --experts 8 --hidden 64       | expert | 32768  | 32768
+            --hosts 1 --layouts masked --max-decode-tokens 16        | masked | 4096   | 4096
+            """)
+    void thePlanGivesTheCapacityAndTheWorstCase(String options, String layout, long rows, long worstCaseRows)
+            throws IOException {
+        JsonNode capacity = plan("nvswitch", options).json().get("capacity");
+        assertThat(capacity).hasSize(1);
+        assertThat(capacity.get(0).get("layout").asText()).isEqualTo(layout);
+        assertThat(capacity.get(0).get("rows").asLong()).isEqualTo(rows);
+        assertThat(capacity.get(0).get("worst_case_rows").asLong()).isEqualTo(worstCaseRows);
+        assertThat(capacity.get(0).get("worst_case").asBoolean()).isEqualTo(rows == worstCaseRows);
+    }
+
+    @Test
+    void theTextHasALineForTheCapacityOfEachLayout() throws IOException {
+        assertThat(planAsText("nvswitch", "--hosts 1").succeeded().out().lines())
+                .containsSequence(
+                        "capacity in layout token: 32768 rows a rank, the worst case",
+                        "capacity in layout expert: 65536 rows a rank, below the worst case of 262144");
+    }
+
+    static Stream<Arguments> specFields() {
+        return Stream.of(
+                Arguments.of("--spare-slots 4096", defaultSpec().spareSlots(4096)),
+                Arguments.of("--max-received-rows 5000", defaultSpec().maxReceivedRows(5000)),
+                Arguments.of("--row-types fp8_e4m3", defaultSpec().rowTypes(DataType.FP8_E4M3)),
+                Arguments.of("--row-types bf16,fp32", defaultSpec().rowTypes(DataType.BF16, DataType.FP32)),
+                Arguments.of("--output-type fp32", defaultSpec().outputType(DataType.FP32)),
+                Arguments.of("--layouts token", defaultSpec().layouts(Layout.TOKEN)),
+                Arguments.of("--max-expert-alignment 1", defaultSpec().maxExpertAlignment(1)),
+                Arguments.of("--lanes 2", defaultSpec().lanes(2)),
+                Arguments.of("--channel-bytes 4294967296", defaultSpec().channelBytes(1L << 32)));
+    }
+
+    private static GroupSpec.Builder defaultSpec() {
+        return GroupSpec.builder().experts(256).topK(8).hidden(7168).maxTokens(4096);
+    }
+
+    @ParameterizedTest(name = "{0}")
+    @MethodSource("specFields")
+    void eachOptionSetsItsFieldOfTheSpec(String option, GroupSpec.Builder spec) throws IOException {
+        Sizing sizing = Sizing.of(DataPath.FULL, 8);
+        assertThat(plan("nvswitch", option).json().get("window_bytes").asLong())
+                .isEqualTo(sizing.footprint(spec.build()).totalBytes())
+                .isNotEqualTo(sizing.footprint(defaultSpec().build()).totalBytes());
+    }
+
+    @Test
+    void everyFieldOfTheSpecHasAnOption() {
+        List<String> options = Stream.of(GroupSpec.Builder.class.getDeclaredMethods())
+                .filter(method -> Modifier.isPublic(method.getModifiers()) && method.getParameterCount() == 1)
+                .map(method ->
+                        "--" + method.getName().replaceAll("[A-Z]", "-$0").toLowerCase(Locale.ROOT) + "=")
+                .toList();
+        assertThat(options).contains("--top-k=");
+        assertThat(EpCommand.run("plan --help").succeeded().out()).contains(options);
+    }
+
     @Test
     void theProxyKeepsToTheConfiguredPorts() {
         EpCommand.run("run --device cpu --nodes 2,2 --set network.ports=21000,21099")
@@ -84,6 +164,10 @@ class PlanTest {
     void badRequestsAreRejected() throws IOException {
         plan("pcie", "--gpus-per-host 9").failed(2, "has 8");
         plan("pcie", "--hosts 0").failed(2, "--hosts");
+        plan("pcie", "--lanes 0").failed(2, "lanes is 0");
+        plan("pcie", "--row-types int32").failed(2, "rowTypes");
+        plan("pcie", "--layouts sideways").failed(2, "sideways");
+        plan("pcie", "--layouts masked").failed(2, "maxDecodeTokens");
         plan("cube", "--set path=full").failed(1, "24 of 56 directed pairs");
     }
 }

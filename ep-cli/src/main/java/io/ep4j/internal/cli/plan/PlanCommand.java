@@ -21,12 +21,14 @@ import io.ep4j.internal.planner.Planner;
 import io.ep4j.internal.text.Format;
 import io.ep4j.topology.NicChoice;
 import io.ep4j.topology.Plan;
+import io.ep4j.topology.RowCapacity;
 import java.io.PrintWriter;
 import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.LinkedHashMap;
 import java.util.List;
+import java.util.Locale;
 import java.util.Map;
 import java.util.concurrent.Callable;
 import java.util.regex.Matcher;
@@ -48,6 +50,14 @@ public final class PlanCommand implements Callable<Integer> {
     enum YesOrNo {
         YES,
         NO
+    }
+
+    /** An element of the JSON field {@code capacity}. */
+    record CapacityJson(String layout, long rows, long worstCaseRows, boolean worstCase) {
+        static CapacityJson of(RowCapacity capacity) {
+            String layout = capacity.layout().name().toLowerCase(Locale.ROOT);
+            return new CapacityJson(layout, capacity.rows(), capacity.worstCaseRows(), capacity.isWorstCase());
+        }
     }
 
     @Option(
@@ -80,20 +90,8 @@ public final class PlanCommand implements Callable<Integer> {
             description = "Whether the hosts have IBGDA. Default: as on this machine, or no for pasted output.")
     private @Nullable YesOrNo ibgda;
 
-    @Option(names = "--experts", paramLabel = "N", description = "Default: 256.")
-    private int experts = 256;
-
-    @Option(names = "--top-k", paramLabel = "N", description = "Default: 8.")
-    private int topK = 8;
-
-    @Option(names = "--hidden", paramLabel = "N", description = "Default: 7168.")
-    private int hidden = 7168;
-
-    @Option(names = "--max-tokens", paramLabel = "N", description = "Default: 4096.")
-    private int maxTokens = 4096;
-
-    @Option(names = "--max-decode-tokens", paramLabel = "N", description = "Adds low latency for up to N tokens.")
-    private int maxDecodeTokens;
+    @Mixin
+    private final SpecOptions specOptions = new SpecOptions();
 
     @Mixin
     private CommonOptions common = new CommonOptions();
@@ -101,15 +99,9 @@ public final class PlanCommand implements Callable<Integer> {
     @Override
     public Integer call() {
         Config config = Settings.load(common.groupOptions());
-        GroupSpec spec = GroupSpec.builder()
-                .experts(experts)
-                .topK(topK)
-                .hidden(hidden)
-                .maxTokens(maxTokens)
-                .maxDecodeTokens(maxDecodeTokens)
-                .build();
+        GroupSpec spec = specOptions.spec();
         Topology topology = describeCluster(config);
-        PlannedGroup group = Planner.plan(topology, spec, config, Map.of());
+        PlannedGroup group = Planner.plan(topology, spec, config, Map.of()).withCapacity(spec, config);
         Plan plan = group.plan();
         Footprint footprint = group.layout(spec, config).footprint();
         if (common.json()) {
@@ -120,6 +112,7 @@ public final class PlanCommand implements Callable<Integer> {
             json.put("network", plan.network());
             json.put("decode_backend", plan.decodeBackend());
             json.put("window_bytes", footprint.totalBytes());
+            json.put("capacity", plan.capacity().stream().map(CapacityJson::of).toList());
             json.put("reasons", plan.reasons());
             json.put("findings", FindingJson.of(plan.findings()));
             common.printJson(json);
@@ -130,6 +123,7 @@ public final class PlanCommand implements Callable<Integer> {
         printIslands(plan, topology, out);
         out.println("memory a rank: " + Format.bytes(footprint.totalBytes()) + ", of which staging "
                 + Format.bytes(footprint.stagingBytes()));
+        plan.capacity().forEach(out::println);
         plan.reasons().forEach(reason -> out.println("- " + reason));
         ReportPrinter.printFindings(plan.findings(), out);
         return ExitStatus.DONE;
