@@ -1,8 +1,9 @@
-// COLLECTIVE_ROUND runs one round of a collective. The host describes a round as a list of moves, each a copy or a sum.
+// COLLECTIVE_ROUND runs one round of a collective. The host describes a round as a list of moves, each a copy or a
+// reduction. A reduction is a sum, a minimum or a maximum.
 //
 //   1. The first moves copy the caller's input into this round's buffer in the collectives window.
 //   2. The rank announces the round, and waits for every rank's announcement.
-//   3. The remaining moves copy or sum from the ranks' buffers, into the caller's output or into the next buffer.
+//   3. The remaining moves copy or reduce from the ranks' buffers, into the caller's output or into the next buffer.
 //
 // Each round has its own call number, and rounds alternate between two buffers, as dispatches do between two inboxes.
 //
@@ -12,14 +13,15 @@
 #pragma once
 
 #include "announcements.h"
+#include "extremum.h"
 
 namespace ep::EP_TARGET {
 
 EP_FN int64_t buffer_offset(const RoundArgs& round, uint64_t call) { return buffer_index(call) * round.buffer_stride; }
 
-EP_FN bool is_sum(const Move& move) {
-  return move.source == MoveSource::kIslandSum || move.source == MoveSource::kChannelWindowSum ||
-         move.source == MoveSource::kGatewaySum;
+EP_FN bool is_reduction(const Move& move) {
+  return move.source == MoveSource::kIslandReduction || move.source == MoveSource::kChannelWindowReduction ||
+         move.source == MoveSource::kGatewayReduction;
 }
 
 // Returns the address that a copy reads.
@@ -40,17 +42,18 @@ struct RoundTables {
   SumOperand operands[kMaxOperands];
 };
 
-// Block: lists the operands of a sum, and returns their number. Every rank uses the same order, and so gets the same
-// bits.
+// Block: lists the operands of a reduction, and returns their number. Every rank uses the same order, and so gets the
+// same bits.
 EP_FN int list_operands(const RoundArgs& round, const Move& move, uint64_t call, RoundTables& tables) {
   const KernelArgs& args = round.args;
-  const int count = move.source == MoveSource::kGatewaySum ? round.islands : args.island_ranks;
+  const int count = move.source == MoveSource::kGatewayReduction ? round.islands : args.island_ranks;
   sync_block();
   for (int i = thread_id(); i < count; i += num_threads()) {
-    const char* base = move.source == MoveSource::kGatewaySum
+    const char* base = move.source == MoveSource::kGatewayReduction
                            ? args.staging + buffer_offset(round, call) + i * round.segment_bytes
-                       : move.source == MoveSource::kIslandSum ? tables.windows[i] + buffer_offset(round, call)
-                                                               : round.round_peers[args.rank_order[i]].channel_window;
+                       : move.source == MoveSource::kIslandReduction
+                           ? tables.windows[i] + buffer_offset(round, call)
+                           : round.round_peers[args.rank_order[i]].channel_window;
     const bool is_own = move.own_operand != nullptr && args.rank_order[i] == args.rank;
     tables.operands[i] = {is_own ? move.own_operand : base + move.from, 1.0f};
   }
@@ -86,6 +89,12 @@ EP_FN void sum_bytes(DataType type, const SumOperand* operands, int count, char*
   sum_rows(type, operands, count, to, hint, {begin >> log2_bytes, end >> log2_bytes});
 }
 
+// Warp: fills the bytes from `begin` up to `end` with copies of a 64-bit word.
+EP_FN void fill_bytes(int64_t word, char* to, int begin, int end) {
+  EP_NO_UNROLL
+  for (int i = begin + warp_thread(); i < end; i += kWarpSize) to[i] = static_cast<char>(word >> (i & 7) * 8);
+}
+
 // Grid: runs the moves from `first` up to `end`. The warps take pieces in rotation, and the rotation continues from one
 // move into the next. If the call is not valid, this sets every bit of the caller's output instead, which is NaN or -1.
 EP_FN void run_moves(const RoundArgs& round, uint64_t call, int first, int end, bool valid, RoundTables& tables) {
@@ -94,19 +103,23 @@ EP_FN void run_moves(const RoundArgs& round, uint64_t call, int first, int end, 
   for (int index = first; index < end; ++index) {
     const Move& move = round.moves[index];
     if (!valid && move.target != MoveTarget::kOutput) continue;
-    const bool sums = valid && is_sum(move);
-    const int count = sums ? list_operands(round, move, call, tables) : 0;
+    const bool reduces = valid && is_reduction(move);
+    const int count = reduces ? list_operands(round, move, call, tables) : 0;
     char* to = target_address(round, move, call);
     const bool to_caller = move.target == MoveTarget::kOutput || move.target == MoveTarget::kInPlace;
     const CacheHint hint = round.streams_output && to_caller ? CacheHint::kBypass : CacheHint::kKeep;
     for (; begin < move.bytes; begin += stride) {
       const int piece_end = min(begin + round.piece_bytes, move.bytes);
-      if (sums) {
+      if (reduces && round.takes_extremum) {
+        extremum_bytes(round.element_type, round.takes_minimum, tables.operands, count, to, begin, piece_end);
+      } else if (reduces) {
         sum_bytes(round.element_type, tables.operands, count, to, hint, begin, piece_end);
+      } else if (move.source == MoveSource::kConstant) {
+        fill_bytes(move.from, to, begin, piece_end);
       } else if (valid) {
         copy_piece(source_address(round, move, call), to, hint, begin, piece_end);
       } else {
-        for (int i = begin + warp_thread(); i < piece_end; i += kWarpSize) to[i] = static_cast<char>(UINT8_MAX);
+        fill_bytes(-1, to, begin, piece_end);
       }
     }
     // Subtract the move's length, rounded up to whole pieces. A piece's length is a power of two.
@@ -131,6 +144,26 @@ EP_FN void send_round_signals(const KernelArgs& args, const RoundTables& tables,
   }
 }
 
+// Sets the range of the staging that an announcement's put carries.
+EP_FN void attach_data(const RoundArgs& round, uint64_t call, Put& put) {
+  const int64_t buffer = buffer_offset(round, call);
+  put.source = round.put_from + buffer;
+  put.destination = round.put_to + buffer;
+  if (round.put_table == nullptr) {
+    put.source += put.peer * round.put_stride;
+    put.bytes = round.put_bytes;
+    return;
+  }
+  // This launch or an earlier one wrote the table. The caller has seen every block of this launch arrive.
+  const int64_t word = reinterpret_cast<const int64_t*>(round.put_table + buffer)[put.peer];
+  const auto bytes_of = [&](int number) {
+    return (word >> number * kPutTableBits & ((1 << kPutTableBits) - 1)) * round.put_stride;
+  };
+  put.bytes = bytes_of(0);
+  put.source += bytes_of(1);
+  put.destination += bytes_of(2);
+}
+
 // Grid: announces the round. The announcement's put also carries data to those ranks of other islands that have one of
 // the roles in put_roles.
 EP_FN void announce_round(const RoundArgs& round, const RoundTables& tables, uint64_t call, bool paired) {
@@ -150,9 +183,7 @@ EP_FN void announce_round(const RoundArgs& round, const RoundTables& tables, uin
   } else {
     announce(args, call, CallKind::kCollective, rejects ? &args.host_error : nullptr, nullptr, 0, [&](Put& put) {
       if (rejects || (round.round_peers[put.peer].roles & round.put_roles) == 0) return;
-      put.source = round.put_from + buffer_offset(round, call) + put.peer * round.put_stride;
-      put.destination = round.put_to + buffer_offset(round, call);
-      put.bytes = round.put_bytes;
+      attach_data(round, call, put);
     });
   }
   // If this rank rejects the call, announce() has already sent kAnnounceSignal.

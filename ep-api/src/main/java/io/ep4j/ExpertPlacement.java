@@ -2,6 +2,7 @@ package io.ep4j;
 
 import io.ep4j.internal.placement.Balancer;
 import io.ep4j.internal.placement.EvenRanges;
+import io.ep4j.internal.placement.Rebalancer;
 import java.util.List;
 import java.util.stream.IntStream;
 
@@ -37,7 +38,8 @@ public record ExpertPlacement(List<List<Integer>> expertsByRank) {
     /**
      * Returns a placement that evens out the ranks' rows, and replicates the busiest experts into the spare slots. The
      * same arguments give the same placement. The balancer assumes that an expert's tokens spread over all its
-     * replicas, as they do in a group of one island.
+     * replicas, as they do in a group of one island. It starts from nothing, so a small change in the loads can move
+     * most experts. Use {@link #rebalanced} once the experts' weights are in place.
      *
      * @param tokensPerExpert as from {@link Load#tokensPerExpert()}
      */
@@ -54,6 +56,31 @@ public record ExpertPlacement(List<List<Integer>> expertsByRank) {
      */
     public ExpertPlacement completed(GroupSpec spec, List<Long> tokensPerExpert) {
         return new ExpertPlacement(Balancer.complete(spec, this, tokensPerExpert));
+    }
+
+    /** Does {@link #rebalanced(GroupSpec, List, double)} with a tolerance of 0.05. */
+    public Rebalance rebalanced(GroupSpec spec, List<Long> tokensPerExpert) {
+        return rebalanced(spec, tokensPerExpert, Rebalancer.DEFAULT_TOLERANCE);
+    }
+
+    /**
+     * Evens out the ranks' rows by changing few slots of this placement, and returns the new placement with the
+     * transfers that lead to it. An expert that stays on a rank keeps its slot. The same arguments give the same
+     * result. Like {@link #balanced}, this assumes that an expert's tokens spread over all its replicas.
+     *
+     * <p>Nothing moves if the busiest rank is within the tolerance of the mean. Nothing moves either if that rank is
+     * within 2%, or the tolerance if that is less, of what {@link #balanced} reaches. Otherwise the balancer aims for
+     * half these margins, so that noise in the next loads moves nothing.
+     *
+     * <p>This placement may lack experts, as it does after a shrink. They are then placed too, and are listed in {@link
+     * Rebalance#missingExperts()}.
+     *
+     * @param spec the group's, or the layer's for a layer's placement
+     * @param tokensPerExpert as from {@link Load#tokensPerExpert()}
+     * @param tolerance the fraction by which the busiest rank's load may exceed the mean; at least 0
+     */
+    public Rebalance rebalanced(GroupSpec spec, List<Long> tokensPerExpert, double tolerance) {
+        return Rebalancer.rebalance(spec, this, tokensPerExpert, tolerance);
     }
 
     /** Returns the ids of the experts in a rank's slots. */

@@ -1,12 +1,12 @@
 package io.ep4j.internal.abi;
 
-/** One copy or sum in a round of a collective. */
+/** One copy or reduction in a round of a collective. */
 public enum MoveField implements Field {
-    /** An address or an offset, as {@link #SOURCE} says. */
+    /** An address, an offset or a value, as {@link #SOURCE} says. */
     FROM("int64_t"),
     /** An address, which {@link #TARGET} may shift to the other buffer. */
     TO("char*"),
-    /** If not null, an island's sum reads this rank's operand here rather than in this rank's buffer. */
+    /** If not null, an island's reduction reads this rank's operand here rather than in this rank's buffer. */
     OWN_OPERAND("const char*"),
     SOURCE("MoveSource"),
     TARGET("MoveTarget"),

@@ -13,6 +13,10 @@ public enum RoundField implements Field {
     /** An entry for each rank of the group. */
     ROUND_PEERS("const RoundPeer*"),
     ELEMENT_TYPE("DataType"),
+    /** Whether the round's reductions take a minimum or a maximum, rather than a sum. */
+    TAKES_EXTREMUM("bool"),
+    /** Whether that extremum is the minimum. */
+    TAKES_MINIMUM("bool"),
     /** The warps of a block. No more are launched than have work, because idle warps compete for the same SM. */
     WARPS("int32_t"),
     /** How much of a move one warp takes at a time; a power of two. */
@@ -38,14 +42,24 @@ public enum RoundField implements Field {
     PUT_STRIDE("int64_t"),
     PUT_TO("int64_t"),
     PUT_BYTES("int64_t"),
+    /**
+     * If not null, each rank's put has its own range, and this is the address of a table in this rank's first buffer.
+     * The same offset of this round's buffer has a word for each rank. From its lowest bit up, that word has three
+     * numbers of {@link #PUT_TABLE_BITS} bits: the length, and the offsets from {@link #PUT_FROM} and from {@link
+     * #PUT_TO}. All three count units of {@link #PUT_STRIDE} bytes.
+     */
+    PUT_TABLE("const char*"),
     MOVES_BEFORE_ANNOUNCEMENT("int32_t"),
     MOVE_COUNT("int32_t");
 
     /** The most moves of one launch. */
     public static final int MAX_MOVES = 16;
 
-    /** The most operands of a sum: the ranks of an island, or the islands. */
+    /** The most operands of a reduction: the ranks of an island, or the islands. */
     public static final int MAX_OPERANDS = 1024;
+
+    /** The bits of each number in a word of the {@link #PUT_TABLE}. */
+    public static final int PUT_TABLE_BITS = 21;
 
     private final String nativeType;
 

@@ -59,9 +59,7 @@ public final class Balancer {
     public static List<List<Integer>> complete(GroupSpec spec, ExpertPlacement kept, List<Long> tokensPerExpert) {
         int ranks = kept.expertsByRank().size();
         Balancer balancer = of(spec, ranks, tokensPerExpert);
-        PlacementChecks.errorOfPartial(kept, spec, ranks).ifPresent(error -> {
-            throw new BadConfigException(error);
-        });
+        PlacementChecks.requirePartial(kept, spec);
         balancer.keep(kept);
         PlacementChecks.unplaced(kept, spec).stream()
                 .sorted(balancer.heaviestFirst())
@@ -70,10 +68,7 @@ public final class Balancer {
     }
 
     private static Balancer of(GroupSpec spec, int ranks, List<Long> tokensPerExpert) {
-        if (tokensPerExpert.size() != spec.experts() || tokensPerExpert.stream().anyMatch(count -> count < 0)) {
-            throw new BadConfigException("the balancer got " + tokensPerExpert.size() + " loads for " + spec.experts()
-                    + " experts; give one for each, and none below 0");
-        }
+        PlacementChecks.requireLoads(tokensPerExpert, spec);
         return new Balancer(EvenRanges.ofSlots(spec, ranks), List.copyOf(tokensPerExpert));
     }
 

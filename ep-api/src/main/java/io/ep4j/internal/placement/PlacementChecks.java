@@ -1,5 +1,6 @@
 package io.ep4j.internal.placement;
 
+import io.ep4j.BadConfigException;
 import io.ep4j.ExpertPlacement;
 import io.ep4j.GroupSpec;
 import io.ep4j.internal.text.Format;
@@ -28,8 +29,23 @@ public final class PlacementChecks {
         return unplaced.stream().boxed().toList();
     }
 
+    /** Throws unless a balancer can start from this placement, which may leave experts out. */
+    static void requirePartial(ExpertPlacement placement, GroupSpec spec) {
+        errorOfPartial(placement, spec, placement.expertsByRank().size()).ifPresent(error -> {
+            throw new BadConfigException(error);
+        });
+    }
+
+    /** Throws unless there is a load of at least 0 for each expert. */
+    static void requireLoads(List<Long> tokensPerExpert, GroupSpec spec) {
+        if (tokensPerExpert.size() != spec.experts() || tokensPerExpert.stream().anyMatch(count -> count < 0)) {
+            throw new BadConfigException("the balancer got " + tokensPerExpert.size() + " loads for " + spec.experts()
+                    + " experts; give one for each, and none below 0");
+        }
+    }
+
     /** Does {@link #error} for a placement that may leave experts out. */
-    static Optional<String> errorOfPartial(ExpertPlacement placement, GroupSpec spec, int ranks) {
+    private static Optional<String> errorOfPartial(ExpertPlacement placement, GroupSpec spec, int ranks) {
         if (placement.expertsByRank().size() != ranks) {
             return Optional.of("the placement is for "
                     + Format.count(placement.expertsByRank().size(), "rank") + " but the group has " + ranks

@@ -2,16 +2,22 @@ package io.ep4j.internal.collectives;
 
 import io.ep4j.DataType;
 import io.ep4j.DeviceId;
+import io.ep4j.ExpertTransfer;
 import io.ep4j.Tensor;
 import io.ep4j.internal.abi.RoundField;
 import io.ep4j.internal.layout.Islands;
 import io.ep4j.internal.runtime.TensorChecks;
 import java.util.Arrays;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
 import org.jspecify.annotations.Nullable;
 
 /**
  * Validates a collective's arguments. Each check returns an error text, with cause and fix, or null for a valid
- * argument. Only an error allocates.
+ * argument. Only an error, or the check of a list of transfers, allocates.
  */
 final class CollectiveChecks {
     private static final long MAX_ELEMENTS = 1L << 40;
@@ -39,14 +45,14 @@ final class CollectiveChecks {
     }
 
     @Nullable
-    String summable(String call, DataType type) {
+    String reducible(String call, DataType type) {
         if (operands > RoundField.MAX_OPERANDS) {
-            return call + " would sum " + operands + " islands, or ranks of one island, and the limit is "
+            return call + " would reduce " + operands + " islands, or ranks of one island, and the limit is "
                     + RoundField.MAX_OPERANDS + "; use smaller groups";
         }
         return type.isWideFloat() || type == DataType.INT32 || type == DataType.INT64
                 ? null
-                : call + " cannot sum type " + type + "; pass BF16, FP16, FP32, INT32 or INT64";
+                : call + " cannot reduce type " + type + "; pass BF16, FP16, FP32, INT32 or INT64";
     }
 
     @Nullable
@@ -81,6 +87,71 @@ final class CollectiveChecks {
         return error;
     }
 
+    /** Checks a list of transfers, as far as that needs no tensor. */
+    @Nullable
+    String transfers(String call, List<ExpertTransfer> transfers) {
+        Map<RankSlot, ExpertTransfer> bySource = new HashMap<>();
+        Set<RankSlot> targets = new HashSet<>();
+        for (ExpertTransfer transfer : transfers) {
+            if (Math.min(transfer.fromRank(), transfer.toRank()) < 0
+                    || Math.max(transfer.fromRank(), transfer.toRank()) >= ranks) {
+                return call + " got a transfer from rank " + transfer.fromRank() + " to rank " + transfer.toRank()
+                        + "; ranks run from 0 to " + (ranks - 1);
+            }
+            RankSlot source = RankSlot.sourceOf(transfer);
+            RankSlot target = RankSlot.targetOf(transfer);
+            if (Math.min(transfer.expert(), Math.min(source.slot(), target.slot())) < 0) {
+                return call + " got a transfer of expert " + transfer.expert() + " from " + source + " to " + target
+                        + "; experts and slots are numbered from 0";
+            }
+            if (!targets.add(target)) {
+                return call + " got two transfers to " + target + "; list each target once";
+            }
+            ExpertTransfer earlier = bySource.putIfAbsent(source, transfer);
+            if (earlier != null && earlier.expert() != transfer.expert()) {
+                return call + " got transfers of experts " + earlier.expert() + " and " + transfer.expert() + " from "
+                        + source + "; name each source as it is before the call";
+            }
+        }
+        return null;
+    }
+
+    /** Checks that a rank's tensor of weights is made of slots, and has those that the transfers name. */
+    @Nullable
+    String weights(String call, Tensor weights, List<ExpertTransfer> transfers, int rank) {
+        if (weights.scales() != null) {
+            return call + " got weights with scales attached; pass the weights and the scales in a call each";
+        }
+        long slotElements = slotElements(weights);
+        String error = weights.elements() == 0 ? null : contiguous(call, "weights", weights, 1);
+        if (error != null) {
+            return error;
+        }
+        if (weights.size(0) > 1 && weights.stride(0) < slotElements) {
+            return call + " got weights whose slots of " + slotElements + " elements have a stride of "
+                    + weights.stride(0) + "; keep the slots apart";
+        }
+        for (ExpertTransfer transfer : transfers) {
+            int slot = Math.max(
+                    transfer.fromRank() == rank ? transfer.fromSlot() : -1,
+                    transfer.toRank() == rank ? transfer.toSlot() : -1);
+            if (slot >= weights.size(0)) {
+                return call + " got weights of shape " + Arrays.toString(weights.shape())
+                        + " but a transfer names slot " + slot + " of this rank; pass all of the rank's expert slots";
+            }
+        }
+        return TensorChecks.onDevice(call, "weights", weights, device);
+    }
+
+    /** Returns the elements of one expert slot. A rank that has no slots knows that number too. */
+    static long slotElements(Tensor weights) {
+        long elements = 1;
+        for (int i = 1; i < weights.dimensions(); i++) {
+            elements *= weights.size(i);
+        }
+        return elements;
+    }
+
     static @Nullable String disjoint(String call, Tensor input, Tensor output) {
         boolean overlap = Math.max(input.address(), output.address())
                 < Math.min(input.address() + bytes(input), output.address() + bytes(output));
@@ -96,14 +167,20 @@ final class CollectiveChecks {
             return call + " got " + name + " of shape " + Arrays.toString(tensor.shape()) + "; pass one of " + elements
                     + " elements";
         }
+        String error = elements == 0 ? null : contiguous(call, name, tensor, 0);
+        return error != null ? error : TensorChecks.onDevice(call, name, tensor, device);
+    }
+
+    /** Checks the strides of the dimensions from {@code firstDimension} on. */
+    private static @Nullable String contiguous(String call, String name, Tensor tensor, int firstDimension) {
         long stride = 1;
-        for (int i = tensor.dimensions() - 1; i >= 0 && elements > 0; i--) {
+        for (int i = tensor.dimensions() - 1; i >= firstDimension; i--) {
             if (tensor.size(i) > 1 && tensor.stride(i) != stride) {
                 return call + " got " + name + " with a stride of " + tensor.stride(i) + " in dimension " + i
                         + "; make it contiguous";
             }
             stride *= tensor.size(i);
         }
-        return TensorChecks.onDevice(call, name, tensor, device);
+        return null;
     }
 }

@@ -11,7 +11,7 @@ import java.util.stream.IntStream;
 /**
  * Turns each collective into {@link RoundLauncher rounds}. Inside an island, each rank reads its peers' buffers.
  * Between islands, data passes through the same gateways that dispatch uses: a sum is first made within each island,
- * and a gathered part crosses the network once for each island.
+ * and a gathered part crosses the network once for each island. A minimum or a maximum takes the same rounds as a sum.
  */
 final class CollectiveSchedule {
     /** If a rank would read no more than this in a one-round all-reduce, a second round costs more than it saves. */
@@ -70,13 +70,13 @@ final class CollectiveSchedule {
     }
 
     /** Returns whether every rank should compute the whole sum of an all-reduce for itself, in one round. */
-    boolean sumsInOneRound(long bytes) {
+    boolean reducesInOneRound(long bytes) {
         return !networked && (ranks <= 2 || bytes <= MAX_ONE_ROUND_READ_BYTES / ranks);
     }
 
     /** Returns whether this group can use {@link #allReduceInHalves}, and that is the fastest way at this size. */
-    boolean sumsInHalves(long bytes) {
-        return !networked && ranks == 2 && rounds.sumsOwnInput() && bytes >= MIN_HALVED_BYTES;
+    boolean reducesInHalves(long bytes) {
+        return !networked && ranks == 2 && rounds.reducesOwnInput() && bytes >= MIN_HALVED_BYTES;
     }
 
     /**
@@ -98,7 +98,7 @@ final class CollectiveSchedule {
             for (long at = 0; at < ownHalf; at += HALF_PIECE_BYTES) {
                 long piece = Math.min(HALF_PIECE_BYTES, ownHalf - at);
                 long own = done + roundParts.start(rank) + at;
-                rounds.sumIsland(
+                rounds.reduceIsland(
                         layout.buffersAt + at, input + own, MoveTarget.THIS_BUFFER, partBuffers[peer] + at, piece);
                 rounds.collect(MoveSource.BUFFER, partBuffers[peer] + at, target, output + own, piece);
             }
@@ -118,7 +118,7 @@ final class CollectiveSchedule {
             long length = Math.min(layout.bufferBytes, bytes - done);
             rounds.pairBlocks();
             rounds.publish(input + done, partBuffers[rank], length);
-            rounds.sumIsland(layout.buffersAt, input + done, target, output + done, length);
+            rounds.reduceIsland(layout.buffersAt, input + done, target, output + done, length);
             done += length;
             rounds.end(done == bytes);
         } while (done < bytes);
@@ -131,7 +131,7 @@ final class CollectiveSchedule {
     void allReduceWholeInWindow(long offset, long output, long bytes) {
         for (long done = 0; done < bytes; done += MAX_MOVE_BYTES) {
             rounds.collect(
-                    MoveSource.CHANNEL_WINDOW_SUM,
+                    MoveSource.CHANNEL_WINDOW_REDUCTION,
                     offset + done,
                     MoveTarget.OUTPUT,
                     output + done,
@@ -158,7 +158,7 @@ final class CollectiveSchedule {
             } else {
                 long from = windowOffset + done + roundParts.start(rank);
                 rounds.collect(
-                        MoveSource.CHANNEL_WINDOW_SUM,
+                        MoveSource.CHANNEL_WINDOW_REDUCTION,
                         from,
                         MoveTarget.NEXT_BUFFER,
                         gatherSource(),
@@ -232,7 +232,7 @@ final class CollectiveSchedule {
      */
     private void reduce(long input, RankParts parts, long done, MoveTarget target, long to) {
         for (int peer = 0; peer < ranks; peer++) {
-            if (peer != rank || !rounds.sumsOwnInput()) {
+            if (peer != rank || !rounds.reducesOwnInput()) {
                 rounds.publish(
                         input + parts.start(peer) + done,
                         partBuffers[rank] + peer * segment,
@@ -243,14 +243,14 @@ final class CollectiveSchedule {
         long ownInput = input + parts.start(rank) + done;
         long length = parts.length(rank, done, segment);
         if (!networked) {
-            rounds.sumIsland(own, ownInput, target, to, length);
+            rounds.reduceIsland(own, ownInput, target, to, length);
             return;
         }
         long ownIslandAt = islands.islandOf(rank) * segment;
-        rounds.sumIsland(own, ownInput, MoveTarget.NEXT_BUFFER, incoming + ownIslandAt, length);
+        rounds.reduceIsland(own, ownInput, MoveTarget.NEXT_BUFFER, incoming + ownIslandAt, length);
         for (int peer : gatewaySources) {
             rounds.collect(
-                    MoveSource.ISLAND_SUM,
+                    MoveSource.ISLAND_REDUCTION,
                     layout.buffersAt + peer * segment,
                     MoveTarget.NEXT_BUFFER,
                     outgoing + peer * segment,
@@ -263,7 +263,7 @@ final class CollectiveSchedule {
                 segment,
                 layout.incomingAt + ownIslandAt,
                 putBytes(parts, done));
-        rounds.collect(MoveSource.GATEWAY_SUM, layout.incomingAt, target, to, length);
+        rounds.collect(MoveSource.GATEWAY_REDUCTION, layout.incomingAt, target, to, length);
     }
 
     /** Gathers the bytes that each rank has at its {@link #gatherSource}. The caller ends the last round. */

@@ -2,6 +2,8 @@ package io.ep4j.internal.collectives;
 
 import io.ep4j.Collectives;
 import io.ep4j.DataType;
+import io.ep4j.ExpertTransfer;
+import io.ep4j.Reduction;
 import io.ep4j.Tensor;
 import io.ep4j.internal.abi.MoveTarget;
 import io.ep4j.internal.monitor.Operation;
@@ -9,11 +11,12 @@ import io.ep4j.internal.runtime.CallQueue;
 import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
 import io.ep4j.internal.runtime.Signatures;
+import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A rank's collectives. This class validates each call's arguments, and has the {@link CollectiveSchedule} launch its
- * rounds.
+ * A rank's collectives. This class validates each call's arguments, and has the {@link CollectiveSchedule} or a
+ * {@link TransferSchedule} launch its rounds.
  */
 public final class GroupCollectives extends CallQueue implements Collectives {
     /** An all-reduce reads an input in the channel window where it lies only if it is aligned for 16-byte loads. */
@@ -53,37 +56,76 @@ public final class GroupCollectives extends CallQueue implements Collectives {
 
     @Override
     public void allReduce(Tensor input, Tensor output) {
-        call(Operation.ALL_REDUCE, input, output, null, null);
+        allReduce(input, output, Reduction.SUM);
+    }
+
+    @Override
+    public void allReduce(Tensor input, Tensor output, Reduction reduction) {
+        enter(Operation.ALL_REDUCE);
+        try {
+            accept(Operation.ALL_REDUCE, input, output, null, null);
+            finishCall(launchAllReduce(input, output, reduction));
+        } finally {
+            leave();
+        }
     }
 
     @Override
     public void allGather(Tensor input, Tensor output) {
-        call(Operation.ALL_GATHER, input, output, null, null);
+        exchange(Operation.ALL_GATHER, input, output, null, null);
     }
 
     @Override
     public void allGather(Tensor input, Tensor output, long[] counts) {
-        call(Operation.ALL_GATHER, input, output, counts, null);
+        exchange(Operation.ALL_GATHER, input, output, counts, null);
     }
 
     @Override
     public void reduceScatter(Tensor input, Tensor output) {
-        call(Operation.REDUCE_SCATTER, input, output, null, null);
+        exchange(Operation.REDUCE_SCATTER, input, output, null, null);
     }
 
     @Override
     public void reduceScatter(Tensor input, Tensor output, long[] counts) {
-        call(Operation.REDUCE_SCATTER, input, output, counts, null);
+        exchange(Operation.REDUCE_SCATTER, input, output, counts, null);
     }
 
     @Override
     public void allToAll(Tensor input, Tensor output) {
-        call(Operation.ALL_TO_ALL, input, output, null, null);
+        exchange(Operation.ALL_TO_ALL, input, output, null, null);
     }
 
     @Override
     public void allToAll(Tensor input, Tensor output, long[][] counts) {
-        call(Operation.ALL_TO_ALL, input, output, null, counts);
+        exchange(Operation.ALL_TO_ALL, input, output, null, counts);
+    }
+
+    @Override
+    public void moveExperts(List<ExpertTransfer> transfers, Tensor weights) {
+        Operation kind = Operation.MOVE_EXPERTS;
+        enter(kind);
+        try {
+            retained.clear().add(weights);
+            rejectIf(checks.transfers(kind.label(), transfers), kind, weights.type());
+            rejectIf(checks.weights(kind.label(), weights, transfers, rank), kind, weights.type());
+            TransferSchedule transferSchedule = new TransferSchedule(queue, transfers);
+            rejectIf(transferSchedule.error(kind.label()), kind, weights.type());
+            int width = weights.type().bytes();
+            long slotBytes = CollectiveChecks.slotElements(weights) * width;
+            long hash = mix(0, slotBytes);
+            for (ExpertTransfer transfer : transfers) {
+                hash = mix(mix(mix(hash, transfer.expert()), transfer.fromRank()), transfer.fromSlot());
+                hash = mix(mix(hash, transfer.toRank()), transfer.toSlot());
+            }
+            long receivedBytes = transferSchedule.receivedSlots() * slotBytes;
+            recorder.describe("", 0, receivedBytes);
+            int sequence = begin(kind, hash, weights.type(), receivedBytes, null);
+            transferSchedule.launch(
+                    rounds, weights.address(), weights.stride(0) * width, transfers.isEmpty() ? 0 : slotBytes);
+            finishCall(sequence);
+        } finally {
+            leave();
+        }
     }
 
     @Override
@@ -98,28 +140,35 @@ public final class GroupCollectives extends CallQueue implements Collectives {
         }
     }
 
-    private void call(
+    private void exchange(
             Operation kind, Tensor input, Tensor output, long @Nullable [] counts, long @Nullable [][] matrix) {
         enter(kind);
         try {
-            retained.clear().add(input).add(output);
-            String error = matrix != null
-                    ? checks.counts(kind.label(), matrix)
-                    : counts != null ? checks.counts(kind.label(), counts) : null;
-            error = error != null ? error : splitAndCheck(kind, input, output, counts, matrix);
-            if (error != null) {
-                int sequence = begin(kind, 0, input.type(), 0, error);
-                rounds.end(true);
-                finishCall(sequence);
-                throw rejected(error);
-            }
-            recorder.describe("", 0, CollectiveChecks.bytes(input));
-            finishCall(
-                    kind == Operation.ALL_REDUCE
-                            ? launchAllReduce(input, output)
-                            : launchExchange(kind, input, output, matrix));
+            accept(kind, input, output, counts, matrix);
+            finishCall(launchExchange(kind, input, output, matrix));
         } finally {
             leave();
+        }
+    }
+
+    /** Retains and validates the arguments of a call that has an input and an output. */
+    private void accept(
+            Operation kind, Tensor input, Tensor output, long @Nullable [] counts, long @Nullable [][] matrix) {
+        retained.clear().add(input).add(output);
+        String error = matrix != null
+                ? checks.counts(kind.label(), matrix)
+                : counts != null ? checks.counts(kind.label(), counts) : null;
+        rejectIf(error != null ? error : splitAndCheck(kind, input, output, counts, matrix), kind, input.type());
+        recorder.describe("", 0, CollectiveChecks.bytes(input));
+    }
+
+    /** If there is an error, announces it to every rank in a call of one round, and throws it. */
+    private void rejectIf(@Nullable String error, Operation kind, DataType type) {
+        if (error != null) {
+            int sequence = begin(kind, 0, type, 0, error);
+            rounds.end(true);
+            finishCall(sequence);
+            throw rejected(error);
         }
     }
 
@@ -145,29 +194,30 @@ public final class GroupCollectives extends CallQueue implements Collectives {
                 ? error
                 : checks.tensors(kind.label(), input, splitsInput ? all : own, output, outputElements);
         if (error == null && (kind == Operation.ALL_REDUCE || kind == Operation.REDUCE_SCATTER)) {
-            error = checks.summable(kind.label(), input.type());
+            error = checks.reducible(kind.label(), input.type());
         }
         boolean inPlace = error == null && kind == Operation.ALL_REDUCE && input.address() == output.address();
         return error != null || inPlace ? error : CollectiveChecks.disjoint(kind.label(), input, output);
     }
 
-    private int launchAllReduce(Tensor input, Tensor output) {
+    private int launchAllReduce(Tensor input, Tensor output, Reduction reduction) {
         long bytes = CollectiveChecks.bytes(input);
         long address = input.address();
         boolean inWindow =
                 bytes > 0 && address >= windowStart && address + bytes <= windowEnd && address % VECTOR_BYTES == 0;
         long offset = inWindow ? address - windowStart : -1;
         boolean inPlace = address == output.address();
-        // In one round, peers would read an in-place input while this rank overwrites it with the sum.
-        boolean inOneRound = schedule.sumsInOneRound(bytes) && !(inWindow && inPlace);
-        int sequence =
-                begin(Operation.ALL_REDUCE, mix(mix(bytes, offset), inOneRound ? 1 : 0), input.type(), bytes, null);
+        // In one round, peers would read an in-place input while this rank overwrites it with the result.
+        boolean inOneRound = schedule.reducesInOneRound(bytes) && !(inWindow && inPlace);
+        long hash = mix(mix(mix(bytes, offset), inOneRound ? 1 : 0), reduction.ordinal());
+        int sequence = begin(Operation.ALL_REDUCE, hash, input.type(), bytes, null);
+        rounds.reduceBy(reduction);
         MoveTarget target = inPlace ? MoveTarget.IN_PLACE : MoveTarget.OUTPUT;
         if (!inOneRound) {
             schedule.allReduceInParts(address, offset, target, output.address(), bytes);
         } else if (inWindow) {
             schedule.allReduceWholeInWindow(offset, output.address(), bytes);
-        } else if (schedule.sumsInHalves(bytes)) {
+        } else if (schedule.reducesInHalves(bytes)) {
             schedule.allReduceInHalves(address, target, output.address(), bytes);
         } else {
             schedule.allReduceWhole(address, target, output.address(), bytes);

@@ -1,6 +1,7 @@
 package io.ep4j.internal.collectives;
 
 import io.ep4j.DataType;
+import io.ep4j.Reduction;
 import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.ErrorField;
 import io.ep4j.internal.abi.Kernel;
@@ -30,7 +31,7 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * Launches the rounds of a collective. In a round, a rank {@link #publish copies} data into its buffers, announces the
- * round, waits for every rank's announcement, and then {@link #collect copies or sums} data out of its peers' buffers.
+ * round, waits for every rank's announcement, and then {@link #collect copies or reduces} data out of its peers' buffers.
  * A round is one launch, unless it has too many moves or must announce separately.
  */
 public final class RoundLauncher {
@@ -132,9 +133,16 @@ public final class RoundLauncher {
         stream = onStream;
         args.beginCall(sequence, signature, error);
         round.set(RoundField.ELEMENT_TYPE, type);
+        reduceBy(Reduction.SUM);
         round.set(RoundField.STREAMS_OUTPUT, outputBytes >= MIN_STREAMED_BYTES);
         firstRound = true;
         reset();
+    }
+
+    /** Sets what this call's reductions compute, which is the sum until then. */
+    void reduceBy(Reduction reduction) {
+        round.set(RoundField.TAKES_EXTREMUM, reduction != Reduction.SUM);
+        round.set(RoundField.TAKES_MINIMUM, reduction == Reduction.MIN);
     }
 
     /**
@@ -150,7 +158,18 @@ public final class RoundLauncher {
     }
 
     /**
-     * Declares that this round, in one island, publishes one range and collects the sum of that same range. Each block
+     * Does {@link #put} with a range of its own for each rank of another island.
+     *
+     * @param table an address in this rank's first buffer; see {@link RoundField#PUT_TABLE}
+     * @param unit the bytes in which the table counts
+     */
+    void putByTable(long table, long from, long to, long unit) {
+        put(ALL_REMOTE, from, unit, to, 0);
+        round.set(RoundField.PUT_TABLE, table);
+    }
+
+    /**
+     * Declares that this round, in one island, publishes one range and collects the reduction of that same range. Each block
      * then waits only for the same block of its peers.
      */
     void pairBlocks() {
@@ -159,15 +178,24 @@ public final class RoundLauncher {
 
     /** Copies the caller's bytes into this round's buffer, before the announcement. */
     void publish(long from, long to, long bytes) {
+        addBeforeAnnouncement(MoveSource.CALLER, from, to, bytes);
+    }
+
+    /** Writes a value to some 64-bit words of this round's buffer, before the announcement. */
+    void publishWords(long value, long to, int words) {
+        addBeforeAnnouncement(MoveSource.CONSTANT, value, to, (long) words * Long.BYTES);
+    }
+
+    private void addBeforeAnnouncement(MoveSource source, long from, long to, long bytes) {
         if (moveCount == RoundField.MAX_MOVES) {
             launch(false, false, false);
         }
-        add(MoveSource.CALLER, from, MoveTarget.THIS_BUFFER, to, bytes);
+        add(source, from, MoveTarget.THIS_BUFFER, to, bytes);
         publishMoves = moveCount;
         publishedBytes += bytes;
     }
 
-    /** Copies or sums bytes, after every rank's announcement has arrived. */
+    /** Copies or reduces bytes, after every rank's announcement has arrived. */
     void collect(MoveSource source, long from, MoveTarget target, long to, long bytes) {
         announceSeparately();
         if (moveCount == RoundField.MAX_MOVES) {
@@ -178,18 +206,18 @@ public final class RoundLauncher {
     }
 
     /**
-     * Returns whether {@link #sumIsland} reads this rank's operand from the input rather than from the buffer. A CPU
+     * Returns whether {@link #reduceIsland} reads this rank's operand from the input rather than from the buffer. A CPU
      * does, because two cores that read the same freshly written cache line delay each other. A GPU does not, because
      * its buffer is aligned and the input may not be.
      */
-    boolean sumsOwnInput() {
+    boolean reducesOwnInput() {
         return !device.asynchronous();
     }
 
-    /** Collects the sum of the island's buffers at an offset. This rank's operand is also at {@code input}. */
-    void sumIsland(long offset, long input, MoveTarget target, long to, long bytes) {
-        collect(MoveSource.ISLAND_SUM, offset, target, to, bytes);
-        if (bytes > 0 && sumsOwnInput()) {
+    /** Collects the reduction of the island's buffers at an offset. This rank's operand is also at {@code input}. */
+    void reduceIsland(long offset, long input, MoveTarget target, long to, long bytes) {
+        collect(MoveSource.ISLAND_REDUCTION, offset, target, to, bytes);
+        if (bytes > 0 && reducesOwnInput()) {
             moves.get(moveCount - 1).set(MoveField.OWN_OPERAND, input);
         }
     }
@@ -262,6 +290,7 @@ public final class RoundLauncher {
         announced = false;
         awaited = false;
         round.set(RoundField.PUT_ROLES, 0);
+        round.set(RoundField.PUT_TABLE, 0);
         round.set(RoundField.PAIRED, false);
         clearMoves();
     }

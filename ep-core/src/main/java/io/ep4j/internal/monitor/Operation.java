@@ -13,6 +13,7 @@ public enum Operation {
     ALL_GATHER("allGather"),
     REDUCE_SCATTER("reduceScatter"),
     ALL_TO_ALL("allToAll"),
+    MOVE_EXPERTS("moveExperts"),
     BARRIER("barrier"),
     PUT("put"),
     SIGNAL("signal"),

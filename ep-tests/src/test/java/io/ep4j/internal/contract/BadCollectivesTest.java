@@ -12,6 +12,7 @@ import io.ep4j.BadCallException;
 import io.ep4j.DataType;
 import io.ep4j.DeviceId;
 import io.ep4j.GroupSpec;
+import io.ep4j.Reduction;
 import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.CollectiveOp;
 import io.ep4j.internal.contract.harness.CollectiveCase;
@@ -65,6 +66,7 @@ class BadCollectivesTest {
                         even(ALL_GATHER, PART),
                         rankCall -> rankCall.output = as(rankCall.output, DataType.INT32),
                         "INT32"),
+                new Fault("no minimum", minimum(PART), rankCall -> retype(rankCall, DataType.UINT8), "UINT8"),
                 new Fault("no sum", even(REDUCE_SCATTER, PART), rankCall -> retype(rankCall, DataType.UINT8), "UINT8"),
                 new Fault(
                         "device",
@@ -112,6 +114,9 @@ class BadCollectivesTest {
                 target,
                 new Fault("collective", even(ALL_TO_ALL, PART), rankCall -> rankCall.op = ALL_REDUCE),
                 new Fault("type", even(ALL_REDUCE, PART), rankCall -> retype(rankCall, DataType.INT32)),
+                new Fault(
+                        "maximum against sum", even(ALL_REDUCE, PART), rankCall -> rankCall.reduction = Reduction.MAX),
+                new Fault("maximum against minimum", minimum(LARGE), rankCall -> rankCall.reduction = Reduction.MAX),
                 new Fault("length", even(ALL_REDUCE, PART), BadCollectivesTest::shorten),
                 new Fault("rounds", even(ALL_REDUCE, LARGE), BadCollectivesTest::oneRound),
                 new Fault(
@@ -204,6 +209,10 @@ class BadCollectivesTest {
 
     private static Function<TestGroup, CollectiveCase> even(CollectiveOp op, int part) {
         return testGroup -> CollectiveCase.even(testGroup, op, DataType.FP32, part);
+    }
+
+    private static Function<TestGroup, CollectiveCase> minimum(int part) {
+        return even(ALL_REDUCE, part).andThen(collectiveCase -> collectiveCase.reducedBy(Reduction.MIN));
     }
 
     private static Function<TestGroup, CollectiveCase> uneven(CollectiveOp op) {

@@ -9,6 +9,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
 import io.ep4j.GroupSpec;
+import io.ep4j.Reduction;
 import io.ep4j.internal.cli.reference.CollectiveOp;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
@@ -25,6 +26,7 @@ import io.ep4j.topology.DataPath;
 import java.nio.ByteBuffer;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 
 /** The collectives, on groups without experts unless a test says otherwise. */
@@ -34,6 +36,7 @@ class CollectivesTest {
 
     private static final List<DataType> SUMMED =
             List.of(DataType.FP32, DataType.BF16, DataType.INT32, DataType.FP16, DataType.INT64);
+    private static final List<Reduction> EXTREMA = List.of(Reduction.MIN, Reduction.MAX);
     private static final List<CollectiveOp> COUNTED = List.of(ALL_GATHER, REDUCE_SCATTER, ALL_TO_ALL);
 
     /** Opens a group whose rounds are small, so that a short message takes many. */
@@ -188,6 +191,86 @@ class CollectivesTest {
     }
 
     @OnTargets
+    void minimaAndMaximaOfEveryTypeWhereverTheInputIs(Target target) {
+        int offset = 80;
+        // Two ranks have schedules of their own.
+        for (int ranks : List.of(target.ranks(), target.ranksOr(2))) {
+            try (TestGroup testGroup = open(target, GroupSpec.builder().channelBytes(8L * LARGE + 2 * offset), ranks)) {
+                List<CollectiveCase> all = new ArrayList<>();
+                for (DataType type : SUMMED) {
+                    for (Reduction reduction : EXTREMA) {
+                        IntFunction<CollectiveCase> of =
+                                length -> CollectiveCase.even(testGroup, ALL_REDUCE, type, length)
+                                        .reducedBy(reduction);
+                        int large = reduction == Reduction.MIN ? LARGE : 1023;
+                        all.addAll(List.of(
+                                of.apply(0),
+                                of.apply(1),
+                                of.apply(LARGE),
+                                of.apply(333).unaligned(),
+                                of.apply(large).unaligned().inPlace(),
+                                of.apply(LARGE + 1023 - large).inWindow(0),
+                                of.apply(large).inPlaceInWindow(offset)));
+                    }
+                    // A call that names no reduction sums again.
+                    all.add(CollectiveCase.even(testGroup, REDUCE_SCATTER, type, 77));
+                    all.add(CollectiveCase.even(testGroup, ALL_REDUCE, type, 77));
+                }
+                CollectiveCase.checkAll(testGroup, all);
+            }
+        }
+    }
+
+    @OnTargets
+    void minimaAndMaximaOfAMegabyte(Target target) {
+        try (TestGroup testGroup = TestGroup.open(target, GroupSpec.builder(), target.ranksOr(3))) {
+            CollectiveCase.checkAll(
+                    testGroup,
+                    List.of(
+                            CollectiveCase.even(testGroup, ALL_REDUCE, DataType.FP32, (1 << 18) + 1)
+                                    .reducedBy(Reduction.MIN),
+                            CollectiveCase.even(testGroup, ALL_REDUCE, DataType.INT64, (1 << 17) + 1)
+                                    .reducedBy(Reduction.MAX)));
+        }
+    }
+
+    /** Element i is one of the values on a single rank, and another on all the other ranks. Every pair occurs. */
+    @OnTargets(threadsOnly = true)
+    void minimaAndMaximaOfNanInfinitiesZerosAndExtremeIntegers(Target target) {
+        float[] floats = {
+            Float.NaN, Float.POSITIVE_INFINITY, Float.NEGATIVE_INFINITY, 0f, -0f, 1, -1, 0x1p-24f, -0x1p-133f
+        };
+        try (TestGroup testGroup = open(target)) {
+            int pairs = floats.length * floats.length;
+            for (DataType type : SUMMED) {
+                long max = type == DataType.INT32 ? Integer.MAX_VALUE : Long.MAX_VALUE;
+                long[] integers = {max, max - 1, -max, -max - 1, 0, 1, -1, max / 2, max / 2 + 1};
+                for (Reduction reduction : EXTREMA) {
+                    CollectiveCase collectiveCase = CollectiveCase.even(
+                                    testGroup, ALL_REDUCE, type, pairs * target.ranks())
+                            .reducedBy(reduction);
+                    testGroup.run(rank -> {
+                        CollectiveCase.RankCall rankCall = collectiveCase.forRank(rank);
+                        HostTensor values = HostTensor.zeros(type, rankCall.input.elements());
+                        for (int i = 0; i < values.elements(); i++) {
+                            int which = (i / pairs == rank.rank() ? i / floats.length : i) % floats.length;
+                            if (type.isWideFloat()) {
+                                values.setFloat(i, floats[which]);
+                            } else {
+                                values.setLong(i, integers[which]);
+                            }
+                        }
+                        rankCall.load(values);
+                        rankCall.call();
+                        rankCall.fetch();
+                    });
+                    collectiveCase.check();
+                }
+            }
+        }
+    }
+
+    @OnTargets
     void theSameInputsGiveTheSameBitsEveryTime(Target target) {
         try (TestGroup testGroup = open(target)) {
             CollectiveCase collectiveCase = CollectiveCase.even(testGroup, ALL_REDUCE, DataType.FP32, 9001);
@@ -262,6 +345,8 @@ class CollectivesTest {
                             .inPlace(),
                     CollectiveCase.even(testGroup, ALL_REDUCE, DataType.FP32, 1024)
                             .inWindow(0),
+                    CollectiveCase.even(testGroup, ALL_REDUCE, DataType.FP16, 333)
+                            .reducedBy(Reduction.MAX),
                     CollectiveCase.uneven(testGroup, ALL_GATHER, DataType.UINT8, 7, 0, 300),
                     CollectiveCase.even(testGroup, REDUCE_SCATTER, DataType.FP16, 65),
                     CollectiveCase.uneven(testGroup, ALL_TO_ALL, DataType.INT64, 1, 40, 0));

@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.ep4j.Collectives;
 import io.ep4j.DataType;
 import io.ep4j.ExpertGroup;
+import io.ep4j.Reduction;
 import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.CollectiveOp;
 import io.ep4j.internal.cli.reference.ExpectedSum;
@@ -16,7 +17,9 @@ import java.util.List;
 import java.util.SplittableRandom;
 import java.util.UUID;
 import java.util.function.IntBinaryOperator;
+import java.util.stream.DoubleStream;
 import java.util.stream.IntStream;
+import java.util.stream.LongStream;
 
 /**
  * One collective call on all ranks, with its tensors, seeded inputs and expected outputs.
@@ -35,6 +38,7 @@ public final class CollectiveCase {
     private final DataType type;
     private final long[][] counts;
     private final List<RankCall> rankCalls;
+    private Reduction reduction = Reduction.SUM;
     private String variant = "";
 
     private CollectiveCase(TestGroup testGroup, CollectiveOp op, DataType type, IntBinaryOperator count, boolean even) {
@@ -84,6 +88,14 @@ public final class CollectiveCase {
             rankCall.input = viewAt(rankCall.input, (long) type.bytes() * ((rankCall.rank + 1) % 4));
             rankCall.output = viewAt(rankCall.output, (long) type.bytes() * ((rankCall.rank + 3) % 5));
         }
+        return this;
+    }
+
+    /** Makes an all-reduce take a minimum or a maximum. Floats are then random bits too, so some are NaN. */
+    public CollectiveCase reducedBy(Reduction value) {
+        variant += ", " + value;
+        reduction = value;
+        rankCalls.forEach(rankCall -> rankCall.reduction = value);
         return this;
     }
 
@@ -152,6 +164,10 @@ public final class CollectiveCase {
             parts.add(input.slice(start, start + (int) sent[rankCall.rank]));
         }
         HostTensor got = rankCall.fetchedOutput();
+        if (reduction != Reduction.SUM) {
+            checkExtrema(parts, got, rankCall.rank);
+            return;
+        }
         if (op.sums() && type.isWideFloat()) {
             ExpectedSum sum = new ExpectedSum(got.elements());
             parts.forEach(part -> sum.add(1, part.floats()));
@@ -171,6 +187,28 @@ public final class CollectiveCase {
         assertSameBytes(got.bytes(), expected.bytes(), "the output", rankCall.rank);
     }
 
+    /** Compares exactly with Math.min or Math.max, which also pass on NaN and put -0 below +0. */
+    private void checkExtrema(List<HostTensor> parts, HostTensor got, int rank) {
+        boolean minimum = reduction == Reduction.MIN;
+        for (int i = 0; i < got.elements(); i++) {
+            int index = i;
+            Number expected;
+            Number actual;
+            if (type.isWideFloat()) {
+                DoubleStream values = parts.stream().mapToDouble(part -> part.getFloat(index));
+                expected = values.reduce(minimum ? Math::min : Math::max).orElseThrow();
+                actual = (double) got.getFloat(i);
+            } else {
+                LongStream values = parts.stream().mapToLong(part -> part.getLong(index));
+                expected = values.reduce(minimum ? Math::min : Math::max).orElseThrow();
+                actual = got.getLong(i);
+            }
+            if (!actual.equals(expected)) {
+                throw new AssertionError("element " + i + " of rank " + rank + " is " + actual + ", not " + expected);
+            }
+        }
+    }
+
     private long inputLength(int rank) {
         return op.splits() ? Arrays.stream(counts[rank]).sum() : counts[rank][0];
     }
@@ -179,7 +217,7 @@ public final class CollectiveCase {
     private HostTensor randomInput(int rank, long seed) {
         SplittableRandom random = new SplittableRandom((Targets.seed() * 1_000_003 + seed) * 1024 + rank);
         HostTensor values = HostTensor.zeros(type, inputLength(rank));
-        if (op.sums() && type.isWideFloat()) {
+        if (op.sums() && type.isWideFloat() && reduction == Reduction.SUM) {
             IntStream.range(0, values.elements()).forEach(i -> values.setFloat(i, random.nextFloat(-4, 4)));
         } else {
             byte[] bits = new byte[values.elements() * type.bytes()];
@@ -215,6 +253,7 @@ public final class CollectiveCase {
         public final ExpertGroup group;
         public final int rank;
         public CollectiveOp op = CollectiveCase.this.op;
+        public Reduction reduction = Reduction.SUM;
         public Tensor input;
         public Tensor output;
 
@@ -269,7 +308,9 @@ public final class CollectiveCase {
 
         public void call() {
             Collectives collectives = group.collectives();
-            if (counts == null) {
+            if (reduction != Reduction.SUM) {
+                collectives.allReduce(input, output, reduction);
+            } else if (counts == null) {
                 op.call(collectives, input, output);
             } else if (op == CollectiveOp.ALL_GATHER) {
                 collectives.allGather(
