@@ -219,9 +219,10 @@ class RebalanceTest {
         GroupOptions options = target.options(ranks).with("collectives.round-size", "1B");
         try (TestGroup testGroup = TestGroup.open(target, GroupSpec.builder(), ranks, options)) {
             Weights weights = new Weights(testGroup, DataType.UINT8, rank -> tooMany, 11, 0);
-            List<String> errors = testGroup.map(rank -> rejection(rank, cycle(ranks, tooMany), weights.of(rank)));
-            assertThat(errors)
-                    .allSatisfy(error -> assertThat(error).contains(tooMany + " transfers", "collectives.round-size"));
+            List<String> errors = testGroup.map(rank ->
+                    rejection(rank, cycle(ranks, rank.rank() == 1 ? tooMany : 1), weights.of(rank)));
+            assertThat(errors).containsOnly(errors.get(0));
+            assertThat(errors.get(0)).contains(tooMany + " transfers", "collectives.round-size");
             weights.move(List.of(cycle(ranks, tooMany / 4)));
         }
     }
