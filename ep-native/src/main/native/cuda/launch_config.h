@@ -13,7 +13,9 @@ constexpr unsigned kWarpThreads = 32;
 constexpr unsigned kSharedBytes = 57 << 10;
 
 inline unsigned shared_bytes(Kernel kernel) {
-  return kernel == Kernel::kDispatch || kernel == Kernel::kCombine ? kSharedBytes : 0;
+  const bool moves_rows = kernel == Kernel::kDispatch || kernel == Kernel::kCombine ||
+                          kernel == Kernel::kOwnedDispatch || kernel == Kernel::kHandle;
+  return moves_rows ? kSharedBytes : 0;
 }
 
 inline unsigned block_threads(Kernel kernel, const void* args) {

@@ -28,6 +28,20 @@ EP_FN void copy_error(ErrorReport* to, const ErrorReport* from) {
   }
 }
 
+// What ranks compare, in the calls for which the signature has too few bits. In an announcement without an error, the
+// header takes the end of the error report's room, just before the counts.
+struct CallHeader {
+  uint64_t shape_id;
+  uint64_t dispatch_id;  // Of the handle that the call uses, or 0.
+  int32_t tokens;        // In the count of an owned batch: the tokens of the rank, and the rows that it has room for.
+  int32_t room;
+};
+constexpr int kCallHeaderAt = kReportBytes - sizeof(CallHeader);
+
+EP_FN const CallHeader& header_of(const KernelArgs& args, uint64_t call, int source) {
+  return *at<CallHeader>(receive_area(args, source), announcement_at(args, call, source) + kCallHeaderAt);
+}
+
 // Block: makes `call` the current call, and announces it to every rank with `count` counts. `error` is null unless this
 // rank rejects the call. amend(put) may change what the put to a rank of another island carries.
 template <class Amend>
@@ -45,14 +59,20 @@ EP_FN void announce(const KernelArgs& args, uint64_t call, CallKind kind, const 
     for (int i = warp_thread(); i < count; i += kWarpSize) to[i] = counts[i];
   }
   for (int copy = 0; copy < copies && error; ++copy) copy_error(at<ErrorReport>(body(copy), 0), error);
+  for (int copy = thread_id(); copy < copies && args.has_header && !error; copy += num_threads()) {
+    const uint64_t dispatch_id = args.reuses_routing ? args.routing->dispatch_id : 0;
+    const CallHeader header{args.shape_id, dispatch_id, args.batch_tokens, args.out_capacity};
+    *at<CallHeader>(body(copy), kCallHeaderAt) = header;
+  }
   if (thread_id() == 0) args.state->call = call;
   sync_block();
   const uint64_t word = signal_word(call, kind, error ? kRejectedBit : args.signature);
   signal_island(args, call, kAnnounceSignal, word);
   post_puts(args, kind, remote_ranks, [&](int i) {
     Put put = signal_put(args, args.rank_order[args.island_ranks + i], call, kAnnounceSignal, word);
-    put.source = put.destination = offset + (error ? 0 : kReportBytes);
-    put.bytes = (error ? kReportBytes : 0) + count * int{sizeof(int32_t)};
+    const int first_byte = error ? 0 : args.has_header ? kCallHeaderAt : kReportBytes;
+    put.source = put.destination = offset + first_byte;
+    put.bytes = kReportBytes - first_byte + count * int{sizeof(int32_t)};
     amend(put);
     return put;
   });
@@ -129,6 +149,38 @@ EP_FN void report_rejection(const KernelArgs& args, uint64_t call, CallKind kind
               signature_of(status.mismatched_rank), signature_of(0), static_cast<int>(kind));
   }
   publish_rejection(args, call);
+}
+
+// Block: returns whether every rank's header names the same shape and handle as rank 0's. If not, block 0 reports the
+// lowest rank that differs.
+EP_FN bool headers_agree(const KernelArgs& args, uint64_t call) {
+  const CallHeader& first = header_of(args, call, 0);
+  const auto differs = [&](int source) {
+    const CallHeader& header = header_of(args, call, source);
+    return header.shape_id != first.shape_id || header.dispatch_id != first.dispatch_id;
+  };
+  bool disagrees = false;
+  for (int source = thread_id(); source < args.ranks; source += num_threads()) disagrees |= differs(source);
+  if (!block_any(disagrees)) return true;
+  if (block_id() != 0) return false;
+  if (thread_id() == 0) {
+    int rank = 0;
+    while (!differs(rank)) ++rank;
+    const bool same_handle = header_of(args, call, rank).dispatch_id == first.dispatch_id;
+    set_error(next_rejection(args), same_handle ? ErrorCode::kShapesDiffer : ErrorCode::kHandlesDiffer, rank, 0, 0, 0);
+  }
+  publish_rejection(args, call);
+  return false;
+}
+
+// Block: waits for every rank's announcement, and returns whether the call is accepted. Block 0 reports a rejection.
+EP_FN bool accept_call(const KernelArgs& args, uint64_t call) {
+  if (has_failed(args)) return false;
+  const CallStatus status = await_announcements(args, call, args.kind);
+  if (status.failed) return false;
+  if (!is_rejected(args, status)) return !args.has_header || headers_agree(args, call);
+  if (block_id() == 0) report_rejection(args, call, args.kind, status);
+  return false;
 }
 
 // Tells the host that this call has no waits left. After a failure it says nothing, because another block may still be

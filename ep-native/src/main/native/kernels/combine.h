@@ -6,6 +6,7 @@
 
 #include "forward.h"
 #include "gradients.h"
+#include "weights.h"
 
 namespace ep::EP_TARGET {
 
@@ -58,10 +59,11 @@ struct LocalReduceMover : RowListMover<SumOperand> {
 // Waits for: no peer.
 // Reads:     this rank's row lists and their output rows.
 // Writes:    each row list's weighted sum, over the output of its primary row.
-// Signals:   the combine's announcement, which tells every rank that this rank's outputs are ready.
+// Signals:   the combine's announcement, which tells every rank that this rank's outputs are ready. If the
+//            combine brings weights, the announcement carries them to this rank's gateways.
 EP_FN void local_reduce(const KernelArgs& args, uint64_t call, char* shared) {
   EP_SHARED ErrorReport too_few_outputs;
-  const int row_lists = args.state->row_lists;
+  const int row_lists = args.brings_weights ? 0 : args.state->row_lists;
   const bool rejects = outputs_invalid(args);
   if (!has_batch(args)) return;
 
@@ -76,14 +78,30 @@ EP_FN void local_reduce(const KernelArgs& args, uint64_t call, char* shared) {
     return;
   }
   const ErrorReport* error = !rejects ? nullptr : host_rejects(args) ? &args.host_error : &too_few_outputs;
-  announce(args, call, combine_kind(args), error, nullptr, 0, [](Put&) {});
+  const bool sends_weights = args.brings_weights && args.out_network_links > 0 && !rejects;
+  const int weights = sends_weights ? args.tokens * args.top_k : 0;
+  for (int i = thread_id(); i < weights; i += num_threads())
+    at<float>(args.staging, args.staged_weights_at)[i] = row_weight(args, i / args.top_k, i % args.top_k);
+  announce(args, call, args.kind, error, nullptr, 0, [&](Put& put) {
+    if (!sends_weights) return;
+    const Link& link = args.out_links[args.peers[put.peer].out_link];
+    if (link.peer != put.peer) return;
+    put.source = args.staged_weights_at;
+    put.destination = staged_weights_at(args, link.remote_at);
+    put.bytes = weights * int64_t{sizeof(float)};
+  });
 }
 
 // Returns the output of a primary choice, and a null operand for any other choice. The output of a row list gets weight
-// 1, because LOCAL_REDUCE has already applied its weights.
+// 1, because LOCAL_REDUCE has already applied its weights. GATHER_OUTPUTS leaves out the outputs for this rank's own
+// tokens, which are read from the caller's tensor.
 EP_FN SumOperand output_operand(const KernelArgs& args, const ResolvedChoice& choice) {
   if (!is_primary(choice)) return {nullptr, 0};
   const float weight = args.weighted && choice.row_list == kOnlyRow ? choice.weight : 1.0f;
+  if (args.sums_while_gathering && choice.window == args.window) {
+    const SavedRow saved = args.saved_rows[choice.row];
+    if (saved.row_list == kOwnOnlyRow) return {args.input + saved.row * args.input_pitch, weight};
+  }
   return {output_row(args, choice.window, choice.row), weight};
 }
 
@@ -98,7 +116,15 @@ struct GatewayReduceMover : RowMover<SumOperand> {
     if (args.carries_gradients) {
       partial_sum_gradients(args, sum.address)[k] = gradient_in_scope(args, source, gateway_scope(args), k, choice_at);
     }
-    return output_operand(args, resolve(args, source, gateway_scope(args), choice_at(k)));
+    const ResolvedChoice choice = resolve(args, source, gateway_scope(args), choice_at(k));
+    if (!args.brings_weights || choice.window == nullptr) return output_operand(args, choice);
+    const uint32_t token = args.forwarded_tokens[forwarded_index(args, sum.link, sum.index)];
+    if (token >= static_cast<uint32_t>(args.round_tokens)) {
+      fail(args, ErrorCode::kCorrupt, source);
+      return {};
+    }
+    const float* weights = at<float>(args.staging, staged_weights_at(args, args.in_links[sum.link].local_at));
+    return {output_row(args, choice.window, choice.row), weights[int64_t{token} * args.top_k + k]};
   }
 
   EP_FN void move(const Row& sum, const SumOperand* list, int count, Span span) const {
@@ -116,9 +142,10 @@ EP_FN void gateway_reduce(const KernelArgs& args, uint64_t call, char* shared) {
   const uint64_t dispatch_call = call - 1;
   bool rejected = outputs_invalid(args);
   if (!has_batch(args)) return;
-  // In the low-latency protocol a gateway reads only its own outputs, so it waits for no other rank.
-  if (!args.low_latency) {
-    const CallStatus status = await_announcements(args, call, combine_kind(args));
+  // In the low-latency protocol a gateway reads only its own outputs, so it waits for no other rank, unless
+  // the announcements bring the weights.
+  if (!args.low_latency || args.brings_weights) {
+    const CallStatus status = await_announcements(args, call, args.kind);
     if (status.failed) return;
     rejected = is_rejected(args, status);
   }
@@ -126,8 +153,8 @@ EP_FN void gateway_reduce(const KernelArgs& args, uint64_t call, char* shared) {
   const int records = rejected ? 0 : records_before_link(args, args.in_network_links);
   move_rows(args, shared, records, kSumPieceUnits, GatewayReduceMover{{args}, dispatch_call});
   if (!arrive_and_is_last(args)) return;
-  post_puts(args, combine_kind(args), args.in_network_links, [&](int link) {
-    Put put = chunk_put(args, args.in_links[link], call, dispatch_call, signal_word(call, combine_kind(args), 0));
+  post_puts(args, args.kind, args.in_network_links, [&](int link) {
+    Put put = chunk_put(args, args.in_links[link], call, dispatch_call, signal_word(call, args.kind, 0));
     put.bytes = rejected ? 0 : (record_ends(args)[link] - records_before_link(args, link)) * args.partial_sum_bytes;
     return put;
   });
@@ -135,9 +162,9 @@ EP_FN void gateway_reduce(const KernelArgs& args, uint64_t call, char* shared) {
 
 // Block: waits for the announcements and for the chunk's partial sums. Returns whether there is a result to sum.
 EP_FN bool await_outputs(const KernelArgs& args, uint64_t call) {
-  const CallStatus status = await_announcements(args, call, combine_kind(args));
+  const CallStatus status = await_announcements(args, call, args.kind);
   if (status.failed) return false;
-  WaitState state{combine_kind(args)};
+  WaitState state{args.kind};
   bool failed = false;
   for (int link = thread_id(); link < args.out_network_links; link += num_threads()) {
     uint64_t word;
@@ -146,7 +173,7 @@ EP_FN bool await_outputs(const KernelArgs& args, uint64_t call) {
   }
   if (args.out_network_links > 0 && block_any(failed)) return false;
   const bool rejected = is_rejected(args, status);
-  if (rejected && args.last_launch && block_id() == 0) report_rejection(args, call, combine_kind(args), status);
+  if (rejected && args.last_launch && block_id() == 0) report_rejection(args, call, args.kind, status);
   return !rejected;
 }
 
@@ -181,7 +208,9 @@ struct FinalReduceMover : RowMover<SumOperand> {
     if (args.carries_gradients) result_gradient(args, token, k) = own_gradient(args, token, k, partial_sum_at);
     const RecordPosition record = args.out_network_links > 0 ? own_record(args, token, k) : RecordPosition{kNone, 0};
     if (record.link != kNone && record.link < args.out_network_links) return {partial_sum_at(record), 1.0f};
-    return output_operand(args, resolve(args, args.rank, Scope::kIsland, own_choice(args, token, k)));
+    const ResolvedChoice choice = resolve(args, args.rank, Scope::kIsland, own_choice(args, token, k));
+    if (!args.brings_weights || choice.window == nullptr) return output_operand(args, choice);
+    return {output_row(args, choice.window, choice.row), row_weight(args, token, k)};
   }
 
   EP_FN SumOperand extra_entry(const Row& result) const {

@@ -15,7 +15,7 @@ namespace ep::EP_TARGET {
 
 // Block: adds up each bucket over the sources. For the buckets of this island, it also stores the exclusive prefix
 // sums.
-EP_FN void scan_sources(const KernelArgs& args, uint64_t call) {
+EP_FN void scan_sources(const KernelArgs& args, uint64_t call, uint32_t max_count) {
   constexpr int kInFlight = 8;  // A thread loads this many counts before it stores any, so that the loads overlap.
   for (int bucket = thread_id(); bucket < announced_buckets(args); bucket += num_threads()) {
     const int owner = bucket < args.expert_slots ? owner_of(args, bucket) : bucket - args.expert_slots;
@@ -33,7 +33,7 @@ EP_FN void scan_sources(const KernelArgs& args, uint64_t call) {
       EP_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         if (in_island && first + i < args.ranks) source_offsets(args, first + i)[bucket] = sum;
-        if (counts[i] > static_cast<uint32_t>(args.max_tokens)) {
+        if (counts[i] > max_count) {
           fail(args, ErrorCode::kCorrupt, first + i);
         } else {
           sum += static_cast<int32_t>(counts[i]);
@@ -74,63 +74,93 @@ EP_FN void lay_out_rank(const KernelArgs& args, int rank) {
 }
 
 // Block: lays out the rows of every rank, and returns whether they all fit. If not, it rejects the call and names the
-// lowest rank that is over capacity.
-EP_FN bool lay_out_ranks(const KernelArgs& args, uint64_t call) {
-  bool over_capacity = false;
+// lowest rank that is over capacity. In the count of an owned batch, a rank's own tensors limit its rows too.
+EP_FN bool lay_out_ranks(const KernelArgs& args, uint64_t call, bool counting) {
+  const auto over_capacity = [&](int rank) { return args.rank_rows[rank] > args.capacity; };
+  const auto overflows = [&](int rank) {
+    return over_capacity(rank) || (counting && args.rank_rows[args.ranks + rank] > header_of(args, call, rank).room);
+  };
+  bool any_overflows = false;
   for (int rank = warp_id(); rank < args.ranks; rank += num_warps()) {
     lay_out_rank(args, rank);
-    over_capacity |= warp_thread() == 0 && args.rank_rows[rank] > args.capacity;
+    any_overflows |= warp_thread() == 0 && overflows(rank);
   }
-  if (!block_any(over_capacity)) return true;
+  if (!block_any(any_overflows)) return true;
   if (block_id() != 0) return false;
   if (thread_id() == 0) {
     int rank = 0;
-    while (args.rank_rows[rank] <= args.capacity) ++rank;
-    set_error(next_rejection(args), ErrorCode::kOverCapacity, rank, args.rank_rows[rank], args.capacity, 0);
+    while (!overflows(rank)) ++rank;
+    const bool by_tensor = !over_capacity(rank);
+    set_error(next_rejection(args), ErrorCode::kOverCapacity, rank, args.rank_rows[by_tensor * args.ranks + rank],
+              by_tensor ? header_of(args, call, rank).room : args.capacity, by_tensor);
   }
   publish_rejection(args, call);
   return false;
 }
 
+// Block: stores the result of an owned batch's count in host memory, from which the host sizes the batch's rounds.
+EP_FN void store_host_counts(const KernelArgs& args, uint64_t call) {
+  for (int i = thread_id(); i < slot_count(args, args.rank); i += num_threads())
+    args.host_counts[2 + i] = args.expert_counts[i];
+  if (thread_id() == 0) {
+    int32_t most_tokens = 0;
+    int64_t most_rows = 0;
+    for (int rank = 0; rank < args.ranks; ++rank) {
+      most_tokens = max(most_tokens, header_of(args, call, rank).tokens);
+      most_rows = max(most_rows, args.rank_rows[rank]);
+    }
+    args.host_counts[0] = most_tokens;
+    args.host_counts[1] = static_cast<int32_t>(most_rows);
+  }
+  sync_block();
+}
+
 // Tells the host the result of a dispatch. The high half of the word is the host sequence number. The low half is the
 // number of rows, or else kRejectedResult and the index of the rejection in the ring.
-EP_FN void report_dispatch(const KernelArgs& args, bool accepted, int32_t rows) {
+EP_FN void report_dispatch(const KernelArgs& args, bool accepted, int32_t rows, bool with_host_counts) {
   constexpr uint32_t kRejectedResult = 1u << 31;
   const uint64_t result = accepted ? rows : kRejectedResult | (args.state->rejections - 1) % kRejectionRing;
+  const uint64_t word = uint64_t{args.host_sequence} << 32 | result;
+  // Release, system scope: publishes the host counts. Pairs with the acquire in KernelStatus.java.
+  if (with_host_counts) return store_release(&args.status->dispatch_result, word);
   // Relaxed: the host needs only this word, and a rejection that the word points to was released earlier.
-  store_relaxed(&args.status->dispatch_result, uint64_t{args.host_sequence} << 32 | result);
+  store_relaxed(&args.status->dispatch_result, word);
 }
 
 // Block: runs COMPUTE_OFFSETS, and returns whether the dispatch is accepted. A dispatch that is not accepted leaves an
 // empty batch for the caller's kernels.
+template <bool kOwned>
 EP_FN bool compute_offsets(const KernelArgs& args, uint64_t call) {
   QueueState& state = *args.state;
+  const bool counting = kOwned && args.counting;
+  const bool has_counts = accept_call(args, call);
   bool accepted = false;
-  if (!has_failed(args)) {
-    const CallStatus status = await_announcements(args, call, dispatch_kind(args));
-    if (!status.failed && !is_rejected(args, status)) {
-      scan_sources(args, call);
-      accepted = lay_out_ranks(args, call);
-    } else if (!status.failed && block_id() == 0) {
-      report_rejection(args, call, dispatch_kind(args), status);
-    }
+  if (has_counts) {
+    scan_sources(args, call, counting ? args.max_batch_tokens : args.round_tokens);
+    accepted = lay_out_ranks(args, call, counting);
   }
   if (!accepted) {
     for (int i = thread_id(); i < slot_count(args, args.rank); i += num_threads())
       args.expert_counts[i] = args.expert_ends[i] = 0;
   }
-  for (int i = thread_id(); i < args.expert_slots && accepted && block_id() == 0; i += num_threads()) {
-    atomic_add(&args.slot_loads[i], args.bucket_totals[i]);
+  if (block_id() == 0 && args.slot_loads != nullptr && (args.loads_count_overflow ? has_counts : accepted)) {
+    for (int i = thread_id(); i < args.expert_slots; i += num_threads())
+      atomic_add(&args.slot_loads[i], args.bucket_totals[i]);
   }
+  const bool with_host_counts = counting && accepted && block_id() == 0 && args.host_counts != nullptr;
+  if (with_host_counts) store_host_counts(args, call);
   if (thread_id() == 0) {
     const int32_t rows = accepted ? static_cast<int32_t>(args.rank_rows[args.ranks + args.rank]) : 0;
     const bool has_row_lists = accepted && args.layout != Layout::kToken;
-    state.row_lists = has_row_lists ? min(args.bucket_totals[rank_bucket(args, args.rank)], args.max_row_lists) : 0;
+    const int32_t row_lists =
+        has_row_lists ? min(args.bucket_totals[rank_bucket(args, args.rank)], args.max_row_lists) : 0;
+    state.row_lists = row_lists;
     *args.row_count = rows;
     state.rejected = !accepted;
-    if (!args.reuses_routing) *args.routing_valid = accepted;
-    if (args.layout != Layout::kMasked) state.used_rows[args.layout == Layout::kExpert] = rows;
-    if (args.host_sequence != 0 && block_id() == 0) report_dispatch(args, accepted, rows);
+    if (!args.reuses_routing) *args.routing = {call << 8 | args.queue_index, accepted, row_lists};
+    if (args.layout != Layout::kMasked && !counting)
+      state.used_ids[args.layout == Layout::kExpert] = int64_t{rows} * ids_per_row(args);
+    if (args.host_sequence != 0 && block_id() == 0) report_dispatch(args, accepted, rows, with_host_counts);
   }
   sync_block();
   return accepted;

@@ -10,7 +10,9 @@
 #include "collective.h"
 #include "combine.h"
 #include "compute_offsets.h"
+#include "handle.h"
 #include "kernel_list.h"
+#include "pull.h"
 #include "route.h"
 #include "scatter.h"
 
@@ -22,14 +24,53 @@ EP_FN void dispatch(const KernelArgs& args, char* shared) {
   prefetch_tables(args);
   // The launch with ROUTE starts a new call. Later launches of the dispatch find its number in the state.
   const uint64_t call = args.state->call + has_phase(args, Phase::kRoute);
-  if (has_phase(args, Phase::kRoute)) route(args, call, shared);
+  if (has_phase(args, Phase::kRoute)) route<false>(args, call, shared);
   if (has_phase(args, Phase::kRoute) && has_phase(args, Phase::kScatter)) prefetch_tokens(args);
   bool just_accepted = false;
-  if (has_phase(args, Phase::kComputeOffsets) && !args.low_latency) just_accepted = compute_offsets(args, call);
-  if (has_phase(args, Phase::kScatter)) scatter(args, call, just_accepted, shared);
-  if (has_phase(args, Phase::kComputeOffsets) && args.low_latency) compute_offsets(args, call);
-  if (has_phase(args, Phase::kForward)) forward(args, call, shared);
+  if (has_phase(args, Phase::kComputeOffsets) && !args.low_latency) just_accepted = compute_offsets<false>(args, call);
+  if (has_phase(args, Phase::kScatter)) scatter<false>(args, call, just_accepted, shared);
+  if (has_phase(args, Phase::kComputeOffsets) && args.low_latency) compute_offsets<false>(args, call);
+  if (has_phase(args, Phase::kForward)) forward<false>(args, call, shared);
   if (has_phase(args, Phase::kExpand)) expand(args, call, shared);
+}
+
+// The value of QueueState::rejected once a round has been skipped, because an earlier part of its call was rejected.
+constexpr int32_t kRoundSkipped = 2;
+
+// Runs the count of an owned batch, or one of its rounds. Every rank knows of a rejection before it has sent any row,
+// so a rejected round sends no further signals, and the later rounds of the call send nothing at all.
+EP_FN void owned_dispatch(const KernelArgs& args, char* shared) {
+  prefetch_tables(args);
+  const bool routes = has_phase(args, Phase::kRoute), computes = has_phase(args, Phase::kComputeOffsets);
+  const uint64_t call = args.state->call + routes;
+  // A block of this launch may already have rejected this round, which must not be taken for an earlier rejection.
+  const int32_t rejected = args.state->rejected;
+  bool runs = routes     ? !args.continues_call || !rejected
+              : computes ? !args.continues_call || rejected != kRoundSkipped
+                         : !rejected;
+  if (routes && !runs && thread_id() == 0) {
+    args.state->rejected = kRoundSkipped;
+    if (!args.reuses_routing) args.routing->valid = false;
+  }
+  if (runs && routes && args.summary != nullptr && args.first_token == 0 && !args.reuses_routing) save_summary(args);
+  if (runs && routes) route<true>(args, call, shared);
+  if (runs && computes) runs = compute_offsets<true>(args, call);
+  if (computes && args.counting) report_finished(args);
+  if (runs && has_phase(args, Phase::kScatter)) scatter<true>(args, call, computes, shared);
+  if (runs && has_phase(args, Phase::kForward)) forward<true>(args, call, shared);
+  if (!has_phase(args, Phase::kPull)) return;
+  if (runs) return pull(args, call, shared);
+  if (args.first_token == 0) write_batch_frame(args, false);
+  report_finished(args);
+}
+
+// ANNOUNCE_HANDLE and CHECK_HANDLES may share a launch, and the other phases run alone.
+EP_FN void handle(const KernelArgs& args, char* shared) {
+  if (has_phase(args, Phase::kSaveBatch)) return save_batch(args);
+  if (has_phase(args, Phase::kGatherOutputs)) return gather_outputs(args, shared);
+  if (block_any(args.continues_call && args.state->rejected)) return;
+  if (has_phase(args, Phase::kAnnounceHandle)) announce_handle(args);
+  if (has_phase(args, Phase::kCheckHandles)) check_handles(args);
 }
 
 EP_FN void combine(const KernelArgs& args, char* shared) {

@@ -24,33 +24,37 @@ EP_FN void write_padding_row(const KernelArgs& args, int row) {
   at<float>(args.window, args.weights_at)[row] = 0;
 }
 
+// Grid: has one warp call write(row) for each padding row of the local experts, whose rows end at `ends`.
+template <class Write>
+EP_FN void for_each_padding_row(const KernelArgs& args, const int32_t* ends, int alignment, Write write) {
+  // Each expert has fewer than `alignment` padding rows. A warp takes one candidate position at a time.
+  for (int i = grid_warp_id(); i < slot_count(args, args.rank) * alignment; i += grid_warps()) {
+    const int expert_end = ends[i / alignment];
+    const int used = expert_end % alignment;
+    if (used != 0 && i % alignment >= used) write(expert_end - used + i % alignment);
+  }
+}
+
 // Grid: writes the parts of the batch that belong to no token. These are the ids that an earlier, larger batch left
 // behind, which become -1, and each expert's padding rows.
 EP_FN void clear_unused_rows(const KernelArgs& args) {
   if (args.layout == Layout::kMasked) return;
   const bool by_token = args.layout == Layout::kToken;
   int32_t* ids = at<int32_t>(args.window, by_token ? args.token_ids_at : args.row_experts_at);
-  const int64_t ids_per_row = by_token ? args.top_k : 1;
-  const int64_t end = args.state->stale_rows * ids_per_row;
-  const int64_t first = *args.row_count * ids_per_row + block_id() * num_threads() + thread_id();
+  const int64_t end = args.state->stale_ids;
+  const int64_t first = int64_t{*args.row_count} * ids_per_row(args) + block_id() * num_threads() + thread_id();
   for (int64_t i = first; i < end; i += num_blocks() * num_threads()) ids[i] = kNone;
 
   // After a rejection expert_ends must not be read: a slower block may be storing values that it will then reset to 0.
   if (args.alignment == 1 || args.state->rejected) return;
-  // Each expert has fewer than `alignment` padding rows. A warp takes one candidate position at a time.
-  const int candidates = slot_count(args, args.rank) * args.alignment;
-  for (int i = grid_warp_id(); i < candidates; i += grid_warps()) {
-    const int expert_end = args.expert_ends[i / args.alignment];
-    const int used = expert_end % args.alignment;
-    if (used != 0 && i % args.alignment >= used) write_padding_row(args, expert_end - used + i % args.alignment);
-  }
+  for_each_padding_row(args, args.expert_ends, args.alignment, [&](int row) { write_padding_row(args, row); });
 }
 
 // The base of the movers that work on this rank's row lists.
 template <class ListEntry>
 struct RowListMover : RowMover<ListEntry> {
   EP_FN Row locate(int index) const {
-    return {reinterpret_cast<char*>(row_list_entries(this->args, this->args.window, index)), index, kNone};
+    return {reinterpret_cast<char*>(this->args.own_row_lists + int64_t{index} * this->args.top_k), index, kNone};
   }
 };
 
@@ -66,6 +70,17 @@ struct ExpandMover : RowListMover<Target> {
   }
 };
 
+// Block: waits until every rank of the island has stored its rows. Returns false if the group fails first.
+EP_FN bool await_island_rows(const KernelArgs& args, uint64_t call) {
+  WaitState state{args.kind};
+  bool failed = false;
+  for (int i = thread_id(); i < args.island_ranks; i += num_threads()) {
+    uint64_t word;
+    failed |= !await_signal(args, state, call, kRowsStoredSignal, args.rank_order[i], word);
+  }
+  return !block_any(failed);
+}
+
 // Grid: runs EXPAND.
 EP_FN void expand(const KernelArgs& args, uint64_t call, char* shared) {
   const int row_lists = args.state->row_lists;
@@ -75,13 +90,7 @@ EP_FN void expand(const KernelArgs& args, uint64_t call, char* shared) {
 
   // Without row lists only the wait is left, and one waiting block is enough to hold up the stream.
   if (row_lists == 0 && block_id() != 0) return;
-  WaitState state{dispatch_kind(args)};
-  bool failed = false;
-  for (int i = thread_id(); i < args.island_ranks; i += num_threads()) {
-    uint64_t word;
-    failed |= !await_signal(args, state, call, kRowsStoredSignal, args.rank_order[i], word);
-  }
-  if (block_any(failed)) return;
+  if (!await_island_rows(args, call)) return;
   report_finished(args);
 
   move_rows(args, shared, row_lists, copy_piece_units(args.row_type), ExpandMover{{{args}}});

@@ -16,8 +16,8 @@ namespace ep::EP_TARGET {
 // Block: waits for the current chunk on every in link, and stores the running total of its records in record_ends().
 // Every block stores the same values. Returns false if the group fails first.
 EP_FN bool await_records(const KernelArgs& args, uint64_t call) {
-  WaitState state{dispatch_kind(args)};
-  const int max_records = min(args.chunk_tokens, args.max_tokens - args.chunk * args.chunk_tokens);
+  WaitState state{args.kind};
+  const int max_records = min(args.chunk_tokens, args.round_tokens - args.chunk * args.chunk_tokens);
   bool failed = false;
   int64_t before = 0;
   for (int base = 0; base < args.in_link_count && warp_id() == 0; base += kWarpSize) {
@@ -64,6 +64,7 @@ EP_FN int source_of(const KernelArgs& args, const Row& record) {
   return static_cast<int>(args.in_links[record.link].peer);
 }
 
+template <bool kOwned>
 struct ForwardMover : RowMover<Target> {
   uint64_t call;
 
@@ -74,12 +75,23 @@ struct ForwardMover : RowMover<Target> {
     // GATEWAY_REDUCE needs the choice, and its partial sums will overwrite the records.
     if (record.link < args.in_network_links) forwarded_choices(args, record.link, record.index)[k] = choice;
     resolved = resolve(args, source_of(args, record), gateway_scope(args), choice);
-    return final_target(args, gateway_scope(args), resolved, k);
+    return kOwned ? Target{} : final_target(args, gateway_scope(args), resolved, k);
+  }
+
+  // In an owned round, a gateway holds the tokens that it forwards in the window's rows after those of its own tokens.
+  EP_FN int held_row(const Row& record) const {
+    return args.round_tokens + static_cast<int>(forwarded_index(args, record.link, record.index));
+  }
+  EP_FN Target extra_entry(const Row& record) const {
+    return kOwned ? final_row(args, args.window, held_row(record)) : Target{};
   }
 
   EP_FN void store_metadata(const Row& record, int k, const ResolvedChoice* choices, const Target* list,
                             int count) const {
-    store_routing(args, source_of(args, record), record_token(record.address), k, choices, {list, count});
+    const int token = record_token(record.address);
+    if (k == 0 && record.link < args.in_network_links)
+      args.forwarded_tokens[forwarded_index(args, record.link, record.index)] = token;
+    store_routing<kOwned>(args, source_of(args, record), token, k, choices, {list, count}, held_row(record));
   }
 
   EP_FN void move(const Row& record, const Target* list, int count, Span span) const {
@@ -88,6 +100,7 @@ struct ForwardMover : RowMover<Target> {
 };
 
 // Grid: runs FORWARD.
+template <bool kOwned>
 EP_FN void forward(const KernelArgs& args, uint64_t call, char* shared) {
   const bool rejected = args.state->rejected;
   const bool failed = has_failed(args);
@@ -96,9 +109,9 @@ EP_FN void forward(const KernelArgs& args, uint64_t call, char* shared) {
   if (args.low_latency) report_finished(args);
 
   const int records = rejected ? 0 : records_before_link(args, args.in_link_count);
-  move_rows(args, shared, records, copy_piece_units(args.row_type), ForwardMover{{args}, call});
+  move_rows(args, shared, records, copy_piece_units(args.row_type), ForwardMover<kOwned>{{args}, call});
   if (!args.last_launch || !arrive_and_is_last(args)) return;
-  signal_island(args, call, kRowsStoredSignal, signal_word(call, dispatch_kind(args), 0));
+  signal_island(args, call, kRowsStoredSignal, signal_word(call, args.kind, 0));
 }
 
 }  // namespace ep::EP_TARGET

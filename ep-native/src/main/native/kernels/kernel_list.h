@@ -5,6 +5,8 @@
 #define EP_FOR_EACH_KERNEL(KERNEL)                      \
   KERNEL(kDispatch, dispatch, KernelArgs)               \
   KERNEL(kCombine, combine, KernelArgs)                 \
+  KERNEL(kOwnedDispatch, owned_dispatch, KernelArgs)    \
+  KERNEL(kHandle, handle, KernelArgs)                   \
   KERNEL(kCollectiveRound, collective_round, RoundArgs) \
   KERNEL(kChannelSend, channel_send, KernelArgs)        \
   KERNEL(kChannelWait, channel_wait, KernelArgs)

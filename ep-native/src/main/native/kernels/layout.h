@@ -18,8 +18,8 @@ struct QueueState {
   uint32_t first_bad_choice;  // The complement of the lowest index of a choice with a bad id, so that 0 means none.
   int32_t rejected;           // Whether the latest dispatch or collective was rejected.
   int32_t row_lists;          // How many row lists the current batch has on this rank.
-  int32_t used_rows[2];       // For layouts token and expert: the row from which on all expert ids are -1.
-  int32_t stale_rows;         // The value of used_rows before the current batch.
+  int64_t used_ids[2];        // For layouts token and expert: the index from which on the window's expert ids are -1.
+  int64_t stale_ids;          // The value of used_ids before the current batch.
 };
 static_assert(sizeof(QueueState) <= kStateBytes);
 
@@ -47,6 +47,24 @@ struct alignas(8) RowListEntry {
   float weight;
 };
 static_assert(sizeof(RowListEntry) == kRowListEntryBytes);
+
+// What a batch's routing tables say about themselves. A handle keeps this header with the tables.
+struct RoutingHeader {
+  uint64_t dispatch_id;  // The lane and the call number of the dispatch, which are the same on every rank.
+  int32_t valid;         // Whether the dispatch was accepted.
+  int32_t row_lists;     // How many row lists the batch has on this rank.
+};
+static_assert(sizeof(RoutingHeader) == kRoutingHeaderBytes);
+
+// What the handle of an owned batch keeps for one row of the window.
+struct alignas(8) SavedRow {
+  int32_t row;       // The row in the caller's tensors.
+  int32_t row_list;  // The index of the row list that this row leads, or kOnlyRow, kOwnOnlyRow or kSecondary.
+};
+static_assert(sizeof(SavedRow) == kSavedRowBytes);
+// Stands for kOnlyRow where the token is this rank's own.
+constexpr int32_t kOwnOnlyRow = -3;
+
 static_assert(sizeof(ErrorReport) == kReportBytes && sizeof(Put) <= kPutBytes);
 
 }  // namespace ep
@@ -150,10 +168,14 @@ EP_FN Target record_target(const KernelArgs& args, char* record) {
   return {record + args.record_row_at, scales, sizeof(uint32_t), CacheHint::kKeep, kRecordTarget};
 }
 
+// Numbers the current chunk's records among all that a batch or round can bring over the network.
+EP_FN int64_t forwarded_index(const KernelArgs& args, int link, int record) {
+  return int64_t{link} * args.round_tokens + args.chunk * args.chunk_tokens + record;
+}
+
 // The choices of a record that came over the network, as FORWARD saves them for combine.
 EP_FN Choice* forwarded_choices(const KernelArgs& args, int link, int record) {
-  return args.forwarded_choices +
-         (int64_t{link} * args.max_tokens + args.chunk * args.chunk_tokens + record) * args.top_k;
+  return args.forwarded_choices + forwarded_index(args, link, record) * args.top_k;
 }
 
 // The running total of the current chunk's records over the in links.
@@ -173,6 +195,9 @@ EP_FN Target final_row(const KernelArgs& args, char* window, int row) {
 EP_FN char* output_row(const KernelArgs& args, char* window, int row) {
   return window + args.outputs_at + row * args.output_pitch;
 }
+
+// Returns how many expert ids, and how many weights, a received row has.
+EP_FN int ids_per_row(const KernelArgs& args) { return args.layout == Layout::kToken ? args.top_k : 1; }
 
 EP_FN RowListEntry* row_list_entries(const KernelArgs& args, char* window, int row_list) {
   return at<RowListEntry>(window, args.row_lists_at) + int64_t{row_list} * args.top_k;

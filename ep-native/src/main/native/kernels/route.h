@@ -11,6 +11,7 @@
 #pragma once
 
 #include "announcements.h"
+#include "weights.h"
 
 namespace ep::EP_TARGET {
 
@@ -57,10 +58,6 @@ EP_FN int64_t id_of(const KernelArgs& args, int token, int k) {
                             : reinterpret_cast<const int32_t*>(args.ids)[i];
 }
 
-EP_FN float weight_of(const KernelArgs& args, int token, int k) {
-  return args.routing_weights[token * args.weight_row_stride + k * args.weight_stride];
-}
-
 // Returns the expert slot to which the placement sends a token for one of the model's experts, or kNone if that expert
 // was lost with its rank. The table has two words for each expert. The first is the number of replicas. The second is
 // the expert slot itself if there is at most one replica, and otherwise the index in the table of the list of expert
@@ -68,7 +65,7 @@ EP_FN float weight_of(const KernelArgs& args, int token, int k) {
 EP_FN int32_t replica_of(const KernelArgs& args, int id, int token) {
   const int32_t count = args.replica_table[2 * id];
   const int32_t slot_or_list = args.replica_table[2 * id + 1];
-  return count <= 1 ? slot_or_list : args.replica_table[slot_or_list + (args.rank + token) % count];
+  return count <= 1 ? slot_or_list : args.replica_table[slot_or_list + (args.rank + args.first_token + token) % count];
 }
 
 // Reads a choice's id and weight. An id of -1 skips the choice, and any other id without an expert slot is an error.
@@ -77,7 +74,8 @@ EP_FN void load_choice(const KernelArgs& args, PendingChoice& pending, const Cho
   const float weight = weight_of(args, where.token, where.k);
   const int32_t slot = id >= 0 && id < args.model_experts ? replica_of(args, static_cast<int>(id), where.token) : kNone;
   const bool valid = slot != kNone;
-  if (!valid && id != -1) atomic_max(&args.state->first_bad_choice, ~static_cast<uint32_t>(where.index));
+  if (!valid && id != -1)
+    atomic_max(&args.state->first_bad_choice, ~static_cast<uint32_t>(args.first_token * args.top_k + where.index));
   pending = {slot, valid && args.out_link_count > 0 ? args.peers[owner_of(args, slot)].out_link : kNone, kNone, kNone};
   args.choices[where.index] = {slot, weight, kNone, kSecondary};
   if (args.out_link_count > 0) args.record_indexes[where.index] = kNone;
@@ -190,7 +188,7 @@ EP_FN void prefetch_tile(const KernelArgs& args, int tile_index) {
   const int token = (tile_index << args.tile_shift) + thread_id();
   if (thread_id() >= tile_tokens(args) || token >= args.tokens) return;
   prefetch_line(args.ids + token * args.id_row_stride * (args.ids_are_int64 ? 8 : 4));
-  prefetch_line(args.routing_weights + token * args.weight_row_stride);
+  prefetch_line(args.routing_weights + token * args.weight_row_pitch);
 }
 
 // Block: routes one tile. It leaves the tile's bucket counts in tile_offsets(), for scan_tiles().
@@ -231,6 +229,7 @@ EP_FN void scan_tiles(const KernelArgs& args, int tiles) {
 }
 
 // Grid: runs ROUTE. A dispatch that reuses a handle's routing only announces the handle's counts.
+template <bool kOwned>
 EP_FN void route(const KernelArgs& args, uint64_t call, char* shared) {
   Tile& tile = *at<Tile>(shared, 0);
   EP_SHARED ErrorReport routing_error;
@@ -244,24 +243,35 @@ EP_FN void route(const KernelArgs& args, uint64_t call, char* shared) {
 
   const bool failed = load_relaxed(&args.state->failed) != 0;
   const uint32_t bad_choice = load_relaxed(&args.state->first_bad_choice);
-  const bool invalid_handle = args.reuses_routing && !*args.routing_valid;
+  const bool invalid_handle = args.reuses_routing && !args.routing->valid;
   if (!args.reuses_routing) scan_tiles(args, tiles);
   if (block_any(failed)) return;
+  const int32_t* counts = tile_offsets(args, tiles);
+  if (kOwned && args.counting) {
+    // The count of a whole batch takes one launch for each maxTokens tokens. Their sums are kept in bucket_totals,
+    // which COMPUTE_OFFSETS overwrites only after this rank's announcement.
+    for (int bucket = thread_id(); bucket < announced_buckets(args); bucket += num_threads())
+      args.bucket_totals[bucket] = counts[bucket] + (args.first_token == 0 ? 0 : args.bucket_totals[bucket]);
+    if (args.more_to_count) return;
+    counts = args.bucket_totals;
+    sync_block();
+  }
   if (thread_id() == 0) {
     args.state->dispatch_call = call;
-    args.state->stale_rows = args.state->used_rows[args.layout == Layout::kExpert];
+    args.state->stale_ids = args.state->used_ids[args.layout == Layout::kExpert];
     if (invalid_handle) set_error(&routing_error, ErrorCode::kInvalidHandle, args.rank, 0, 0, 0);
     if (bad_choice != 0) {
       const int token = ~bad_choice / args.top_k;
       const int k = ~bad_choice % args.top_k;
-      set_error(&routing_error, ErrorCode::kBadExpertId, args.rank, token, k, id_of(args, token, k));
+      const int64_t id = id_of(args, token - args.first_token, k);
+      set_error(&routing_error, ErrorCode::kBadExpertId, args.rank, token, int64_t{args.model_experts} << 32 | k, id);
       args.state->first_bad_choice = 0;
     }
   }
   const bool bad_routing = bad_choice != 0 || invalid_handle;
   if (bad_routing) sync_block();
   const ErrorReport* error = host_rejects(args) ? &args.host_error : bad_routing ? &routing_error : nullptr;
-  announce(args, call, dispatch_kind(args), error, tile_offsets(args, tiles), announced_buckets(args), [](Put&) {});
+  announce(args, call, args.kind, error, counts, announced_buckets(args), [](Put&) {});
 }
 
 }  // namespace ep::EP_TARGET

@@ -44,8 +44,10 @@ struct SumOperand {
   float weight;
 };
 
-// Returns the bytes in an element of a floating-point type.
-EP_FN int size_of(DataType type) { return type == DataType::kFp32 ? 4 : type == DataType::kFp8E4m3 ? 1 : 2; }
+// Returns the bytes in an element of a row.
+EP_FN int size_of(DataType type) {
+  return type == DataType::kFp32 ? 4 : type == DataType::kFp8E4m3 || type == DataType::kUint8 ? 1 : 2;
+}
 
 template <class T>
 EP_FN T min(T a, T b) {

@@ -1,18 +1,20 @@
-// SCATTER reads each token of a chunk once, casts it to FP8 if asked, and stores it wherever it must go.
+// SCATTER reads each token of a chunk once, casts it if asked, and stores it wherever it must go.
 //
 // Waits for: no peer. In the low-latency protocol, the blocks wait for this rank's own ROUTE.
 // Reads:     the caller's tokens and this rank's choices; in the throughput protocol, also the source offsets.
 // Writes:    in the throughput protocol, final rows and their routing in this island's windows, and records for the
-// other
-//            islands in the staging. In the low-latency protocol, a record for every rank that receives the token.
+//            other islands in the staging. In the low-latency protocol, a record for every rank that gets the token.
+//            An owned round stores no final rows, and stores each token once in this rank's own window.
 // Signals:   the chunk's number of records, on every out link. If no FORWARD follows, it also tells the island that
 //            the rows are stored.
 #pragma once
 
+#include "microscaling.h"
 #include "store_token.h"
 
 namespace ep::EP_TARGET {
 
+template <bool kOwned>
 struct ScatterMover : RowMover<Target> {
   uint64_t call;
   int first_token;
@@ -27,14 +29,19 @@ struct ScatterMover : RowMover<Target> {
     const Scope scope = args.low_latency ? Scope::kNoRank : Scope::kIsland;
     const RecordPosition record = own_record(args, token.index, k);
     resolved = resolve(args, args.rank, scope, own_choice(args, token.index, k));
-    if (record.link == kNone) return final_target(args, scope, resolved, k);
+    if (record.link == kNone) return kOwned ? Target{} : final_target(args, scope, resolved, k);
     return record_target(args, out_records(args, call, record.link) + record.index * args.record_bytes);
+  }
+
+  // In an owned round, this rank holds each of its tokens in the window's row of the same index.
+  EP_FN Target extra_entry(const Row& token) const {
+    return kOwned ? final_row(args, args.window, token.index) : Target{};
   }
 
   // Stores choice k beside the token's final rows, and in each of the token's records.
   EP_FN void store_metadata(const Row& token, int k, const ResolvedChoice* choices, const Target* list,
                             int count) const {
-    if (!args.low_latency) store_routing(args, args.rank, token.index, k, choices, {list, count});
+    if (!args.low_latency) store_routing<kOwned>(args, args.rank, token.index, k, choices, {list, count}, token.index);
     if (args.out_link_count == 0) return;
     const Choice choice = own_choice(args, token.index, k);
     EP_NO_UNROLL
@@ -47,8 +54,13 @@ struct ScatterMover : RowMover<Target> {
   }
 
   EP_FN void move(const Row& token, const Target* list, int count, Span span) const {
-    if (args.scale_words > 0 && args.input_type != DataType::kFp8E4m3) {
-      if (count > 0) cast_row(args.input_type, token.address, {list, count}, args.scale_format, span);
+    if (count == 0) return;
+    if (args.cast == Cast::kFp8) {
+      cast_row(args.input_type, token.address, {list, count}, args.scale_format, span);
+    } else if (args.cast == Cast::kMxfp8) {
+      cast_mxfp8(args.input_type, token.address, {list, count}, span);
+    } else if (args.cast == Cast::kNvfp4) {
+      cast_nvfp4(args.input_type, token.address, {list, count}, args.global_scale ? *args.global_scale : 1.0f, span);
     } else {
       const char* scales = args.input_scales + token.index * args.input_scale_row_pitch;
       const SourceRow from{token.address, args.input_type, scales, args.input_scale_word_pitch,
@@ -66,11 +78,11 @@ EP_FN void send_records(const KernelArgs& args, uint64_t call, const Chunk& chun
   };
   for (int link = args.out_network_links + thread_id(); link < args.out_link_count; link += num_threads()) {
     signal_peer(args, static_cast<int>(args.out_links[link].peer), call, chunk_signal(args.chunk),
-                signal_word(call, dispatch_kind(args), records(link)));
+                signal_word(call, args.kind, records(link)));
   }
-  post_puts(args, dispatch_kind(args), args.out_network_links, [&](int link) {
+  post_puts(args, args.kind, args.out_network_links, [&](int link) {
     const int64_t count = records(link);
-    Put put = chunk_put(args, args.out_links[link], call, call, signal_word(call, dispatch_kind(args), count));
+    Put put = chunk_put(args, args.out_links[link], call, call, signal_word(call, args.kind, count));
     put.bytes = count * args.record_bytes;
     put.row_bytes = count * args.row_bytes;
     return put;
@@ -92,23 +104,25 @@ EP_FN void prefetch_tokens(const KernelArgs& args) {
 // Block: waits until all blocks have finished ROUTE, which this rank's own announcement shows. Returns false if the
 // group fails first.
 EP_FN bool await_own_routing(const KernelArgs& args, uint64_t call) {
-  WaitState state{dispatch_kind(args)};
+  WaitState state{args.kind};
   uint64_t word;
   return !block_any(thread_id() == 0 && !await_signal(args, state, call, kAnnounceSignal, args.rank, word));
 }
 
 // Grid: runs SCATTER. `just_accepted` says that COMPUTE_OFFSETS accepted the dispatch in this launch, which saves
 // reading the state.
+template <bool kOwned>
 EP_FN void scatter(const KernelArgs& args, uint64_t call, bool just_accepted, char* shared) {
   // In the low-latency protocol the dispatch is accepted or rejected only later, so the records are always sent.
   const bool rejected = !just_accepted && !args.low_latency && args.state->rejected;
   if (!just_accepted && has_failed(args)) return;
   if (args.low_latency && has_phase(args, Phase::kRoute) && !await_own_routing(args, call)) return;
   const Chunk chunk = rejected ? Chunk{0, 0} : own_chunk(args);
-  move_rows(args, shared, chunk.tokens, copy_piece_units(args.input_type), ScatterMover{{args}, call, chunk.first});
+  move_rows(args, shared, chunk.tokens, copy_piece_units(args.input_type),
+            ScatterMover<kOwned>{{args}, call, chunk.first});
   if (!arrive_and_is_last(args)) return;
   send_records(args, call, chunk);
-  if (args.last_launch) signal_island(args, call, kRowsStoredSignal, signal_word(call, dispatch_kind(args), 0));
+  if (args.last_launch) signal_island(args, call, kRowsStoredSignal, signal_word(call, args.kind, 0));
 }
 
 }  // namespace ep::EP_TARGET

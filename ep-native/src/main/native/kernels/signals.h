@@ -19,13 +19,6 @@ EP_FN uint64_t signal_word(uint64_t call, CallKind kind, uint64_t value) {
 EP_FN CallKind kind_of(uint64_t word) { return static_cast<CallKind>(word >> kKindShift & kKindMask); }
 EP_FN int32_t value_of(uint64_t word) { return static_cast<int32_t>(word & (kRejectedBit - 1)); }
 
-EP_FN CallKind dispatch_kind(const KernelArgs& args) {
-  return args.low_latency ? CallKind::kLowLatencyDispatch : CallKind::kThroughputDispatch;
-}
-EP_FN CallKind combine_kind(const KernelArgs& args) {
-  return args.low_latency ? CallKind::kLowLatencyCombine : CallKind::kThroughputCombine;
-}
-
 // Signals a rank of this island. The signal follows every write that this thread has made, or has seen through a
 // barrier.
 EP_FN void signal_peer(const KernelArgs& args, int peer, uint64_t call, int signal, uint64_t word) {

@@ -6,7 +6,7 @@
 
 namespace ep::EP_TARGET {
 
-// A row to read, with its scales if it is FP8.
+// A row to read, with its scales if it has any.
 struct SourceRow {
   const char* row;
   DataType type;
@@ -24,6 +24,15 @@ EP_FN SourceRow as_source(const KernelArgs& args, const Target& stored) {
 // Warp: copies the scales of a span to every target. It widens packed scales if the batch has FP32 scales. The host
 // rejects the opposite conversion.
 EP_FN void copy_scales(const KernelArgs& args, const SourceRow& from, const TargetList& to, Span span) {
+  if (args.opaque_scale_bytes > 0) {
+    // Which elements these scales belong to is not known, so they all travel with the row's first span.
+    EP_NO_UNROLL
+    for (int t = 0; t < to.count && span.begin == 0; ++t) {
+      char* scales = to.list[t].scales;
+      for (int i = warp_thread(); i < args.opaque_scale_bytes; i += kWarpSize) scales[i] = from.scales[i];
+    }
+    return;
+  }
   const bool packed = args.scale_format == ScaleFormat::kPackedUe8m0;
   const int word_elements = packed ? kUnitElements : kScaleBlock;
   EP_NO_UNROLL
@@ -61,10 +70,25 @@ EP_FN Target final_target(const KernelArgs& args, Scope scope, const ResolvedCho
   return target;
 }
 
+// In an owned round, no final row is stored. One rank of the island holds each token in a row of its own window: the
+// token's source, or its gateway. The ranks that receive the token are told where, and PULL loads it from there.
+struct alignas(16) RowSource {
+  int32_t holder;    // The rank that holds the token.
+  int32_t held_row;  // The token's row in that rank's window.
+  int32_t row_list;  // The index of the row list that the receiving row leads, or kOnlyRow, or kSecondary.
+};
+
+// A row's RowSource is kept in the row's output, which no rank uses during a dispatch.
+EP_FN RowSource& row_source(const KernelArgs& args, char* window, int row) {
+  return *at<RowSource>(output_row(args, window, row), 0);
+}
+
 // Stores the routing of a token's choice k on the ranks that receive the token: the source, the expert id, the weight
-// and the row list entry. `choices` has all the token's choices, and `targets` has the token's targets.
+// and the row list entry. `choices` has all the token's choices, and `targets` has the token's targets. In an owned
+// round, `held_row` is where this rank holds the token.
+template <bool kOwned>
 EP_FN void store_routing(const KernelArgs& args, int source, int token, int k, const ResolvedChoice* choices,
-                         const TargetList& targets) {
+                         const TargetList& targets, int held_row) {
   const ResolvedChoice own = choices[k];
   const bool by_token = args.layout == Layout::kToken;
   const bool routed = is_slot(args, own.slot);
@@ -76,12 +100,13 @@ EP_FN void store_routing(const KernelArgs& args, int source, int token, int k, c
     at<int32_t>(own.window, args.source_tokens_at)[own.row] = token;
     if (!by_token) at<float>(own.window, args.weights_at)[own.row] = own.weight;
     if (args.layout == Layout::kExpert) at<int32_t>(own.window, args.row_experts_at)[own.row] = local_slot;
+    if (kOwned) row_source(args, own.window, own.row) = {args.rank, held_row, own.row_list};
   }
   // Every rank that receives the token gets an entry for choice k, which is kNone unless the choice is that rank's.
   EP_NO_UNROLL
-  for (int t = 0; t < targets.count; ++t) {
-    if (is_record(targets.list[t])) continue;
-    const ResolvedChoice& primary = choices[targets.list[t].k];
+  for (int t = 0; t < (kOwned ? args.top_k : targets.count); ++t) {
+    if (!kOwned && is_record(targets.list[t])) continue;
+    const ResolvedChoice& primary = choices[kOwned ? t : targets.list[t].k];
     if (!is_primary(primary)) continue;
     if (by_token) {
       const int64_t index = int64_t{primary.row} * args.top_k + k;

@@ -15,7 +15,10 @@ public interface Dispatched extends AutoCloseable {
     /** Returns the received rows, {@code [N, hidden]}. Each starts on a multiple of 16 bytes. */
     Tensor rows();
 
-    /** Returns the scales of FP8 rows: FP32 {@code [N, ceil(hidden / 128)]}, or INT32 with four scales to an element. */
+    /**
+     * Returns the rows' scales: FP32 {@code [N, ceil(hidden / 128)]}, INT32 with four scales to an element, or UINT8
+     * scales as the tokens or the {@link Cast} gave them.
+     */
     Tensor scales();
 
     /** Returns where the experts write, {@code [N, hidden]} in the spec's output type. Combine overwrites it. */

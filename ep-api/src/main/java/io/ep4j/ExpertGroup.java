@@ -79,8 +79,8 @@ public interface ExpertGroup extends Lane, AutoCloseable {
     void setPlacement(ExpertPlacement placement);
 
     /**
-     * Returns the running totals of tokens and wait times. Any thread may call this, and it does not wait for the
-     * lanes' streams.
+     * Returns the running totals of tokens and wait times. Dispatches with a {@link ExpertLayer layer} count their
+     * tokens there instead. Any thread may call this, and it does not wait for the lanes' streams.
      */
     Load load();
 
@@ -92,6 +92,27 @@ public interface ExpertGroup extends Lane, AutoCloseable {
      * #allocate}.
      */
     RoutingHandle newHandle();
+
+    /**
+     * Returns an empty handle that lives in the caller's memory. Making and closing such a handle never waits, and it
+     * need not be closed at all.
+     *
+     * @param memory UINT8 {@code [handleBytes()]} on this rank's device, aligned to 16 bytes. It must stay unchanged
+     *     for as long as the handle is used
+     */
+    RoutingHandle handleIn(Tensor memory);
+
+    /** Returns the bytes of memory that a handle needs for any batch of up to {@code maxTokens} and the capacity. */
+    long handleBytes();
+
+    /**
+     * Adds a layer whose experts, top-k and hidden size are no larger than the spec's. Its placement starts contiguous.
+     * This is not a collective call, but all ranks must add the same layers in the same order. Where ranks share a GPU,
+     * call this while no call is in flight, as for {@link #allocate}.
+     *
+     * @throws BadConfigException if a value is below 1 or above the spec's
+     */
+    ExpertLayer newLayer(int experts, int topK, int hidden);
 
     Collectives collectives();
 
@@ -127,6 +148,12 @@ public interface ExpertGroup extends Lane, AutoCloseable {
      * not see graph launches, so wait for their streams first.
      */
     void check();
+
+    /**
+     * Throws the first error that the device has reported by now and that no call has thrown yet. Unlike {@link
+     * #check}, this waits for no stream, so a call that is still running reports its error to a later poll.
+     */
+    void poll();
 
     /** Returns how long a call waits for a peer, each time it waits. It starts as the config's {@code timeout}. */
     Duration timeout();

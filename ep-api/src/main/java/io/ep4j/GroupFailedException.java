@@ -19,7 +19,7 @@ public final class GroupFailedException extends EpException {
     }
 
     public GroupFailedException(String message, @Nullable Throwable cause, @Nullable Fault fault) {
-        super(message, cause);
+        super(Code.GROUP_FAILED, message, cause);
         this.fault = fault;
     }
 

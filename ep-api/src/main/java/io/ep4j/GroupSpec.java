@@ -22,6 +22,7 @@ public final class GroupSpec {
     private final DataType outputType;
     private final Set<Layout> layouts;
     private final int maxExpertAlignment;
+    private final int maxScaleBytes;
     private final int lanes;
     private final long channelBytes;
 
@@ -34,6 +35,7 @@ public final class GroupSpec {
         maxDecodeTokens = from.maxDecodeTokens;
         maxReceivedRows = from.maxReceivedRows;
         maxExpertAlignment = from.maxExpertAlignment;
+        maxScaleBytes = from.maxScaleBytes;
         lanes = from.lanes;
         channelBytes = from.channelBytes;
         rowTypes = sorted(from.rowTypes);
@@ -51,10 +53,13 @@ public final class GroupSpec {
         requireRange("maxDecodeTokens", maxDecodeTokens, 0, maxTokens);
         requireRange("maxReceivedRows", maxReceivedRows, 0, Long.MAX_VALUE);
         requireRange("maxExpertAlignment", maxExpertAlignment, 1, 1 << 12);
+        requireRange("maxScaleBytes", maxScaleBytes, 0, 1 << 24);
         requireRange("lanes", lanes, 1, 16);
         requireRange("channelBytes", channelBytes, 0, 1L << 40);
-        if (rowTypes.isEmpty() || !rowTypes.stream().allMatch(t -> t.isWideFloat() || t == DataType.FP8_E4M3)) {
-            throw new BadConfigException("rowTypes is " + rowTypes + "; name some of BF16, FP16, FP32 and FP8_E4M3");
+        if (rowTypes.isEmpty()
+                || !rowTypes.stream().allMatch(t -> t.isWideFloat() || t == DataType.FP8_E4M3 || t == DataType.UINT8)) {
+            throw new BadConfigException(
+                    "rowTypes is " + rowTypes + "; name some of BF16, FP16, FP32, FP8_E4M3 and UINT8");
         }
         if (!outputType.isWideFloat()) {
             throw new BadConfigException("outputType is " + outputType + "; use BF16, FP16 or FP32");
@@ -88,6 +93,7 @@ public final class GroupSpec {
                 .outputType(outputType)
                 .layouts(layouts.toArray(Layout[]::new))
                 .maxExpertAlignment(maxExpertAlignment)
+                .maxScaleBytes(maxScaleBytes)
                 .lanes(lanes)
                 .channelBytes(channelBytes);
     }
@@ -133,7 +139,10 @@ public final class GroupSpec {
         return maxReceivedRows;
     }
 
-    /** Returns the types that received rows may have. */
+    /**
+     * Returns the types that received rows may have. UINT8 stands for rows of any format, which may be as wide as the
+     * widest of these types' rows of {@code hidden} elements.
+     */
     public Set<DataType> rowTypes() {
         return rowTypes;
     }
@@ -150,6 +159,14 @@ public final class GroupSpec {
     /** Returns the largest {@link DispatchOptions#expertAlignment()} in use. */
     public int maxExpertAlignment() {
         return maxExpertAlignment;
+    }
+
+    /**
+     * Returns the most bytes of UINT8 scales that a row may have. There is always room for an FP8 row's usual {@code 4
+     * × ceil(hidden / 128)} bytes if the row types include FP8, so 0 is enough for MXFP8.
+     */
+    public int maxScaleBytes() {
+        return maxScaleBytes;
     }
 
     /** Returns how many micro-batches can be in flight. */
@@ -177,7 +194,8 @@ public final class GroupSpec {
         return "GroupSpec[experts=" + experts + ", spareSlots=" + spareSlots + ", topK=" + topK + ", hidden=" + hidden
                 + ", maxTokens=" + maxTokens + ", maxDecodeTokens=" + maxDecodeTokens + ", maxReceivedRows="
                 + maxReceivedRows + ", rowTypes=" + rowTypes + ", outputType=" + outputType + ", layouts=" + layouts
-                + ", maxExpertAlignment=" + maxExpertAlignment + ", lanes=" + lanes + ", channelBytes=" + channelBytes
+                + ", maxExpertAlignment=" + maxExpertAlignment + ", maxScaleBytes=" + maxScaleBytes + ", lanes=" + lanes
+                + ", channelBytes=" + channelBytes
                 + "]";
     }
 
@@ -194,6 +212,7 @@ public final class GroupSpec {
                 outputType,
                 layouts,
                 maxExpertAlignment,
+                maxScaleBytes,
                 lanes,
                 channelBytes);
     }
@@ -222,6 +241,7 @@ public final class GroupSpec {
         private @Nullable DataType outputType;
         private Set<Layout> layouts = Set.of(Layout.TOKEN, Layout.EXPERT);
         private int maxExpertAlignment = 128;
+        private int maxScaleBytes;
         private int lanes = 1;
         private long channelBytes;
 
@@ -283,6 +303,11 @@ public final class GroupSpec {
         /** Replaces the default, 128. */
         public Builder maxExpertAlignment(int value) {
             maxExpertAlignment = value;
+            return this;
+        }
+
+        public Builder maxScaleBytes(int value) {
+            maxScaleBytes = value;
             return this;
         }
 

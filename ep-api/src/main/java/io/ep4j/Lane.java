@@ -19,9 +19,11 @@ public interface Lane {
     }
 
     /**
-     * Sends each token to the ranks that own its experts. The lane's previous batch must be closed.
+     * Sends each token to the ranks that own its experts. The rows are borrowed from the lane's window.
+     * The lane's previous batch must be closed.
      *
-     * @param tokens {@code [0..maxTokens, hidden]}: BF16, FP16, FP32, or FP8 {@link Tensor#withScales with scales}
+     * @param tokens {@code [0..maxTokens, hidden]}: BF16, FP16, FP32, or FP8 {@link Tensor#withScales with scales}. UINT8
+     *     tokens of any width are carried unchanged
      */
     Dispatched dispatch(Tensor tokens, Routing routing, DispatchOptions options);
 
@@ -40,6 +42,41 @@ public interface Lane {
      * does everything except wait for the last rows.
      */
     Pending<Dispatched> sendDispatch(Tensor tokens, Routing routing, DispatchOptions options);
+
+    /**
+     * Starts an owned dispatch, which delivers into the caller's tensors. The batch may have any number of tokens and
+     * any skew: what does not fit the window passes through it in rounds. This call waits on the host until every rank
+     * has counted its tokens, and so cannot be captured in a graph.
+     *
+     * <p>An owned dispatch uses the throughput protocol, in layout {@code TOKEN} or {@code EXPERT}. The lane's last
+     * borrowed batch must be closed.
+     */
+    CountedDispatch beginDispatch(Tensor tokens, Routing routing, DispatchOptions options);
+
+    /**
+     * Makes an owned dispatch into tensors of a fixed size, with no wait on the host, so that a graph can capture it. A
+     * rank brings at most {@code maxTokens} tokens. The call is rejected if any rank's rows exceed the capacity or that
+     * rank's tensor. The handle memory needs {@link ExpertGroup#handleBytes()} bytes.
+     *
+     * @return the batch's handle, which lives in the buffers' handle memory
+     */
+    RoutingHandle dispatchInto(Tensor tokens, Routing routing, DispatchOptions options, BatchBuffers buffers);
+
+    /**
+     * Makes an owned dispatch with the routing of an earlier one, as a backward pass does with gradients. It does not
+     * wait on the host. The number of tokens, the layer, the layout and the alignment must be those of the earlier
+     * dispatch, and the buffers need as many rows as that dispatch needed.
+     */
+    void dispatchInto(Tensor tokens, RoutingHandle handle, DispatchOptions options, BatchBuffers buffers);
+
+    /**
+     * Combines the outputs for the batch of a handle. This works at any time, on any lane, in any order and any number
+     * of times. The lane's last borrowed batch must be closed. All ranks pass handles of the same dispatch.
+     *
+     * @param outputs a row in the spec's output type for each row of the batch, in the batch's layout. It is only read
+     * @param result {@code [tokens, hidden]} in the spec's output type
+     */
+    void combine(RoutingHandle handle, Tensor outputs, Tensor result, CombineOptions options);
 
     /** Combines with {@link CombineOptions#defaults()}. */
     default void combine(Dispatched batch, Tensor result) {

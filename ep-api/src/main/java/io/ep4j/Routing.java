@@ -10,10 +10,10 @@ import org.jspecify.annotations.Nullable;
  */
 public final class Routing {
     private final Tensor ids;
-    private final Tensor weights;
+    private final @Nullable Tensor weights;
     private final @Nullable RoutingHandle handle;
 
-    private Routing(Tensor ids, Tensor weights, @Nullable RoutingHandle handle) {
+    private Routing(Tensor ids, @Nullable Tensor weights, @Nullable RoutingHandle handle) {
         this.ids = ids;
         this.weights = weights;
         this.handle = handle;
@@ -21,6 +21,14 @@ public final class Routing {
 
     public Routing(Tensor ids, Tensor weights) {
         this(ids, weights, null);
+    }
+
+    /**
+     * Returns routing without weights, for a combine that {@link CombineOptions#withWeights brings them}. Until then
+     * each weight counts as 1.
+     */
+    public static Routing of(Tensor ids) {
+        return new Routing(ids, null, null);
     }
 
     /** Returns this routing with a handle, in which the dispatch will save it. */
@@ -33,8 +41,15 @@ public final class Routing {
         return ids;
     }
 
-    /** Returns {@code [tokens, topK]}, FP32. */
+    public boolean hasWeights() {
+        return weights != null;
+    }
+
+    /** Returns {@code [tokens, topK]}, in FP32, BF16 or FP16. It throws for routing that has no weights. */
     public Tensor weights() {
+        if (weights == null) {
+            throw new IllegalStateException("the routing has no weights; ask hasWeights() first");
+        }
         return weights;
     }
 

@@ -1,14 +1,20 @@
 package io.ep4j;
 
 /**
- * One batch's routing, saved in device memory of its own, so that a program can keep one for each layer and
- * micro-batch. {@link ExpertGroup#newHandle} makes a handle, a dispatch with {@link Routing#keptIn} fills it, and
- * {@link Lane#dispatch(Tensor, RoutingHandle, DispatchOptions)} uses it on any lane. A handle holds the ids, the
- * weights, and the placement at the time when it was filled.
+ * All that later calls need to know of one dispatch, in device memory of its own, so that a program can keep one for
+ * each layer and micro-batch. A handle holds the ids, the weights, and the placement at the time of its dispatch. It
+ * serves any number of combines, and of dispatches that reuse its routing, on any lane.
+ *
+ * <p>An owned dispatch returns its handle. For a borrowed batch, take an empty handle from {@link
+ * ExpertGroup#newHandle} or {@link ExpertGroup#handleIn}, and fill it by a dispatch with {@link Routing#keptIn}.
  */
 @LibraryMade
 public interface RoutingHandle extends AutoCloseable {
-    /** Waits for the device and frees the handle; the group's close does so too. Safe to call twice. */
+    /**
+     * Makes later uses of the handle errors. For a handle from {@link ExpertGroup#newHandle}, this also waits for the
+     * device and frees the memory, as the group's close does. For a handle in the caller's memory it waits for nothing.
+     * Safe to call twice.
+     */
     @Override
     void close();
 }

@@ -77,9 +77,10 @@ public final class Tensor {
     }
 
     /**
-     * Returns these FP8 rows with their scales, for dispatch.
+     * Returns these FP8 or UINT8 rows with their scales, for dispatch.
      *
-     * @param values FP32 {@code [tokens, ceil(hidden / 128)]}, or INT32 with four UE8M0 scales to an element; any strides
+     * @param values UINT8 scales of any width, which are carried unchanged. FP8 rows may instead have FP32 {@code
+     *     [tokens, ceil(hidden / 128)]}, or INT32 with four UE8M0 scales to an element, with any strides
      */
     public Tensor withScales(Tensor values) {
         return new Tensor(address, device, type, shape, strides, backing, values);

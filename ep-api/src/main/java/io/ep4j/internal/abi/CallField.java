@@ -9,6 +9,24 @@ public enum CallField implements Field {
     SIGNATURE("uint32_t"),
     /** The host's sequence number of this call, which kernels echo in the status; 0 in a graph. */
     HOST_SEQUENCE("uint32_t"),
+    KIND("CallKind"),
+    /** Whether the announcements carry a header, for what ranks must agree on and the signature cannot hold. */
+    HAS_HEADER("bool"),
+    /** A hash of the layer and of the rows' widths, for the header. */
+    SHAPE_ID("uint64_t"),
+    /** Whether this is a later part of the caller's call. It does nothing if an earlier part was rejected. */
+    CONTINUES_CALL("bool"),
+    /** The elements of each row that this call moves. */
+    HIDDEN("int32_t"),
+    /** The index of this round's first token in the whole batch. */
+    FIRST_TOKEN("int32_t"),
+    /** The running total of tokens for each expert slot, or null if this call is not counted. */
+    SLOT_LOADS("uint64_t*"),
+    /** Whether the loads also count a dispatch that is over capacity. */
+    LOADS_COUNT_OVERFLOW("bool"),
+    CAST("Cast"),
+    /** The global scale of a cast to NVFP4, or null for 1. */
+    GLOBAL_SCALE("const float*"),
     TOKENS("int32_t"),
     /** The caller's rows: the tokens of a dispatch, or the experts' outputs of a combine. */
     INPUT("const char*"),
@@ -26,13 +44,20 @@ public enum CallField implements Field {
     IDS_ARE_INT64("bool"),
     ID_ROW_STRIDE("int64_t"),
     ID_STRIDE("int64_t"),
-    ROUTING_WEIGHTS("const float*"),
-    WEIGHT_ROW_STRIDE("int64_t"),
-    WEIGHT_STRIDE("int64_t"),
+    /** The weights of a dispatch, or of a combine that brings its own. In a dispatch, null stands for weights of 1. */
+    ROUTING_WEIGHTS("const char*"),
+    WEIGHT_TYPE("DataType"),
+    WEIGHT_ROW_PITCH("int64_t"),
+    WEIGHT_PITCH("int64_t"),
     /** Whether a dispatch takes its routing from a handle, in place of ids and weights. */
     REUSES_ROUTING("bool"),
     /** Whether a combine multiplies each output row by its routing weight. */
     WEIGHTED("bool"),
+    /**
+     * Whether a combine brings weights, which replace those of the dispatch. The owners of the rows do not know them,
+     * so no row list is summed. The token's rank, or its gateway, loads and weights every row.
+     */
+    BRINGS_WEIGHTS("bool"),
     BIAS("const char*"),
     BIAS_PITCH("int64_t"),
     /** Whether a combine also brings back the gradients of the routing weights. */

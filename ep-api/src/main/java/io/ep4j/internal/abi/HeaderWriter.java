@@ -1,5 +1,6 @@
 package io.ep4j.internal.abi;
 
+import io.ep4j.Cast;
 import io.ep4j.DataType;
 import io.ep4j.Layout;
 import io.ep4j.ScaleFormat;
@@ -22,6 +23,7 @@ public final class HeaderWriter {
             DataType.class,
             Layout.class,
             ScaleFormat.class,
+            Cast.class,
             Kernel.class,
             Phase.class,
             ErrorCode.class,
@@ -60,7 +62,8 @@ public final class HeaderWriter {
         struct("ProtocolArgs", ProtocolField.class, "", "");
         struct("BatchArgs", BatchField.class, "", "");
         struct("CallArgs", CallField.class, "", "");
-        out.append("\nstruct KernelArgs : LaneArgs, ProtocolArgs, BatchArgs, CallArgs {\n");
+        struct("HandleArgs", HandleField.class, "", "");
+        out.append("\nstruct KernelArgs : LaneArgs, ProtocolArgs, BatchArgs, CallArgs, HandleArgs {\n");
         out.append("  // The host's reason to reject this call, or ErrorCode::kNone.\n  ErrorReport host_error;\n};\n");
         struct("Move", MoveField.class, "", "");
         struct("RoundArgs", RoundField.class, "  KernelArgs args;\n", "  Move moves[kMaxMoves];\n");

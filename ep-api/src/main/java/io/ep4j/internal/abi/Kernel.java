@@ -6,6 +6,10 @@ public enum Kernel {
     DISPATCH,
     /** Runs some or all phases of a combine. */
     COMBINE,
+    /** Runs some or all phases of an owned dispatch's count, or of one of its rounds. */
+    OWNED_DISPATCH,
+    /** Runs one phase that saves a batch in a handle, or prepares a combine from a handle. */
+    HANDLE,
     /** One round of a collective. */
     COLLECTIVE_ROUND,
     /** A channel's put, signal or both. */

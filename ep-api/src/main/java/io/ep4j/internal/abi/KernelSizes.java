@@ -2,11 +2,12 @@ package io.ep4j.internal.abi;
 
 /** Sizes and limits that Java needs in order to lay out memory for the kernels. The kernels assert them. */
 public final class KernelSizes {
-    /** The size of the kernel arguments: their four parts, and then the host's error report for the call. */
+    /** The size of the kernel arguments: their five parts, and then the host's error report for the call. */
     public static final int ARGS_BYTES = Struct.sizeOf(LaneField.class)
             + Struct.sizeOf(ProtocolField.class)
             + Struct.sizeOf(BatchField.class)
             + Struct.sizeOf(CallField.class)
+            + Struct.sizeOf(HandleField.class)
             + ErrorField.REPORT_BYTES;
 
     /** The size of the arguments of a collective's round. */
@@ -20,6 +21,10 @@ public final class KernelSizes {
     public static final int CHOICE_BYTES = 16;
 
     public static final int ROW_LIST_ENTRY_BYTES = 8;
+
+    public static final int ROUTING_HEADER_BYTES = 16;
+
+    public static final int SAVED_ROW_BYTES = 8;
 
     /** A record starts with its token's index. The token's choices follow at this offset, and then its scales. */
     public static final int RECORD_CHOICES_AT = 16;

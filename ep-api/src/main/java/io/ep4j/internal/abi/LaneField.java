@@ -11,33 +11,10 @@ package io.ep4j.internal.abi;
 public enum LaneField implements Field {
     RANK("int32_t"),
     RANKS("int32_t"),
-    /**
-     * The expert slots of all ranks. Routing turns a model's expert id into a slot, and later phases see only slots.
-     */
-    EXPERT_SLOTS("int32_t"),
-    /** The experts of the model, which bound the ids that the caller may pass. */
-    MODEL_EXPERTS("int32_t"),
-    /**
-     * Two words for each of the model's experts. The first is the number of replicas to choose from. The second is the
-     * only replica's slot, or else the index in this table at which the replicas' slots are listed.
-     */
-    REPLICA_TABLE("const int32_t*"),
-    /** The running total of tokens for each expert slot. */
-    SLOT_LOADS("uint64_t*"),
+    /** The call queue's number on its rank. */
+    QUEUE_INDEX("int32_t"),
     /** The running total of the time waited for each rank; null where it is not counted. */
     WAIT_NANOS("uint64_t*"),
-    TOP_K("int32_t"),
-    HIDDEN("int32_t"),
-    /** Every rank has at least this many expert slots. */
-    SLOTS_PER_RANK("int32_t"),
-    /** This many ranks, from rank 0 on, have one more expert slot. */
-    RANKS_WITH_EXTRA_SLOT("int32_t"),
-    /** 2^32 / top-k, rounded up. Kernels multiply by the three reciprocals because a GPU divides slowly. */
-    TOP_K_RECIPROCAL("uint64_t"),
-    /** 2^32 / {@link #SLOTS_PER_RANK}, rounded up. */
-    SLOTS_RECIPROCAL("uint64_t"),
-    /** 2^32 / ({@link #SLOTS_PER_RANK} + 1), rounded up. */
-    SLOTS_PLUS_ONE_RECIPROCAL("uint64_t"),
     /** The number of ranks in this rank's island. */
     ISLAND_RANKS("int32_t"),
     /** All ranks: first those of this island, then the others. */
@@ -81,26 +58,10 @@ public enum LaneField implements Field {
     ROW_LISTS_AT("int64_t"),
     MAX_ROW_LISTS("int32_t"),
     OUTPUT_TYPE("DataType"),
-    /** The bytes from one output row to the next. */
-    OUTPUT_PITCH("int64_t"),
-    /** {@code [ranks][announced buckets]}: how many tokens of lower ranks are in each bucket. */
-    SOURCE_OFFSETS("int32_t*"),
     /** The tokens of all ranks in each announced bucket. */
     BUCKET_TOTALS("int32_t*"),
-    /** For each expert slot, its first row in the window of the rank that owns it. */
-    EXPERT_STARTS("int32_t*"),
     /** {@code [2][ranks]}: the rows that each rank receives, without padding and then with it. */
     RANK_ROWS("int64_t*"),
-    /** The routing of the records that came over the network, saved for combine. */
-    FORWARDED_CHOICES("struct Choice*"),
-    /** {@code [chunks][ranks]}: how many of a chunk's records came over each in link and the links before it. */
-    RECORD_ENDS("int32_t*"),
-    /** What {@code Dispatched.expertCounts()} shows. */
-    EXPERT_COUNTS("int32_t*"),
-    /** What {@code Dispatched.expertEnds()} shows. */
-    EXPERT_ENDS("int32_t*"),
-    /** What {@code Dispatched.deviceRowCount()} shows. */
-    ROW_COUNT("int32_t*"),
     /** {@code [2][ranks]}: how many signals the channels have sent to each rank, and how many they have awaited. */
     CHANNEL_COUNTS("uint64_t*");
 

@@ -15,6 +15,19 @@ public enum Phase {
     FORWARD(Kernel.DISPATCH, false),
     /** Waits for the island's rows, copies each token's row to its other experts on this rank, and writes padding. */
     EXPAND(Kernel.DISPATCH, false),
+    /**
+     * Ends a round of an owned dispatch, in place of {@link #EXPAND}: loads each token from the rank that holds it, and
+     * stores it in the caller's tensors.
+     */
+    PULL(Kernel.OWNED_DISPATCH, false),
+    /** Copies a borrowed batch's counts and row lists into its handle. */
+    SAVE_BATCH(Kernel.HANDLE, false),
+    /** Starts a combine from a handle, by announcing which dispatch the handle is of. */
+    ANNOUNCE_HANDLE(Kernel.HANDLE, true),
+    /** Waits for every rank's announcement of its handle, and accepts or rejects the combine. */
+    CHECK_HANDLES(Kernel.HANDLE, false),
+    /** Copies a round's outputs from an owned batch's tensor into the window, and any gradients of weights too. */
+    GATHER_OUTPUTS(Kernel.HANDLE, false),
     /** Copies the caller's own output tensor into the window. */
     COPY_OUTPUTS(Kernel.COMBINE, false),
     /** Sums, in place, the outputs of a token's experts on this rank, and announces the combine to every rank. */

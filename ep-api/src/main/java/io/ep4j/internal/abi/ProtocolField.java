@@ -12,6 +12,15 @@ public enum ProtocolField implements Field {
     CHUNK_TOKENS("int32_t"),
     /** The room for one chunk's records on one link. */
     CHUNK_BYTES("int64_t"),
+    /** The offset in the staging of the first in buffer. */
+    IN_BUFFERS_AT("int64_t"),
+    /** The bytes from one in buffer to the next. */
+    LINK_BYTES("int64_t"),
+    /**
+     * The offset in the staging of the weights of a combine that brings its own. This rank's come first, and then those
+     * for each in buffer, each {@code [maxTokens][topK]}.
+     */
+    STAGED_WEIGHTS_AT("int64_t"),
     /** An entry for each rank of the group. */
     PEERS("const Peer*"),
     /** The links that this rank's records leave by. Those that cross the network come first. */

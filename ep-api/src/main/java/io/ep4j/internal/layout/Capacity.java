@@ -39,8 +39,7 @@ public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
         if (layout == Layout.MASKED) {
             return localExperts(0) * maskedSlabRows();
         }
-        int rowsPerToken = layout == Layout.TOKEN ? 1 : Math.min(spec.topK(), localExperts(0));
-        long worst = (long) ranks * spec.maxTokens() * rowsPerToken;
+        long worst = (long) ranks * spec.maxTokens() * maxRowsPerToken(layout);
         if (spec.maxReceivedRows() > 0) {
             return Math.min(worst, spec.maxReceivedRows());
         }
@@ -64,7 +63,7 @@ public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
         return padded ? rows + (long) localExperts(0) * (spec.maxExpertAlignment() - 1) : rows;
     }
 
-    long maxRows() {
+    public long maxRows() {
         return Math.max(maxRows(Layout.TOKEN), Math.max(maxRows(Layout.EXPERT), maxRows(Layout.MASKED)));
     }
 
@@ -81,10 +80,15 @@ public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
 
     /** Returns the bytes from one row of this type to the next. */
     public long pitch(DataType type) {
-        return OffsetAllocator.roundUp((long) spec.hidden() * type.bytes(), ROW_ALIGNMENT);
+        return pitchOf((long) spec.hidden() * type.bytes());
     }
 
-    long widestPitch() {
+    /** Returns the bytes from one row of this many bytes to the next. */
+    public static long pitchOf(long rowBytes) {
+        return OffsetAllocator.roundUp(rowBytes, ROW_ALIGNMENT);
+    }
+
+    public long widestPitch() {
         return spec.rowTypes().stream().mapToLong(this::pitch).max().orElseThrow();
     }
 
@@ -103,19 +107,36 @@ public record Capacity(GroupSpec spec, int ranks, int decodeTokens) {
         return type == DataType.FP8_E4M3 ? (int) OffsetAllocator.divideUp(spec.hidden(), KernelSizes.SCALE_BLOCK) : 0;
     }
 
-    /** Returns where a record's row starts, after its routing and scales. */
-    public long recordRowAt(DataType type) {
-        long header = KernelSizes.RECORD_CHOICES_AT
-                + (long) spec.topK() * KernelSizes.CHOICE_BYTES
-                + (long) scalesPerRow(type) * Float.BYTES;
+    /** Returns the most bytes of scales that a row may have, in whole words. */
+    public long maxScaleBytes() {
+        long fp8 =
+                spec.rowTypes().contains(DataType.FP8_E4M3) ? (long) scalesPerRow(DataType.FP8_E4M3) * Float.BYTES : 0;
+        return OffsetAllocator.roundUp(Math.max(fp8, spec.maxScaleBytes()), Integer.BYTES);
+    }
+
+    /** Returns the most rows that one token can have on one rank, in a layout. */
+    public int maxRowsPerToken(Layout layout) {
+        return layout == Layout.TOKEN ? 1 : Math.min(spec.topK(), localExperts(0));
+    }
+
+    /** Returns where a record's row starts, after its routing and this many bytes of scales. */
+    public long recordRowAt(long scaleBytes) {
+        long header = KernelSizes.RECORD_CHOICES_AT + (long) spec.topK() * KernelSizes.CHOICE_BYTES + scaleBytes;
         return OffsetAllocator.roundUp(header, RECORD_ALIGNMENT);
     }
 
-    public long recordBytes(DataType type) {
-        return OffsetAllocator.roundUp(recordRowAt(type) + pitch(type), RECORD_ALIGNMENT);
+    public long recordBytes(long scaleBytes, long rowPitch) {
+        return OffsetAllocator.roundUp(recordRowAt(scaleBytes) + rowPitch, RECORD_ALIGNMENT);
     }
 
     long widestRecord() {
-        return spec.rowTypes().stream().mapToLong(this::recordBytes).max().orElseThrow();
+        return spec.rowTypes().stream()
+                .mapToLong(type -> switch (type) {
+                    case UINT8 -> recordBytes(maxScaleBytes(), widestPitch());
+                    case FP8_E4M3 -> recordBytes(maxScaleBytes(), pitch(type));
+                    default -> recordBytes(0, pitch(type));
+                })
+                .max()
+                .orElseThrow();
     }
 }

@@ -19,6 +19,11 @@ public record Chunking(int maxTokens, int tileTokens, int chunkTokens, int chunk
         return new Chunking(maxTokens, tile, chunk, (int) OffsetAllocator.divideUp(maxTokens, chunk), chunkBytes);
     }
 
+    /** Returns how many chunks hold this many tokens. */
+    public int chunksFor(int tokens) {
+        return (int) OffsetAllocator.divideUp(tokens, chunkTokens);
+    }
+
     int tiles(int tokens) {
         return (int) OffsetAllocator.divideUp(tokens, tileTokens);
     }

@@ -9,6 +9,7 @@ import io.ep4j.Layout;
 import io.ep4j.topology.DataPath;
 import java.util.List;
 import java.util.function.Predicate;
+import java.util.stream.Stream;
 
 /**
  * Where everything lies in a rank's memory. The layout is a pure function of the spec, the path and the islands, so it
@@ -37,7 +38,9 @@ public final class GroupLayout {
     public final WindowLayout window;
     public final StagingLayout staging;
     public final RoutingLayout routing;
+    public final ReceiveLayout receive;
     public final ScratchLayout scratch;
+    public final HandleLayout borrowedHandle;
     private final CollectiveLayout collectives;
     private final boolean lowLatencyByDefault;
 
@@ -61,9 +64,15 @@ public final class GroupLayout {
         throughput = Chunking.of(spec.maxTokens(), chunkTokens, spec.topK(), bytesPerToken);
         lowLatency = Chunking.of(decodeTokens, decodeTokens, spec.topK(), bytesPerToken);
         window = new WindowLayout(capacity, islands, throughput, lowLatency);
-        staging = new StagingLayout(islands, window, throughput, lowLatency);
-        routing = new RoutingLayout(capacity, throughput, lowLatency);
-        scratch = new ScratchLayout(capacity, islands, throughput, lowLatency, routing);
+        staging = new StagingLayout(spec.topK(), islands, window, throughput, lowLatency);
+        int tiles = Math.max(throughput.tiles(spec.maxTokens()), lowLatency.tiles(decodeTokens));
+        routing = new RoutingLayout(capacity, spec.maxTokens(), tiles);
+        long records = Math.max(
+                (long) islands.maxSourcesPerGateway() * spec.maxTokens(),
+                (long) islands.maxRemoteRanks() * decodeTokens);
+        receive = new ReceiveLayout(capacity, records, throughput.chunks());
+        scratch = new ScratchLayout(capacity, routing, receive);
+        borrowedHandle = new HandleLayout(capacity, routing, receive, 1, spec.maxTokens(), 0, capacity.maxRowLists());
         long roundBytes = config.getBytes("collectives.round-size");
         long defaultBytes = deviceKind.equals(DeviceId.CPU.kind()) ? CPU_ROUND_BYTES : GPU_ROUND_BYTES;
         collectives = new CollectiveLayout(
@@ -136,6 +145,13 @@ public final class GroupLayout {
         return islands.count() == 1
                 ? 0
                 : stagingOffset(channelsIndex()) + channels().windowBytes();
+    }
+
+    /** Returns the size of a handle for any borrowed batch, and for any owned batch of a fixed size. */
+    public long handleBytes() {
+        return Stream.of(Layout.TOKEN, Layout.EXPERT)
+                .mapToLong(layout -> new OwnedRounds(this, capacity, layout).fixedHandle().bytes)
+                .reduce(borrowedHandle.bytes, Math::max);
     }
 
     public CollectiveLayout collectives() {

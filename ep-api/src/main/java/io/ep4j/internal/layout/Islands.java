@@ -101,7 +101,7 @@ public final class Islands {
     }
 
     /** Returns the most source ranks that any gateway serves. No rank serves more than the first rank of its island. */
-    int maxSourcesPerGateway() {
+    public int maxSourcesPerGateway() {
         return members.stream()
                 .mapToInt(island -> sourcesBelow(island.get(0), ranks()))
                 .max()

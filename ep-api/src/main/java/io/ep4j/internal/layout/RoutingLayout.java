@@ -6,8 +6,8 @@ import io.ep4j.internal.abi.KernelSizes;
 import io.ep4j.internal.abi.Struct;
 
 /**
- * The tables that the {@code ROUTE} phase writes for a batch. They are a part of a lane's scratch memory, or the whole
- * of a routing handle's memory.
+ * The tables that the {@code ROUTE} phase writes for this rank's own tokens. They are a part of a lane's scratch
+ * memory, or of a handle's memory.
  */
 public final class RoutingLayout {
     public final OffsetAllocator allocator = new OffsetAllocator();
@@ -15,16 +15,15 @@ public final class RoutingLayout {
     private final long choicesAt;
     private final long recordIndexesAt;
     private final long tileOffsetsAt;
-    private final long validAt;
+    private final long headerAt;
 
-    RoutingLayout(Capacity capacity, Chunking throughput, Chunking lowLatency) {
+    RoutingLayout(Capacity capacity, int tokens, int tiles) {
         GroupSpec spec = capacity.spec();
-        int tiles = Math.max(throughput.tiles(throughput.maxTokens()), lowLatency.tiles(lowLatency.maxTokens()));
-        choicesAt = allocator.reserve(spec.maxTokens(), spec.topK(), KernelSizes.CHOICE_BYTES);
-        recordIndexesAt = allocator.reserve(spec.maxTokens(), spec.topK(), Integer.BYTES);
+        choicesAt = allocator.reserve(tokens, spec.topK(), KernelSizes.CHOICE_BYTES);
+        recordIndexesAt = allocator.reserve(tokens, spec.topK(), Integer.BYTES);
         tileOffsetsAt =
                 allocator.reserve(tiles + 1L, capacity.expertSlots().total() + 2L * capacity.ranks(), Integer.BYTES);
-        validAt = allocator.reserve(Integer.BYTES);
+        headerAt = allocator.reserve(KernelSizes.ROUTING_HEADER_BYTES);
         bytes = allocator.size();
     }
 
@@ -33,6 +32,6 @@ public final class RoutingLayout {
         args.set(BatchField.CHOICES, address + choicesAt);
         args.set(BatchField.RECORD_INDEXES, address + recordIndexesAt);
         args.set(BatchField.TILE_OFFSETS, address + tileOffsetsAt);
-        args.set(BatchField.ROUTING_VALID, address + validAt);
+        args.set(BatchField.ROUTING, address + headerAt);
     }
 }

@@ -27,25 +27,16 @@ public final class ScratchLayout {
     public final long waitNanosAt;
 
     public final long routingAt;
-    public final long sourceOffsetsAt;
+    public final long receiveAt;
     public final long bucketTotalsAt;
-    public final long expertStartsAt;
     public final long rankRowsAt;
-    public final long forwardedChoicesAt;
-    public final long recordEndsAt;
-    public final long expertCountsAt;
-    public final long expertEndsAt;
-    public final long rowCountAt;
     public final long bytes;
 
-    ScratchLayout(Capacity capacity, Islands islands, Chunking throughput, Chunking lowLatency, RoutingLayout routing) {
+    ScratchLayout(Capacity capacity, RoutingLayout routing, ReceiveLayout receive) {
         GroupSpec spec = capacity.spec();
-        int ranks = islands.ranks();
+        int ranks = capacity.ranks();
         int slots = capacity.expertSlots().total();
         int announcedBuckets = slots + ranks;
-        long forwardedTokens = Math.max(
-                (long) islands.maxSourcesPerGateway() * throughput.maxTokens(),
-                (long) islands.maxRemoteRanks() * lowLatency.maxTokens());
         long tableBytes = Struct.sizeOf(PeerField.class) + 2L * Struct.sizeOf(LinkField.class);
 
         allocator.reserve(KernelSizes.STATE_BYTES);
@@ -56,15 +47,9 @@ public final class ScratchLayout {
         slotLoadsAt = allocator.reserve(slots + ranks, Long.BYTES);
         waitNanosAt = slotLoadsAt + (long) slots * Long.BYTES;
         routingAt = allocator.reserve(routing.bytes);
-        sourceOffsetsAt = allocator.reserve(ranks, announcedBuckets, Integer.BYTES);
+        receiveAt = allocator.reserve(receive.bytes);
         bucketTotalsAt = allocator.reserve(announcedBuckets, Integer.BYTES);
-        expertStartsAt = allocator.reserve(slots, Integer.BYTES);
         rankRowsAt = allocator.reserve(2, ranks, Long.BYTES);
-        forwardedChoicesAt = allocator.reserve(forwardedTokens, spec.topK(), KernelSizes.CHOICE_BYTES);
-        recordEndsAt = allocator.reserve(throughput.chunks(), ranks, Integer.BYTES);
-        expertCountsAt = allocator.reserve(capacity.localExperts(0), Integer.BYTES);
-        expertEndsAt = allocator.reserve(capacity.localExperts(0), Integer.BYTES);
-        rowCountAt = allocator.reserve(Integer.BYTES);
         bytes = allocator.size();
     }
 }

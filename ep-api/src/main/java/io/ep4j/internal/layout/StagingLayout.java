@@ -20,15 +20,23 @@ public final class StagingLayout {
 
     public final long lowLatencyInAt;
     public final long inboxStride;
+
+    /** The weights of a combine that brings its own: this rank's, and then those for each in buffer. */
+    public final long weightsAt;
+
     final long bytes;
 
-    StagingLayout(Islands islands, WindowLayout window, Chunking throughput, Chunking lowLatency) {
+    StagingLayout(int topK, Islands islands, WindowLayout window, Chunking throughput, Chunking lowLatency) {
         allocator.reserve(window.headerBytes);
         throughputOutAt = allocator.reserve(islands.count() - 1, throughput.areaBytes());
         throughputInAt = allocator.reserve(islands.maxSourcesPerGateway(), throughput.areaBytes());
         inboxStride = Math.multiplyExact(islands.maxRemoteRanks(), lowLatency.areaBytes());
         lowLatencyOutAt = allocator.reserve(2, inboxStride);
         lowLatencyInAt = allocator.reserve(2, inboxStride);
+        long weightedTokens = Math.max(
+                (1L + islands.maxSourcesPerGateway()) * throughput.maxTokens(),
+                (1L + islands.maxRemoteRanks()) * lowLatency.maxTokens());
+        weightsAt = allocator.reserve(weightedTokens, topK, Float.BYTES);
         bytes = allocator.size();
     }
 }

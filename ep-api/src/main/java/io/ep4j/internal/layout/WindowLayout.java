@@ -1,6 +1,5 @@
 package io.ep4j.internal.layout;
 
-import io.ep4j.DataType;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
 import io.ep4j.internal.abi.ErrorField;
@@ -65,8 +64,7 @@ public final class WindowLayout {
         rowsAt = allocator.reserve(rows, capacity.widestPitch());
         // Each expert's slab may pad its columns of scales.
         long scaleRows = rows + (SCALE_COLUMN_ALIGNMENT - 1L) * capacity.localExperts(0);
-        int scales = spec.rowTypes().contains(DataType.FP8_E4M3) ? capacity.scalesPerRow(DataType.FP8_E4M3) : 0;
-        scalesAt = allocator.reserve(scaleRows, scales, Float.BYTES);
+        scalesAt = allocator.reserve(scaleRows, capacity.maxScaleBytes());
         outputsAt = allocator.reserve(rows, capacity.outputPitch());
         bytes = allocator.size();
     }

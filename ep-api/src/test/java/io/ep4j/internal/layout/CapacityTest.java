@@ -52,8 +52,8 @@ class CapacityTest {
 
         assertThat(capacity.pitch(DataType.BF16)).isEqualTo(272);
         assertThat(capacity.scalesPerRow(DataType.FP8_E4M3)).isEqualTo(2);
-        assertThat(capacity.recordRowAt(DataType.FP8_E4M3)).isEqualTo(128);
-        assertThat(capacity.recordBytes(DataType.FP8_E4M3)).isEqualTo(384);
+        assertThat(capacity.recordRowAt(8)).isEqualTo(128);
+        assertThat(capacity.recordBytes(8, 144)).isEqualTo(384);
         assertThat(capacity.partialSumBytes(true)).isEqualTo(272 + 16);
     }
 }

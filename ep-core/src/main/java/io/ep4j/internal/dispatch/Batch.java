@@ -23,6 +23,14 @@ final class Batch implements Dispatched, Pending<Dispatched> {
     /** The handle that holds the batch's routing, or null if the lane's scratch memory holds it. */
     final @Nullable SavedRouting savedRouting;
 
+    /** Whether the dispatch writes that handle, rather than reads it. */
+    final boolean fillsHandle;
+
+    /** The dispatch's limit on SMs, or 0. */
+    final int sms;
+
+    private volatile boolean received;
+    private volatile boolean combined;
     private volatile boolean closed;
 
     Batch(
@@ -31,13 +39,17 @@ final class Batch implements Dispatched, Pending<Dispatched> {
             BatchTensors tensors,
             int tokens,
             int sequence,
-            @Nullable SavedRouting savedRouting) {
-        this.savedRouting = savedRouting;
+            @Nullable SavedRouting savedRouting,
+            boolean fillsHandle,
+            int sms) {
         this.lane = lane;
         this.schedule = schedule;
         this.tensors = tensors;
         this.tokens = tokens;
         this.sequence = sequence;
+        this.savedRouting = savedRouting;
+        this.fillsHandle = fillsHandle;
+        this.sms = sms;
     }
 
     @Override
@@ -115,6 +127,24 @@ final class Batch implements Dispatched, Pending<Dispatched> {
     @Override
     public void close() {
         closed = true;
+    }
+
+    void markReceived() {
+        received = true;
+    }
+
+    void markCombined() {
+        combined = true;
+    }
+
+    /** Returns whether the dispatch's receive half is still to come. */
+    boolean isPending() {
+        return !received;
+    }
+
+    /** Returns whether a call that has not been made yet may read the batch's routing. */
+    boolean needsRouting() {
+        return !received || (!combined && !closed);
     }
 
     boolean isClosed() {

@@ -1,9 +1,12 @@
 package io.ep4j.internal.dispatch;
 
+import io.ep4j.BadCallException;
+import io.ep4j.BatchBuffers;
 import io.ep4j.CombineOptions;
+import io.ep4j.CountedDispatch;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Dispatched;
-import io.ep4j.GroupSpec;
+import io.ep4j.EpException;
 import io.ep4j.Lane;
 import io.ep4j.Layout;
 import io.ep4j.Pending;
@@ -12,23 +15,24 @@ import io.ep4j.Routing;
 import io.ep4j.RoutingHandle;
 import io.ep4j.Tensor;
 import io.ep4j.internal.abi.CallField;
+import io.ep4j.internal.abi.Phase;
 import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.layout.HandleLayout;
 import io.ep4j.internal.monitor.Operation;
 import io.ep4j.internal.runtime.CallQueue;
+import io.ep4j.internal.runtime.HostError;
 import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
 import io.ep4j.internal.runtime.RetainedArguments;
 import io.ep4j.internal.runtime.Signatures;
-import java.util.ArrayList;
-import java.util.List;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /**
  * A lane. This class alone owns the lane's state: which call may come next, and which batch is open. It has {@link
- * ArgumentChecks} validate each call, {@link TensorArguments} write the kernel arguments, and a {@link Schedule} launch
- * the kernels.
+ * DispatchChecks} and {@link CombineChecks} validate each call, {@link TensorArguments} write the kernel arguments, and a {@link Schedule} launch
+ * the kernels. {@link OwnedDispatch} and {@link HandleCombine} launch the calls that take several rounds.
  *
  * <p>A call with a bad argument still runs its kernels, which send the error to every rank in place of rows. A call
  * that is out of order sends nothing, and throws {@link IllegalStateException}.
@@ -40,40 +44,43 @@ public final class ExpertLane extends CallQueue implements Lane {
         IDLE,
         DISPATCH_SENT,
         DISPATCH_RECEIVED,
-        COMBINE_SENT
+        COMBINE_SENT,
+        /** An owned dispatch has been counted. Its receive returns the lane to {@link #IDLE}. */
+        COUNTED
     }
 
     private final GroupLayout groupLayout;
-    private final ArgumentChecks checks;
-    private final PlacementTable placementTable;
+    private final BatchFormats formats;
+    private final DispatchChecks dispatchChecks;
+    private final CombineChecks combineChecks;
+    private final BufferArguments bufferArguments;
     private final Schedule throughput;
     private final @Nullable Schedule lowLatency;
-
-    /** The tensors of each format that has been dispatched. A program uses few formats, so a list is searched. */
-    private final List<BatchTensors> formats = new ArrayList<>();
-
-    /** A format that the spec allows, for a dispatch whose own options may be invalid. */
-    private final int fallbackSignature;
+    private final OwnedDispatch ownedDispatch;
+    private final HandleCombine handleCombine;
+    private final long handleBytes;
 
     private State state = State.IDLE;
     private @Nullable Batch latestBatch;
+    private @Nullable CountedBatch countedBatch;
 
     /** Sets up a lane in memory that is still zero. */
     public ExpertLane(QueueContext queue, QueueStream stream) {
         super(queue, stream, "lane " + queue.index());
         groupLayout = queue.groupLayout();
-        checks = new ArgumentChecks(queue);
-        placementTable = new PlacementTable(queue, stream.own());
+        formats = new BatchFormats(queue, LayerTables.ofLane(queue, stream.own()), lifetime);
+        dispatchChecks = new DispatchChecks(queue, formats);
+        combineChecks = new CombineChecks(queue);
+        bufferArguments = new BufferArguments("dispatch", queue);
         LaneSetup setup = new LaneSetup(queue);
-        throughput = new ThroughputSchedule(setup.throughputArgs(), queue, stream);
+        throughput = new ThroughputSchedule(setup.throughputArgs(), queue, stream, tracker);
         lowLatency = groupLayout.capacity.decodeTokens() == 0
                 ? null
-                : new LowLatencySchedule(setup.lowLatencyArgs(), queue, stream);
+                : new LowLatencySchedule(setup.lowLatencyArgs(), queue, stream, tracker);
         setup.upload(stream.own());
-        GroupSpec spec = groupLayout.capacity.spec();
-        fallbackSignature = Signatures.ofDispatch(
-                DispatchOptions.defaults().withLayout(spec.layouts().iterator().next()),
-                spec.rowTypes().iterator().next());
+        ownedDispatch = new OwnedDispatch(queue, throughput, formats, dispatchChecks.maxOwnedTokens);
+        handleCombine = new HandleCombine(formats);
+        handleBytes = groupLayout.handleBytes();
     }
 
     @Override
@@ -100,29 +107,43 @@ public final class ExpertLane extends CallQueue implements Lane {
         try {
             requireDispatchAllowed();
             SavedRouting saved = SavedRouting.ofRank(handle, groupLayout);
-            retained.clear().add(tokens).add(tokens.scales()).add(saved == null ? null : saved.lifetime());
-            if (routing != null) {
-                retained.add(routing.ids()).add(routing.weights());
-            }
+            retainInputs(tokens, routing, options, saved);
             Schedule schedule = scheduleFor(options);
-            String error = checks.dispatch(tokens, routing, handle, options, schedule == lowLatency);
+            DispatchChecks.Form form =
+                    schedule.lowLatency ? DispatchChecks.Form.LOW_LATENCY : DispatchChecks.Form.THROUGHPUT;
+            HostError error = dispatchChecks.check(tokens, routing, handle, options, form);
             if (error != null) {
                 retained.clear();
-                if (routing != null && saved != null) {
-                    saved.clear();
+                // Another lane's open batch keeps the routing that it needs.
+                if (routing != null && saved != null && saved.fillError(queue.index()) == null) {
+                    saved.fill(null);
                 }
-                Batch empty = newBatch(schedule, fallbackSignature, 0, null, error);
+                Batch empty = new Batch(this, schedule, formats.fallback(), 0, nextSequence(), null, false, 0);
+                beginDispatchCall(empty, 0, error);
                 addDispatchSend(empty);
                 addDispatchReceive(empty);
                 empty.close();
                 throw rejected(error);
             }
 
-            int signature = Signatures.ofDispatch(options, ArgumentChecks.rowType(tokens, options));
-            Batch batch = newBatch(schedule, signature, (int) tokens.size(0), saved, null);
-            TensorArguments.dispatch(schedule.args.call, tokens, routing);
-            if (routing != null && saved != null) {
-                saved.fill(batch.tokens, options.layout(), schedule == lowLatency);
+            BatchTensors format = formats.of(tokens, options);
+            boolean replay = routing == null;
+            Batch batch = new Batch(
+                    this,
+                    schedule,
+                    format,
+                    (int) tokens.size(0),
+                    nextSequence(),
+                    saved,
+                    saved != null && !replay,
+                    options.sms());
+            Struct<CallField> call =
+                    beginDispatchCall(batch, format.signature | (replay ? Signatures.REPLAY : 0), null);
+            TensorArguments.tokens(call, tokens, options, 0);
+            TensorArguments.routing(call, routing, 0);
+            format.layer.countLoad(call, replay);
+            if (saved != null) {
+                useHandle(batch, saved);
             }
             addDispatchSend(batch);
             if (operation == Operation.SEND_DISPATCH) {
@@ -166,23 +187,69 @@ public final class ExpertLane extends CallQueue implements Lane {
         // If the dispatch throws, the caller never gets the batch and so cannot close it. The lane must be free then.
         state = State.IDLE;
         latestBatch = null;
-        batch.schedule.receiveDispatch();
-        batch.schedule.launch();
-        finishCall(batch.sequence);
+        batch.markReceived();
+        Schedule schedule = batch.schedule;
+        schedule.receiveDispatch();
+        schedule.launch();
+        if (batch.fillsHandle) {
+            Objects.requireNonNull(batch.savedRouting).batch().useReceiveTables(schedule.args, 0);
+            schedule.useLaneTablesForWholeBatch();
+            schedule.launchAlone(Phase.SAVE_BATCH);
+            schedule.useLaneCounts();
+        }
+        try {
+            finishCall(batch.sequence);
+        } catch (EpException e) {
+            batch.close();
+            throw e;
+        }
         latestBatch = batch;
         state = State.DISPATCH_RECEIVED;
     }
 
-    /** Starts the kernel arguments of a dispatch, and returns its batch. */
-    private Batch newBatch(
-            Schedule schedule, int signature, int tokens, @Nullable SavedRouting saved, @Nullable String error) {
-        Batch batch = new Batch(this, schedule, tensorsFor(signature), tokens, nextSequence(), saved);
-        schedule.args.beginCall(batch.sequence, signature, error).set(CallField.TOKENS, tokens);
+    private void retainInputs(
+            Tensor tokens, @Nullable Routing routing, DispatchOptions options, @Nullable SavedRouting handle) {
+        retained.clear().add(tokens).add(tokens.scales()).add(options.globalScale());
+        if (routing != null) {
+            retained.add(routing.ids()).add(routing.hasWeights() ? routing.weights() : null);
+        }
+        if (handle != null) {
+            handle.retainIn(retained);
+        }
+    }
+
+    /** Starts the kernel arguments of a borrowed batch's dispatch, and returns them. */
+    private Struct<CallField> beginDispatchCall(Batch batch, int signature, @Nullable HostError error) {
+        Schedule schedule = batch.schedule;
+        Struct<CallField> call = schedule.begin(Schedule.Mode.BORROWED, batch.sms, batch.sequence, signature, error);
+        call.set(CallField.KIND, schedule.dispatchKind());
+        call.set(CallField.HAS_HEADER, (signature & (Signatures.SHAPED | Signatures.REPLAY)) != 0);
+        call.set(CallField.SHAPE_ID, batch.tensors.shapeId);
+        call.set(CallField.TOKENS, batch.tokens);
+        call.set(CallField.HIDDEN, batch.tensors.width);
         batch.tensors.writeTo(schedule.args.batch);
-        groupLayout.routing.writeTo(
-                schedule.args.batch, saved != null ? saved.address() : queue.scratch() + groupLayout.scratch.routingAt);
+        schedule.useLaneTables();
         record(batch);
-        return batch;
+        return call;
+    }
+
+    /** Makes a borrowed batch's dispatch read its routing from a handle, or write its tables there. */
+    private void useHandle(Batch batch, SavedRouting handle) {
+        Schedule schedule = batch.schedule;
+        handle.usedBy(queue.index(), batch);
+        if (batch.fillsHandle) {
+            handle.fill(new SavedBatch(
+                    batch.tensors,
+                    batch.tokens,
+                    schedule.lowLatency,
+                    SavedBatch.BORROWED,
+                    batch.sms,
+                    groupLayout.borrowedHandle,
+                    handle.address()));
+            handle.batch().useReceiveTables(schedule.args, 0);
+            schedule.useLaneCounts();
+        }
+        handle.batch().useRouting(schedule.args, 0);
     }
 
     private Schedule scheduleFor(DispatchOptions options) {
@@ -194,15 +261,191 @@ public final class ExpertLane extends CallQueue implements Lane {
         return wantsLowLatency && lowLatency != null ? lowLatency : throughput;
     }
 
-    private BatchTensors tensorsFor(int signature) {
-        // An iterator would be allocated on every dispatch.
-        for (int i = 0; i < formats.size(); i++) {
-            if (formats.get(i).signature == signature) {
-                return formats.get(i);
-            }
+    @Override
+    public CountedDispatch beginDispatch(Tensor tokens, Routing routing, DispatchOptions options) {
+        enter(Operation.SEND_DISPATCH);
+        try {
+            requireDispatchAllowed();
+            stream.requireUncaptured("beginDispatch()");
+            retainInputs(tokens, routing, options, null);
+            OwnedDispatch.Inputs inputs =
+                    requireOwnedInputs(tokens, routing, routing.handle(), options, DispatchChecks.Form.OWNED_ANY);
+            int sequence = nextSequence();
+            ownedDispatch.countForHost(inputs, sequence);
+            finishCall(sequence);
+            int rows = tracker.awaitRowCount(sequence);
+            countedBatch = new CountedBatch(
+                    this, inputs, ownedDispatch.roundsOf(inputs.format()), rows, HostTables.counts(queue));
+            state = State.COUNTED;
+            return countedBatch;
+        } finally {
+            leave();
         }
-        formats.add(new BatchTensors(signature, queue, lifetime));
-        return formats.get(formats.size() - 1);
+    }
+
+    RoutingHandle receiveCounted(CountedBatch batch, BatchBuffers buffers) {
+        enter(Operation.RECEIVE_DISPATCH);
+        try {
+            tracker.throwIfFailed();
+            if (batch != countedBatch) {
+                throw misuse("the dispatch has been received already");
+            }
+            stream.requireUncaptured("receive()");
+            requireArgumentsOpen();
+            BufferArguments.retain(retained, buffers);
+            countedBatch = null;
+            state = State.IDLE;
+            record(throughput, batch.inputs.tokenCount());
+            requireBuffers(buffers, batch.inputs.format(), batch.rowCount(), batch.handleBytes());
+            return fillOwned(batch.inputs, buffers, batch.handleLayout, batch.rowCount(), false);
+        } finally {
+            leave();
+        }
+    }
+
+    @Override
+    public RoutingHandle dispatchInto(Tensor tokens, Routing routing, DispatchOptions options, BatchBuffers buffers) {
+        enter(Operation.DISPATCH);
+        try {
+            requireDispatchAllowed();
+            retainInputs(tokens, routing, options, null);
+            BufferArguments.retain(retained, buffers);
+            OwnedDispatch.Inputs inputs =
+                    requireOwnedInputs(tokens, routing, routing.handle(), options, DispatchChecks.Form.OWNED_FIXED);
+            long rows = Math.min(buffers.rows().size(0), Integer.MAX_VALUE);
+            requireBuffers(buffers, inputs.format(), rows, handleBytes);
+            ownedDispatch.countForBuffers(inputs, rows);
+            return fillOwned(
+                    inputs, buffers, ownedDispatch.roundsOf(inputs.format()).fixedHandle(), rows, true);
+        } finally {
+            leave();
+        }
+    }
+
+    @Override
+    public void dispatchInto(Tensor tokens, RoutingHandle handle, DispatchOptions options, BatchBuffers buffers) {
+        enter(Operation.DISPATCH);
+        try {
+            requireDispatchAllowed();
+            SavedRouting saved = SavedRouting.ofRank(Objects.requireNonNull(handle), groupLayout);
+            retainInputs(tokens, null, options, saved);
+            BufferArguments.retain(retained, buffers);
+            OwnedDispatch.Inputs inputs =
+                    requireOwnedInputs(tokens, null, handle, options, DispatchChecks.Form.OWNED_ANY);
+            SavedBatch batch = Objects.requireNonNull(saved).batch();
+            rejectOwnedIf(HostError.ofArgument(bufferArguments.check(buffers, inputs.format(), batch.ownedRows())));
+            int sequence = nextSequence();
+            ownedDispatch.deliver(inputs, buffers, batch, false, sequence);
+            finishCall(sequence);
+        } finally {
+            leave();
+        }
+    }
+
+    private OwnedDispatch.Inputs requireOwnedInputs(
+            Tensor tokens,
+            @Nullable Routing routing,
+            @Nullable RoutingHandle handle,
+            DispatchOptions options,
+            DispatchChecks.Form form) {
+        rejectOwnedIf(dispatchChecks.check(tokens, routing, handle, options, form));
+        record(throughput, (int) tokens.size(0));
+        BatchTensors format = formats.of(tokens, options);
+        int marks = (routing == null ? Signatures.REPLAY : 0)
+                | (form == DispatchChecks.Form.OWNED_FIXED ? Signatures.FIXED_SIZE : 0);
+        return new OwnedDispatch.Inputs(tokens, routing, options, format, format.signature | marks);
+    }
+
+    private void requireBuffers(BatchBuffers buffers, BatchTensors format, long rows, long handleMemoryBytes) {
+        String error = bufferArguments.check(buffers, format, rows);
+        rejectOwnedIf(HostError.ofArgument(
+                error != null ? error : bufferArguments.handleMemory(buffers.handleMemory(), handleMemoryBytes)));
+    }
+
+    /** If there is an error, sends it to all ranks in place of an owned dispatch's next part, and throws it. */
+    private void rejectOwnedIf(@Nullable HostError error) {
+        if (error != null) {
+            retained.clear();
+            int sequence = nextSequence();
+            ownedDispatch.reject(error, sequence);
+            finishCall(sequence);
+            throw rejected(error);
+        }
+    }
+
+    /** Launches the rounds of a counted batch, and returns its handle. */
+    private RoutingHandle fillOwned(
+            OwnedDispatch.Inputs inputs, BatchBuffers buffers, HandleLayout layout, long rows, boolean followsCount) {
+        SavedRouting handle = new SavedRouting(groupLayout, Objects.requireNonNull(buffers.handleMemory()), null);
+        handle.fill(new SavedBatch(
+                inputs.format(),
+                inputs.tokenCount(),
+                false,
+                rows,
+                inputs.options().sms(),
+                layout,
+                handle.address()));
+        int sequence = nextSequence();
+        ownedDispatch.deliver(inputs, buffers, handle.batch(), followsCount, sequence);
+        finishCall(sequence);
+        return handle;
+    }
+
+    @Override
+    public void combine(RoutingHandle handle, Tensor outputs, Tensor result, CombineOptions options) {
+        enter(Operation.COMBINE);
+        try {
+            requireDispatchAllowed();
+            SavedRouting saved = SavedRouting.ofRank(Objects.requireNonNull(handle), groupLayout);
+            retainCombineArguments(outputs, result, options, saved);
+            HostError error = SavedRouting.usageError("combine", saved);
+            error = error != null
+                    ? error
+                    : HostError.ofHandle(Objects.requireNonNull(saved).combineError());
+            int sequence = nextSequence();
+            if (error == null) {
+                SavedBatch batch = Objects.requireNonNull(saved).batch();
+                error = HostError.ofArgument(combineChecks.result(
+                        result,
+                        batch.tokens(),
+                        batch.tensors().layer.shape.spec().hidden()));
+                if (error != null) {
+                    throw rejectHandleCombine(error, null, sequence);
+                }
+                error = combineChecks.handleInputs(outputs, options, batch);
+                if (error == null) {
+                    Schedule schedule = batch.lowLatency() ? Objects.requireNonNull(lowLatency) : throughput;
+                    record(schedule, batch.tokens());
+                    handleCombine.run(schedule, batch, outputs, result, options, sequence);
+                    finishCall(sequence);
+                    return;
+                }
+            }
+            boolean writable = combineChecks.result(result, TensorRules.ANY, TensorRules.ANY) == null;
+            throw rejectHandleCombine(error, writable ? result : null, sequence);
+        } finally {
+            leave();
+        }
+    }
+
+    private BadCallException rejectHandleCombine(HostError error, @Nullable Tensor result, int sequence) {
+        handleCombine.reject(throughput, error, result, sequence);
+        finishCall(sequence);
+        return rejected(error);
+    }
+
+    private void retainCombineArguments(
+            @Nullable Tensor outputs, Tensor result, CombineOptions options, @Nullable SavedRouting handle) {
+        retained.clear()
+                .add(outputs)
+                .add(result)
+                .add(options.bias())
+                .add(options.weights())
+                .add(options.weightGradients())
+                .add(options.rowWeightGradients());
+        if (handle != null) {
+            handle.retainIn(retained);
+        }
     }
 
     @Override
@@ -246,35 +489,34 @@ public final class ExpertLane extends CallQueue implements Lane {
     private int addCombineSend(Batch batch, Tensor result, CombineOptions options) {
         record(batch);
         SavedRouting saved = batch.savedRouting;
-        retained.clear()
-                .add(result)
-                .add(options.outputs())
-                .add(options.bias())
-                .add(options.weightGradients())
-                .add(saved == null ? null : saved.lifetime());
+        retainCombineArguments(options.outputs(), result, options, saved);
         if (saved != null && saved.isClosed()) {
             throw misuse("the batch's handle is closed; keep the handle open until the batch is combined");
         }
         Tensor windowOutputs = batch.tensors.outputs;
         Tensor outputs = Objects.requireNonNullElse(options.outputs(), windowOutputs);
-        String resultError = checks.result(result, batch.tokens);
-        String error = resultError != null ? resultError : checks.combineInputs(outputs, options, batch);
+        String resultError = combineChecks.result(
+                result, batch.tokens, batch.tensors.layer.shape.spec().hidden());
+        String error = resultError != null ? resultError : combineChecks.batchInputs(outputs, options, batch);
 
-        boolean weighted = batch.layout() != Layout.TOKEN && options.weighted();
-        boolean gradients = options.weightGradients() != null;
         int sequence = nextSequence();
-        Struct<CallField> call =
-                batch.schedule.args.beginCall(sequence, Signatures.ofCombine(weighted, gradients), error);
-        call.set(CallField.WEIGHTED, weighted);
-        call.set(CallField.PARTIAL_SUM_BYTES, groupLayout.capacity.partialSumBytes(gradients));
+        int signature = Signatures.ofCombine(TensorArguments.isWeighted(batch.tensors, options), options);
+        Struct<CallField> call = batch.schedule.begin(
+                Schedule.Mode.BORROWED,
+                options.sms() > 0 ? options.sms() : batch.sms,
+                sequence,
+                signature,
+                HostError.ofArgument(error));
+        call.set(CallField.KIND, batch.schedule.combineKind());
+        call.set(CallField.BRINGS_WEIGHTS, options.weights() != null);
         // A rejected combine fills its result with NaN, unless the result is itself the bad argument.
         if (resultError == null) {
-            TensorArguments.result(call, result, batch.tokens);
+            TensorArguments.result(call, result, 0, batch.tokens);
         }
         if (error == null) {
-            TensorArguments.combineInputs(call, outputs, options);
-            if (!ArgumentChecks.isSameMemory(outputs, windowOutputs)) {
-                batch.schedule.copyOutputs();
+            TensorArguments.combineInputs(call, outputs, options, batch.tensors, 0);
+            if (!CombineChecks.isSameMemory(outputs, windowOutputs)) {
+                batch.schedule.launchAlone(Phase.COPY_OUTPUTS);
             }
         }
         batch.schedule.sendCombine();
@@ -288,6 +530,7 @@ public final class ExpertLane extends CallQueue implements Lane {
 
     private void addCombineReceive(Batch batch, int sequence) {
         state = State.IDLE;
+        batch.markCombined();
         batch.schedule.receiveCombine();
         batch.schedule.launch();
         finishCall(sequence);
@@ -335,8 +578,23 @@ public final class ExpertLane extends CallQueue implements Lane {
         return stream;
     }
 
-    public PlacementTable placementTable() {
-        return placementTable;
+    /** Returns the lane's tables for dispatches without a layer. */
+    public LayerTables groupTables() {
+        return formats.groupTables;
+    }
+
+    /** Returns an empty handle in the caller's memory. */
+    public RoutingHandle handleIn(Tensor memory) {
+        guard.requireOpen();
+        String error = new BufferArguments("handleIn", queue).handleMemory(memory, handleBytes);
+        if (error != null) {
+            throw new BadCallException("rank " + rank + ": " + error);
+        }
+        return new SavedRouting(groupLayout, memory, null);
+    }
+
+    public long handleBytes() {
+        return handleBytes;
     }
 
     void requireOpen() {
@@ -371,7 +629,7 @@ public final class ExpertLane extends CallQueue implements Lane {
 
     private void requireNoPendingCall() {
         tracker.throwIfFailed();
-        if (state == State.DISPATCH_SENT || state == State.COMBINE_SENT) {
+        if (state == State.DISPATCH_SENT || state == State.COMBINE_SENT || state == State.COUNTED) {
             throw misuse("the lane has a call that was sent but not received; receive that call first");
         }
     }
@@ -381,13 +639,21 @@ public final class ExpertLane extends CallQueue implements Lane {
         if (state != sent || batch != latestBatch) {
             throw misuse("the " + call + " has been received already");
         }
-        if (retained.isAnyClosed()) {
-            throw misuse("a handle or tensor of the call was closed after its send; keep them open until its receive");
-        }
+        requireArgumentsOpen();
         record(batch);
     }
 
+    private void requireArgumentsOpen() {
+        if (retained.isAnyClosed()) {
+            throw misuse("a handle or tensor of the call was closed after its send; keep them open until its receive");
+        }
+    }
+
     private void record(Batch batch) {
-        recorder.describe(batch.schedule == lowLatency ? "low-latency" : "throughput", batch.tokens, 0);
+        record(batch.schedule, batch.tokens);
+    }
+
+    private void record(Schedule schedule, int tokens) {
+        recorder.describe(schedule.lowLatency ? "low-latency" : "throughput", tokens, 0);
     }
 }

@@ -1,13 +1,10 @@
 package io.ep4j.internal.dispatch;
 
-import io.ep4j.GroupSpec;
 import io.ep4j.internal.abi.LaneField;
 import io.ep4j.internal.abi.ProtocolField;
 import io.ep4j.internal.abi.Struct;
-import io.ep4j.internal.layout.Capacity;
 import io.ep4j.internal.layout.Chunking;
 import io.ep4j.internal.layout.GroupLayout;
-import io.ep4j.internal.layout.OffsetAllocator;
 import io.ep4j.internal.layout.ScratchLayout;
 import io.ep4j.internal.layout.WindowLayout;
 import io.ep4j.internal.runtime.KernelArgs;
@@ -34,6 +31,7 @@ final class LaneSetup {
 
     KernelArgs throughputArgs() {
         KernelArgs args = newArgs(0, groupLayout.throughput);
+        writeInBuffers(args.protocol, groupLayout.staging.throughputInAt, groupLayout.throughput);
         LinkTable.throughput(groupLayout, queue.rank())
                 .writeTo(tables, groupLayout.scratch.throughputTablesAt, args.protocol);
         return args;
@@ -41,6 +39,7 @@ final class LaneSetup {
 
     KernelArgs lowLatencyArgs() {
         KernelArgs args = newArgs(1, groupLayout.lowLatency);
+        writeInBuffers(args.protocol, groupLayout.staging.lowLatencyInAt, groupLayout.lowLatency);
         LinkTable.lowLatency(groupLayout, queue.rank())
                 .writeTo(tables, groupLayout.scratch.lowLatencyTablesAt, args.protocol);
         args.protocol.set(ProtocolField.LOW_LATENCY, true);
@@ -60,6 +59,7 @@ final class LaneSetup {
         window.allocator.guardRedZones(device, queue.window());
         groupLayout.scratch.allocator.guardRedZones(device, queue.scratch());
         groupLayout.routing.allocator.guardRedZones(device, queue.scratch() + groupLayout.scratch.routingAt);
+        groupLayout.receive.allocator.guardRedZones(device, queue.scratch() + groupLayout.scratch.receiveAt);
         if (queue.network() != null) {
             groupLayout.staging.allocator.guardRedZones(device, queue.staging());
         }
@@ -71,32 +71,17 @@ final class LaneSetup {
         args.protocol.set(ProtocolField.TILE_SHIFT, Integer.numberOfTrailingZeros(chunking.tileTokens()));
         args.protocol.set(ProtocolField.CHUNK_TOKENS, chunking.chunkTokens());
         args.protocol.set(ProtocolField.CHUNK_BYTES, chunking.chunkBytes());
-        writeShape(args.lane, groupLayout.capacity);
+        args.lane.set(LaneField.MAX_ROW_LISTS, groupLayout.capacity.maxRowLists());
+        args.lane.set(LaneField.OUTPUT_TYPE, groupLayout.capacity.spec().outputType());
         writeWindow(args.lane, groupLayout.window);
         writeScratch(args.lane, groupLayout.scratch, queue.scratch());
         return args;
     }
 
-    private static void writeShape(Struct<LaneField> lane, Capacity capacity) {
-        GroupSpec spec = capacity.spec();
-        int slots = capacity.expertSlots().total();
-        int slotsPerRank = slots / capacity.ranks();
-        lane.set(LaneField.EXPERT_SLOTS, slots);
-        lane.set(LaneField.MODEL_EXPERTS, spec.experts());
-        lane.set(LaneField.TOP_K, spec.topK());
-        lane.set(LaneField.HIDDEN, spec.hidden());
-        lane.set(LaneField.SLOTS_PER_RANK, slotsPerRank);
-        lane.set(LaneField.RANKS_WITH_EXTRA_SLOT, slots % capacity.ranks());
-        lane.set(LaneField.TOP_K_RECIPROCAL, reciprocal(spec.topK()));
-        lane.set(LaneField.SLOTS_RECIPROCAL, reciprocal(slotsPerRank));
-        lane.set(LaneField.SLOTS_PLUS_ONE_RECIPROCAL, reciprocal(slotsPerRank + 1));
-        lane.set(LaneField.MAX_ROW_LISTS, capacity.maxRowLists());
-        lane.set(LaneField.OUTPUT_TYPE, spec.outputType());
-        lane.set(LaneField.OUTPUT_PITCH, capacity.outputPitch());
-    }
-
-    private static long reciprocal(int divisor) {
-        return OffsetAllocator.divideUp(1L << Integer.SIZE, Math.max(1, divisor));
+    private void writeInBuffers(Struct<ProtocolField> protocol, long inBuffersAt, Chunking chunking) {
+        protocol.set(ProtocolField.IN_BUFFERS_AT, inBuffersAt);
+        protocol.set(ProtocolField.LINK_BYTES, chunking.areaBytes());
+        protocol.set(ProtocolField.STAGED_WEIGHTS_AT, groupLayout.staging.weightsAt);
     }
 
     private static void writeWindow(Struct<LaneField> lane, WindowLayout window) {
@@ -118,17 +103,8 @@ final class LaneSetup {
     private static void writeScratch(Struct<LaneField> lane, ScratchLayout scratch, long base) {
         lane.set(LaneField.TABLE_BYTES, scratch.slotLoadsAt);
         lane.set(LaneField.RANK_ORDER, base + scratch.rankOrderAt);
-        lane.set(LaneField.REPLICA_TABLE, base + scratch.replicaTableAt);
-        lane.set(LaneField.SLOT_LOADS, base + scratch.slotLoadsAt);
         lane.set(LaneField.WAIT_NANOS, base + scratch.waitNanosAt);
-        lane.set(LaneField.SOURCE_OFFSETS, base + scratch.sourceOffsetsAt);
         lane.set(LaneField.BUCKET_TOTALS, base + scratch.bucketTotalsAt);
-        lane.set(LaneField.EXPERT_STARTS, base + scratch.expertStartsAt);
         lane.set(LaneField.RANK_ROWS, base + scratch.rankRowsAt);
-        lane.set(LaneField.FORWARDED_CHOICES, base + scratch.forwardedChoicesAt);
-        lane.set(LaneField.RECORD_ENDS, base + scratch.recordEndsAt);
-        lane.set(LaneField.EXPERT_COUNTS, base + scratch.expertCountsAt);
-        lane.set(LaneField.EXPERT_ENDS, base + scratch.expertEndsAt);
-        lane.set(LaneField.ROW_COUNT, base + scratch.rowCountAt);
     }
 }

@@ -1,6 +1,8 @@
 package io.ep4j.internal.dispatch;
 
+import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.Phase;
+import io.ep4j.internal.runtime.CallTracker;
 import io.ep4j.internal.runtime.KernelArgs;
 import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
@@ -14,8 +16,8 @@ import io.ep4j.internal.runtime.QueueStream;
  * sends again.
  */
 final class LowLatencySchedule extends Schedule {
-    LowLatencySchedule(KernelArgs args, QueueContext queue, QueueStream stream) {
-        super(args, queue.launch().lowLatencyBlocks(), queue, stream);
+    LowLatencySchedule(KernelArgs args, QueueContext queue, QueueStream stream, CallTracker tracker) {
+        super(args, true, queue, stream, tracker);
     }
 
     @Override
@@ -33,13 +35,21 @@ final class LowLatencySchedule extends Schedule {
     @Override
     void sendCombine() {
         add(Phase.LOCAL_REDUCE, 0, false);
-        if (networked) {
+        if (networked && !bringsWeights()) {
             add(Phase.GATEWAY_REDUCE, 0, false);
         }
     }
 
     @Override
     void receiveCombine() {
+        // A gateway must wait for the weights of a combine that brings its own, and the send half may not wait.
+        if (networked && bringsWeights()) {
+            addWaiting(Phase.GATEWAY_REDUCE, 0, false);
+        }
         addWaiting(Phase.FINAL_REDUCE, 0, true);
+    }
+
+    private boolean bringsWeights() {
+        return args.call.get(CallField.BRINGS_WEIGHTS) != 0;
     }
 }

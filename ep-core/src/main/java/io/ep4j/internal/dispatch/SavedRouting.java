@@ -2,31 +2,39 @@ package io.ep4j.internal.dispatch;
 
 import io.ep4j.Layout;
 import io.ep4j.RoutingHandle;
+import io.ep4j.Tensor;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.lifetime.TrackedLifetime;
+import io.ep4j.internal.runtime.HostError;
+import io.ep4j.internal.runtime.RetainedArguments;
+import io.ep4j.internal.runtime.RowFormat;
+import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
 /**
- * A {@link RoutingHandle}. It owns device memory that the {@code ROUTE} phase writes in place of the lane's scratch
- * memory, and it remembers on the host which kind of dispatch wrote there.
+ * A {@link RoutingHandle}. A dispatch writes its tables into the handle's device memory in place of the lane's scratch
+ * memory, and the handle remembers on the host which kind of dispatch that was.
  */
 public final class SavedRouting implements RoutingHandle {
     private final GroupLayout groupLayout;
-    private final long address;
-    private final Runnable free;
+    private final Tensor memory;
+
+    /** Frees memory that the group allocated. It is null if the memory is the caller's. */
+    private final @Nullable Runnable free;
+
     private final TrackedLifetime lifetime = new TrackedLifetime();
 
+    /** For each lane, its latest borrowed batch that read or wrote the handle. */
+    private final @Nullable Batch[] batches;
+
     /** Null while the handle holds no routing. */
-    private @Nullable Layout layout;
+    private volatile @Nullable SavedBatch saved;
 
-    private boolean lowLatency;
-    private int tokens;
-
-    /** Takes ownership of the {@link GroupLayout#routing routing layout}'s bytes of device memory, which {@code free} frees. */
-    public SavedRouting(GroupLayout groupLayout, long address, Runnable free) {
+    public SavedRouting(GroupLayout groupLayout, Tensor memory, @Nullable Runnable free) {
         this.groupLayout = groupLayout;
-        this.address = address;
+        this.memory = memory;
         this.free = free;
+        batches = new Batch[groupLayout.capacity.spec().lanes()];
     }
 
     /** Returns a handle as this class if the rank with this layout made it, and otherwise null. */
@@ -35,49 +43,120 @@ public final class SavedRouting implements RoutingHandle {
         return handle instanceof SavedRouting saved && saved.groupLayout == groupLayout ? saved : null;
     }
 
-    /** Returns why a dispatch of this kind cannot reuse the saved routing, or null if it can. */
-    @Nullable
-    String reuseError(long wantedTokens, Layout wantedLayout, boolean wantedLowLatency) {
-        if (layout == null) {
-            return "dispatch got a handle that holds no routing; fill the handle first, by a dispatch with Routing.keptIn that is not rejected";
+    /** Returns why no call can use the result of {@link #ofRank}, or null if the handle is this rank's and is open. */
+    static @Nullable HostError usageError(String call, @Nullable SavedRouting handle) {
+        if (handle == null) {
+            return HostError.ofHandle(
+                    call + " got a handle of another rank or group; use one from this rank's newHandle()");
         }
-        if (tokens == wantedTokens && layout == wantedLayout && lowLatency == wantedLowLatency) {
-            return null;
-        }
-        return "dispatch got " + describe(wantedTokens, wantedLayout, wantedLowLatency) + " but its handle holds "
-                + describe(tokens, layout, lowLatency) + "; pass the same as the dispatch that filled the handle";
+        return handle.isClosed()
+                ? HostError.ofHandle(call + " got a closed handle; keep the handle open until its last use")
+                : null;
     }
 
-    TrackedLifetime lifetime() {
-        return lifetime;
+    /** Returns why a borrowed dispatch on this lane cannot fill the handle, or null if it can. */
+    synchronized @Nullable String fillError(int lane) {
+        if (memory.size(0) < groupLayout.borrowedHandle.bytes) {
+            return "dispatch got an owned batch's handle to fill, which is too small; use one from newHandle() or handleIn()";
+        }
+        for (int other = 0; other < batches.length; other++) {
+            Batch batch = batches[other];
+            if (other != lane && batch != null && batch.needsRouting()) {
+                return "dispatch got a handle to fill that an open batch of lane " + other
+                        + " still needs; combine or close that batch first, or use another handle";
+            }
+        }
+        return null;
+    }
+
+    /** Returns why a dispatch of this kind cannot reuse the saved routing, or null if it can. */
+    @Nullable
+    String replayError(long tokens, BatchTensors format, DispatchChecks.Form form) {
+        SavedBatch batch = saved;
+        if (batch == null) {
+            return emptyError("dispatch");
+        }
+        if (batch.isOwned() != form.isOwned()) {
+            return batch.isOwned()
+                    ? "dispatch got the handle of an owned batch; repeat that batch with dispatchInto"
+                    : "dispatchInto got the handle of a borrowed batch; repeat that batch with dispatch";
+        }
+        RowFormat held = batch.tensors().format;
+        boolean lowLatency = form == DispatchChecks.Form.LOW_LATENCY;
+        if (tokens != batch.tokens() || format.format.layout() != held.layout() || lowLatency != batch.lowLatency()) {
+            return "dispatch got " + describe(tokens, format.format.layout(), lowLatency) + " but its handle holds "
+                    + describe(batch.tokens(), held.layout(), batch.lowLatency())
+                    + "; pass the same as the dispatch that filled the handle";
+        }
+        if (format.layer.number != batch.tensors().layer.number) {
+            return "dispatch got another layer than its handle holds; pass the layer of the dispatch that filled the handle";
+        }
+        return !batch.isOwned() || format.format.alignment() == held.alignment()
+                ? null
+                : "dispatch asked for an expert alignment of " + format.format.alignment() + " but its handle holds "
+                        + held.alignment() + "; pass the same as the dispatch that filled the handle";
+    }
+
+    /** Returns why the handle cannot be combined from, or null if it can. */
+    synchronized @Nullable String combineError() {
+        for (Batch batch : batches) {
+            if (batch != null && batch.fillsHandle && batch.isPending()) {
+                return "combine got a handle whose dispatch was sent but not received; receive that dispatch first";
+            }
+        }
+        return saved == null ? emptyError("combine") : null;
+    }
+
+    /** Returns what the handle holds. A check must have shown that it holds something. */
+    SavedBatch batch() {
+        return Objects.requireNonNull(saved);
     }
 
     long address() {
-        return address;
+        return memory.address();
     }
 
-    /** Records the kind of dispatch that is writing its routing here. */
-    void fill(int batchTokens, Layout batchLayout, boolean batchLowLatency) {
-        tokens = batchTokens;
-        layout = batchLayout;
-        lowLatency = batchLowLatency;
+    /** Keeps the memory valid for a call. Closing a handle waits for that call only if the group frees the memory. */
+    void retainIn(RetainedArguments retained) {
+        if (free == null) {
+            retained.add(memory);
+        } else {
+            retained.add(lifetime);
+        }
     }
 
-    /** Empties the handle after a rejected dispatch, so that older routing cannot be mistaken for that dispatch's. */
-    void clear() {
-        layout = null;
+    /**
+     * Records the dispatch that is writing its tables here. Null empties the handle after a rejected dispatch, so that
+     * older routing cannot be mistaken for that dispatch's.
+     */
+    void fill(@Nullable SavedBatch batch) {
+        saved = batch;
+    }
+
+    synchronized void usedBy(int lane, Batch batch) {
+        batches[lane] = batch;
     }
 
     boolean isClosed() {
-        return lifetime.isEnding();
+        return lifetime.isEnding() || TrackedLifetime.isEnding(memory);
     }
 
     @Override
-    public synchronized void close() {
-        if (!isClosed()) {
-            lifetime.end();
-            free.run();
+    public void close() {
+        // This lock is not the handle's own, which a call that the lifetime waits for may need.
+        synchronized (lifetime) {
+            if (!lifetime.isEnding()) {
+                lifetime.end();
+                if (free != null) {
+                    free.run();
+                }
+            }
         }
+    }
+
+    private static String emptyError(String call) {
+        return call
+                + " got a handle that holds no routing; fill the handle first, by a dispatch with Routing.keptIn that is not rejected";
     }
 
     private static String describe(long tokens, Layout layout, boolean lowLatency) {

@@ -1,8 +1,17 @@
 package io.ep4j.internal.dispatch;
 
+import io.ep4j.internal.abi.BatchField;
 import io.ep4j.internal.abi.CallField;
+import io.ep4j.internal.abi.CallKind;
+import io.ep4j.internal.abi.HandleField;
 import io.ep4j.internal.abi.Kernel;
 import io.ep4j.internal.abi.Phase;
+import io.ep4j.internal.abi.Struct;
+import io.ep4j.internal.layout.Chunking;
+import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.layout.ReceiveLayout;
+import io.ep4j.internal.runtime.CallTracker;
+import io.ep4j.internal.runtime.HostError;
 import io.ep4j.internal.runtime.KernelArgs;
 import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
@@ -14,12 +23,28 @@ import org.jspecify.annotations.Nullable;
  * in one island is one kernel.
  */
 abstract class Schedule {
+    /** What a call moves its rows to or from. */
+    enum Mode {
+        BORROWED,
+        /** An owned dispatch. After a rejection, the rest of the call neither signals nor waits. */
+        OWNED,
+        /** A combine from a handle. After a rejection, the rest of the call neither signals nor waits. */
+        FROM_HANDLE
+    }
+
     final KernelArgs args;
     final boolean networked;
-    private final int blocks;
+    final boolean lowLatency;
+    final Chunking chunking;
+    private final int maxBlocks;
     private final QueueContext queue;
     private final @Nullable Runnable lockstep;
     private final QueueStream stream;
+    private final CallTracker tracker;
+
+    // The current call.
+    private Mode mode = Mode.BORROWED;
+    private int blocks;
 
     // The launch that is being put together.
     private Kernel kernel = Kernel.DISPATCH;
@@ -27,13 +52,71 @@ abstract class Schedule {
     private int chunk;
     private boolean last;
 
-    Schedule(KernelArgs args, int blocks, QueueContext queue, QueueStream stream) {
+    Schedule(KernelArgs args, boolean lowLatency, QueueContext queue, QueueStream stream, CallTracker tracker) {
         this.args = args;
-        this.blocks = blocks;
+        this.lowLatency = lowLatency;
         this.queue = queue;
         this.stream = stream;
+        this.tracker = tracker;
+        maxBlocks =
+                lowLatency ? queue.launch().lowLatencyBlocks() : queue.launch().throughputBlocks();
+        chunking = lowLatency ? queue.groupLayout().lowLatency : queue.groupLayout().throughput;
         lockstep = queue.launch().lockstep();
         networked = queue.network() != null;
+    }
+
+    /**
+     * Starts the arguments of a call, and returns them.
+     *
+     * @param sms the most SMs that the call may use, or 0 for the group's budget
+     */
+    final Struct<CallField> begin(Mode callMode, int sms, int sequence, int signature, @Nullable HostError error) {
+        mode = callMode;
+        blocks = sms == 0 ? maxBlocks : Math.min(sms, maxBlocks);
+        args.beginCall(sequence, signature, null);
+        args.reject(error);
+        return args.call;
+    }
+
+    final boolean isOwned() {
+        return mode == Mode.OWNED;
+    }
+
+    final CallKind dispatchKind() {
+        return lowLatency ? CallKind.LOW_LATENCY_DISPATCH : CallKind.THROUGHPUT_DISPATCH;
+    }
+
+    final CallKind combineKind() {
+        return lowLatency ? CallKind.LOW_LATENCY_COMBINE : CallKind.THROUGHPUT_COMBINE;
+    }
+
+    /** Points the arguments at the lane's own tables, for a batch of up to the protocol's most tokens. */
+    final void useLaneTables() {
+        GroupLayout layout = queue.groupLayout();
+        layout.routing.writeTo(args.batch, queue.scratch() + layout.scratch.routingAt);
+        layout.receive.writeTo(args.batch, laneReceiveTables());
+        args.batch.set(BatchField.OWN_ROW_LISTS, queue.window() + layout.window.rowListsAt);
+        args.batch.set(BatchField.ROUND_TOKENS, chunking.maxTokens());
+    }
+
+    /** Points the arguments that describe a whole batch at the lane's own tables. */
+    final void useLaneTablesForWholeBatch() {
+        ReceiveLayout receive = queue.groupLayout().receive;
+        long tables = laneReceiveTables();
+        args.handle.set(HandleField.BATCH_SOURCE_OFFSETS, tables + receive.sourceOffsetsAt);
+        args.handle.set(HandleField.BATCH_EXPERT_STARTS, tables + receive.expertStartsAt);
+        args.handle.set(HandleField.BATCH_EXPERT_COUNTS, tables + receive.expertCountsAt);
+        args.handle.set(HandleField.BATCH_EXPERT_ENDS, tables + receive.expertEndsAt);
+        args.handle.set(HandleField.BATCH_ROW_COUNT, tables + receive.rowCountAt);
+    }
+
+    /** Points the arguments at the lane's own counts, which are those that a borrowed batch shows. */
+    final void useLaneCounts() {
+        queue.groupLayout().receive.writeCountsTo(args.batch, laneReceiveTables());
+    }
+
+    private long laneReceiveTables() {
+        return queue.scratch() + queue.groupLayout().scratch.receiveAt;
     }
 
     abstract void sendDispatch();
@@ -44,21 +127,30 @@ abstract class Schedule {
 
     abstract void receiveCombine();
 
-    /**
-     * Copies the caller's outputs into the window. The copy is a launch of its own, which ends before any row is
-     * summed.
-     */
-    final void copyOutputs() {
-        add(Phase.COPY_OUTPUTS, 0, false);
+    /** Launches a phase by itself, so that it has ended before the next phase starts. */
+    final void launchAlone(Phase phase) {
         launch();
+        add(phase, 0, false);
+        launch();
+    }
+
+    /** Launches the comparison of the ranks' handles, which one block does. */
+    final void compareHandles() {
+        int callBlocks = blocks;
+        blocks = 1;
+        add(Phase.ANNOUNCE_HANDLE, 0, false);
+        addWaiting(Phase.CHECK_HANDLES, 0, false);
+        launch();
+        blocks = callBlocks;
     }
 
     /** Adds a phase that waits for no peer. {@link CallField#LAST_LAUNCH} says what {@code isLast} means. */
     final void add(Phase phase, int phaseChunk, boolean isLast) {
-        if (phase.kernel() != kernel || phaseChunk != chunk || lockstep != null) {
+        Kernel phaseKernel = isOwned() ? Kernel.OWNED_DISPATCH : phase.kernel();
+        if (phaseKernel != kernel || phaseChunk != chunk || lockstep != null) {
             launch();
         }
-        kernel = phase.kernel();
+        kernel = phaseKernel;
         phases |= 1 << phase.ordinal();
         chunk = phaseChunk;
         last |= isLast;
@@ -76,7 +168,10 @@ abstract class Schedule {
         if (lockstep != null) {
             launch();
             stream.synchronize();
-            lockstep.run();
+            // After a rejection the ranks may have different numbers of rounds left, none of which waits.
+            if (mode == Mode.BORROWED || !tracker.hasNewRejection()) {
+                lockstep.run();
+            }
         }
         add(phase, phaseChunk, isLast);
     }

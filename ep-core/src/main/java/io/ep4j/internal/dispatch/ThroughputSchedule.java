@@ -1,6 +1,8 @@
 package io.ep4j.internal.dispatch;
 
+import io.ep4j.internal.abi.BatchField;
 import io.ep4j.internal.abi.Phase;
+import io.ep4j.internal.runtime.CallTracker;
 import io.ep4j.internal.runtime.KernelArgs;
 import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
@@ -14,15 +16,12 @@ import io.ep4j.internal.runtime.QueueStream;
  * chunk that it forwards, so that the network is never idle.
  */
 final class ThroughputSchedule extends Schedule {
-    private final int chunks;
-
     /** How many chunks this rank sends before it waits for the first chunk from its peers. */
-    private final int lead;
+    private final int maxLead;
 
-    ThroughputSchedule(KernelArgs args, QueueContext queue, QueueStream stream) {
-        super(args, queue.launch().throughputBlocks(), queue, stream);
-        chunks = queue.groupLayout().throughput.chunks();
-        lead = Math.min(queue.launch().chunkLead(), chunks);
+    ThroughputSchedule(KernelArgs args, QueueContext queue, QueueStream stream, CallTracker tracker) {
+        super(args, false, queue, stream, tracker);
+        maxLead = queue.launch().chunkLead();
     }
 
     @Override
@@ -34,6 +33,8 @@ final class ThroughputSchedule extends Schedule {
             return;
         }
 
+        int chunks = chunks();
+        int lead = Math.min(maxLead, chunks);
         for (int chunk = 0; chunk < chunks + lead; chunk++) {
             if (chunk < chunks) {
                 add(Phase.SCATTER, chunk, false);
@@ -47,7 +48,7 @@ final class ThroughputSchedule extends Schedule {
 
     @Override
     void receiveDispatch() {
-        addWaiting(Phase.EXPAND, 0, false);
+        addWaiting(isOwned() ? Phase.PULL : Phase.EXPAND, 0, false);
     }
 
     @Override
@@ -57,7 +58,8 @@ final class ThroughputSchedule extends Schedule {
 
     @Override
     void receiveCombine() {
-
+        int chunks = chunks();
+        int lead = Math.min(maxLead, chunks);
         for (int chunk = 0; chunk < chunks + lead; chunk++) {
             if (chunk < chunks && networked) {
                 addWaiting(Phase.GATEWAY_REDUCE, chunk, false);
@@ -67,5 +69,9 @@ final class ThroughputSchedule extends Schedule {
                 launch();
             }
         }
+    }
+
+    private int chunks() {
+        return chunking.chunksFor((int) args.batch.get(BatchField.ROUND_TOKENS));
     }
 }

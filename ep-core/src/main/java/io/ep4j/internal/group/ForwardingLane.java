@@ -1,6 +1,8 @@
 package io.ep4j.internal.group;
 
+import io.ep4j.BatchBuffers;
 import io.ep4j.CombineOptions;
+import io.ep4j.CountedDispatch;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Dispatched;
 import io.ep4j.Lane;
@@ -36,6 +38,26 @@ abstract class ForwardingLane implements Lane {
     @Override
     public Pending<Dispatched> sendDispatch(Tensor tokens, RoutingHandle handle, DispatchOptions options) {
         return firstLane.sendDispatch(tokens, handle, options);
+    }
+
+    @Override
+    public CountedDispatch beginDispatch(Tensor tokens, Routing routing, DispatchOptions options) {
+        return firstLane.beginDispatch(tokens, routing, options);
+    }
+
+    @Override
+    public RoutingHandle dispatchInto(Tensor tokens, Routing routing, DispatchOptions options, BatchBuffers buffers) {
+        return firstLane.dispatchInto(tokens, routing, options, buffers);
+    }
+
+    @Override
+    public void dispatchInto(Tensor tokens, RoutingHandle handle, DispatchOptions options, BatchBuffers buffers) {
+        firstLane.dispatchInto(tokens, handle, options, buffers);
+    }
+
+    @Override
+    public void combine(RoutingHandle handle, Tensor outputs, Tensor result, CombineOptions options) {
+        firstLane.combine(handle, outputs, result, options);
     }
 
     @Override

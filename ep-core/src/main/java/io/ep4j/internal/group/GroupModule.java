@@ -94,7 +94,15 @@ final class GroupModule extends AbstractModule {
     @Provides
     @Singleton
     PlacementState placementState(List<ExpertLane> lanes) {
-        return context.rendezvous().callOnAll("place its experts", () -> new PlacementState(context, lanes, placement));
+        return context.rendezvous()
+                .callOnAll(
+                        "place its experts",
+                        () -> new PlacementState(
+                                context,
+                                spec,
+                                lanes,
+                                lanes.stream().map(ExpertLane::groupTables).toList(),
+                                placement));
     }
 
     @Provides

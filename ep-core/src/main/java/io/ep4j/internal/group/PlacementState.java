@@ -2,8 +2,10 @@ package io.ep4j.internal.group;
 
 import io.ep4j.BadCallException;
 import io.ep4j.ExpertPlacement;
+import io.ep4j.GroupSpec;
 import io.ep4j.Load;
 import io.ep4j.internal.dispatch.ExpertLane;
+import io.ep4j.internal.dispatch.LayerTables;
 import io.ep4j.internal.placement.EvenRanges;
 import io.ep4j.internal.placement.PlacementChecks;
 import io.ep4j.internal.preflight.RankContext;
@@ -14,12 +16,14 @@ import java.util.List;
 import java.util.UUID;
 
 /**
- * A rank's current placement, and the load on each expert. The lanes count tokens by expert slot, and this class adds
+ * The current placement of a group or of one of its layers, and the load on each expert. The lanes count tokens by expert slot, and this class adds
  * the slots up by expert. The group's lock guards it.
  */
 final class PlacementState {
     private final RankContext context;
     private final List<ExpertLane> lanes;
+    private final GroupSpec spec;
+    private final List<LayerTables> tables;
     private final EvenRanges slots;
 
     /** Each expert's tokens under earlier placements. */
@@ -30,14 +34,21 @@ final class PlacementState {
 
     private volatile ExpertPlacement placement;
 
-    PlacementState(RankContext context, List<ExpertLane> lanes, ExpertPlacement first) {
+    PlacementState(
+            RankContext context,
+            GroupSpec spec,
+            List<ExpertLane> lanes,
+            List<LayerTables> tables,
+            ExpertPlacement first) {
+        this.spec = spec;
+        this.tables = tables;
         this.context = context;
         this.lanes = lanes;
-        slots = EvenRanges.ofSlots(context.spec(), context.rendezvous().ranks());
-        earlierExpertTokens = new long[context.spec().experts()];
+        slots = EvenRanges.ofSlots(spec, context.rendezvous().ranks());
+        earlierExpertTokens = new long[spec.experts()];
         slotTokensAtChange = new long[slots.total()];
         placement = first;
-        lanes.forEach(lane -> lane.placementTable().install(placement));
+        tables.forEach(table -> table.install(placement));
     }
 
     ExpertPlacement placement() {
@@ -50,7 +61,7 @@ final class PlacementState {
         long[] bySlot = new long[slots.total()];
         earlierExpertTokens = read(bySlot, new long[slots.ranks()]);
         slotTokensAtChange = bySlot;
-        lanes.forEach(lane -> lane.placementTable().install(next));
+        tables.forEach(table -> table.install(next));
         placement = next;
         // A rank that continued now would start kernels that wait for its peers. A peer on the same GPU that is still
         // waiting for the GPU to be idle would then never finish.
@@ -68,13 +79,13 @@ final class PlacementState {
     /** Returns how long the lanes have waited for each rank. Unlike the other methods, this needs no lock. */
     List<Long> waitNanos() {
         long[] waits = new long[slots.ranks()];
-        lanes.forEach(lane -> lane.placementTable().addCounts(new long[slots.total()], waits));
+        tables.forEach(table -> table.addCounts(new long[slots.total()], waits));
         return Arrays.stream(waits).boxed().toList();
     }
 
     /** Adds the lanes' counters to the arrays, and returns each expert's tokens. */
     private long[] read(long[] bySlot, long[] waits) {
-        lanes.forEach(lane -> lane.placementTable().addCounts(bySlot, waits));
+        tables.forEach(table -> table.addCounts(bySlot, waits));
         long[] tokens = earlierExpertTokens.clone();
         for (int rank = 0; rank < slots.ranks(); rank++) {
             int slot = slots.first(rank);
@@ -92,7 +103,7 @@ final class PlacementState {
      */
     private void requireSameOnAllRanks(ExpertPlacement next) {
         Rendezvous rendezvous = context.rendezvous();
-        String mine = PlacementChecks.error(next, context.spec(), slots.ranks())
+        String mine = PlacementChecks.error(next, spec, slots.ranks())
                 .map(error -> "!" + error)
                 .orElseGet(() -> UUID.nameUUIDFromBytes(next.toString().getBytes(StandardCharsets.UTF_8))
                         .toString());

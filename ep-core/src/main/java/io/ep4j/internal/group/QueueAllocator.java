@@ -1,6 +1,7 @@
 package io.ep4j.internal.group;
 
 import com.google.common.collect.Maps;
+import io.ep4j.internal.dispatch.HostTables;
 import io.ep4j.internal.layout.ChannelLayout;
 import io.ep4j.internal.layout.CollectiveLayout;
 import io.ep4j.internal.layout.GroupLayout;
@@ -71,7 +72,9 @@ record QueueAllocator(
     private QueueContext allocate(int index, Map<Integer, Long> windows, long scratchBytes) {
         Device device = context.device();
         int rank = context.rendezvous().rank();
-        long hostBytes = KernelStatus.bytesFor(layout.islands.ranks());
+        long hostBytes = index < layout.collectivesIndex()
+                ? HostTables.laneBytes(layout)
+                : KernelStatus.bytesFor(layout.islands.ranks());
         return onAllRanks("allocate its routing tables", () -> {
             long scratch = resources
                     .own(device.allocate(scratchBytes, Memory.Sharing.THREADS))

@@ -7,6 +7,7 @@ import io.ep4j.Channel;
 import io.ep4j.Collectives;
 import io.ep4j.DataType;
 import io.ep4j.ExpertGroup;
+import io.ep4j.ExpertLayer;
 import io.ep4j.ExpertPlacement;
 import io.ep4j.Footprint;
 import io.ep4j.GroupSpec;
@@ -18,8 +19,10 @@ import io.ep4j.SetupException;
 import io.ep4j.Shrunk;
 import io.ep4j.Tensor;
 import io.ep4j.internal.channels.GroupChannels;
+import io.ep4j.internal.dispatch.LayerTables;
 import io.ep4j.internal.dispatch.SavedRouting;
 import io.ep4j.internal.fault.Watchdog;
+import io.ep4j.internal.layout.Capacity;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.monitor.RankMetrics;
 import io.ep4j.internal.placement.EvenRanges;
@@ -54,6 +57,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     private final RankMetrics metrics;
     private List<Long> finishedCalls = List.of();
     private int firstExpert;
+    private int layers;
     private volatile boolean changingPlacement;
     private boolean shrinking;
     private boolean left;
@@ -121,10 +125,14 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
 
     @Override
     public void setPlacement(ExpertPlacement placement) {
+        setPlacement(placementState, placement);
+    }
+
+    void setPlacement(PlacementState state, ExpertPlacement placement) {
         queues.lanes().forEach(lane -> lane.queueStream().requireUncaptured("setPlacement()"));
         barrier();
         try {
-            changePlacement(placement);
+            changePlacement(state, placement);
         } catch (SetupException e) {
             barrier();
             throw e;
@@ -138,20 +146,37 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
         queues.collectives().throwIfFailed();
     }
 
-    private synchronized void changePlacement(ExpertPlacement placement) {
+    private synchronized void changePlacement(PlacementState state, ExpertPlacement placement) {
         requireOpen();
         changingPlacement = true;
         try {
-            placementState.change(placement);
+            state.change(placement);
         } finally {
             changingPlacement = false;
         }
     }
 
     @Override
-    public synchronized Load load() {
+    public Load load() {
+        return load(placementState);
+    }
+
+    synchronized Load load(PlacementState state) {
         requireOpen();
-        return placementState.load();
+        return state.load();
+    }
+
+    @Override
+    public synchronized ExpertLayer newLayer(int experts, int topK, int hidden) {
+        requireOpen();
+        firstLane.queueStream().requireUncaptured("newLayer()");
+        Capacity shape = RankLayer.shapeOf(rank(), groupLayout.capacity, experts, topK, hidden);
+        long address =
+                tensors.allocate(DataType.UINT8, LayerTables.bytesFor(shape)).address();
+        LayerTables tables = firstLane.groupTables().forLayer(++layers, shape, address);
+        ExpertPlacement first = ExpertPlacement.contiguous(experts, ranks());
+        return new RankLayer(
+                this, shape, tables, new PlacementState(context, shape.spec(), queues.lanes(), List.of(tables), first));
     }
 
     @Override
@@ -163,8 +188,20 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     public synchronized RoutingHandle newHandle() {
         requireOpen();
         firstLane.queueStream().requireUncaptured("newHandle()");
-        Memory memory = resources.own(device().allocate(groupLayout.routing.bytes, Memory.Sharing.THREADS));
-        return new SavedRouting(groupLayout, memory.address(), () -> free(memory));
+        Memory memory = resources.own(device().allocate(groupLayout.borrowedHandle.bytes, Memory.Sharing.THREADS));
+        Tensor bytes =
+                Tensor.ofAddress(memory.address(), device().id(), DataType.UINT8, groupLayout.borrowedHandle.bytes);
+        return new SavedRouting(groupLayout, bytes, () -> free(memory));
+    }
+
+    @Override
+    public RoutingHandle handleIn(Tensor memory) {
+        return firstLane.handleIn(memory);
+    }
+
+    @Override
+    public long handleBytes() {
+        return firstLane.handleBytes();
     }
 
     private synchronized void free(Memory memory) {
@@ -218,6 +255,11 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     @Override
     public void check() {
         allQueues.forEach(CallQueue::check);
+    }
+
+    @Override
+    public void poll() {
+        allQueues.forEach(CallQueue::poll);
     }
 
     @Override

@@ -2,6 +2,7 @@ package io.ep4j.internal.runtime;
 
 import io.ep4j.BadCallException;
 import io.ep4j.GroupFailedException;
+import io.ep4j.internal.abi.ErrorCode;
 import io.ep4j.internal.lifetime.TrackedLifetime;
 import io.ep4j.internal.monitor.CallRecorder;
 import io.ep4j.internal.monitor.Operation;
@@ -40,6 +41,11 @@ public abstract class CallQueue implements TrackedLifetime.User {
         guard.run(this::checkAfterStop);
     }
 
+    /** Throws the first error that the host knows of and has not thrown yet. It waits for no call. */
+    public final void poll() {
+        guard.run(this::throwKnownError);
+    }
+
     /** Throws if the group has ended, as far as the host knows by now. */
     public final void throwIfFailed() {
         guard.run(tracker::throwIfFailed);
@@ -53,6 +59,10 @@ public abstract class CallQueue implements TrackedLifetime.User {
     /** Does {@link #check} for the thread that has called {@link #stopCalls}. */
     public final void checkAfterStop() {
         tracker.awaitCalls();
+        throwKnownError();
+    }
+
+    private void throwKnownError() {
         tracker.throwIfFailed();
         tracker.throwOldestRejection();
     }
@@ -120,6 +130,10 @@ public abstract class CallQueue implements TrackedLifetime.User {
 
     /** Returns the exception for this rank's own bad argument, with the text that the other ranks will get. */
     protected final BadCallException rejected(String error) {
-        return tracker.rejected("rank " + rank + ": " + KernelArgs.truncate(error));
+        return rejected(new HostError(ErrorCode.BAD_ARGUMENT, error, 0, 0));
+    }
+
+    protected final BadCallException rejected(HostError error) {
+        return tracker.rejected(ErrorReport.of(error, rank));
     }
 }

@@ -1,7 +1,6 @@
 package io.ep4j.internal.runtime;
 
 import io.ep4j.BadCallException;
-import io.ep4j.internal.abi.ErrorCode;
 import io.ep4j.internal.abi.StatusField;
 import io.ep4j.internal.concurrent.Backoff;
 import io.ep4j.internal.text.Format;
@@ -90,7 +89,7 @@ public final class CallTracker {
         for (checkedRejections = Math.max(checkedRejections, rejections - RING); checkedRejections < rejections; ) {
             long number = checkedRejections++;
             ErrorReport report = kernelStatus.rejection(number);
-            boolean thrownByCall = report.code() == ErrorCode.BAD_ARGUMENT && report.rank() == queue.rank();
+            boolean thrownByCall = report.isFromHost() && report.rank() == queue.rank();
             if (!thrownByCall && thrownCalls[(int) (number % RING)] != report.callNumber()) {
                 throw rejection(number);
             }
@@ -98,15 +97,16 @@ public final class CallTracker {
     }
 
     /** Returns the exception for a rejected call, and counts it in the monitor. */
-    public BadCallException rejected(String message) {
+    BadCallException rejected(ErrorReport report) {
+        String message = report.rejectionMessage();
         failure.monitor().rejected(message);
-        return new BadCallException(message);
+        return new BadCallException(report.publicCode(), report.details(), message);
     }
 
     private BadCallException rejection(long number) {
         ErrorReport report = kernelStatus.rejection(number);
         thrownCalls[(int) (number % RING)] = report.callNumber();
-        return rejected(report.rejectionMessage(queue.groupLayout().capacity.spec()));
+        return rejected(report);
     }
 
     private void awaitReportIfKernelFailed() {

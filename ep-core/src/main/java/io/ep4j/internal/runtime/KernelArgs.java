@@ -4,6 +4,7 @@ import io.ep4j.internal.abi.BatchField;
 import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.ErrorCode;
 import io.ep4j.internal.abi.ErrorField;
+import io.ep4j.internal.abi.HandleField;
 import io.ep4j.internal.abi.Kernel;
 import io.ep4j.internal.abi.KernelSizes;
 import io.ep4j.internal.abi.LaneField;
@@ -17,19 +18,21 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * The arguments of a call queue's kernels, in host memory. A launch copies them, so they may be changed as soon as
- * {@link #launch} returns. They have four parts, which differ in how long their values last.
+ * {@link #launch} returns. They have five parts, which differ in how long their values last.
  */
 public final class KernelArgs {
     private static final int PROTOCOL_AT = Struct.sizeOf(LaneField.class);
     private static final int BATCH_AT = PROTOCOL_AT + Struct.sizeOf(ProtocolField.class);
     private static final int CALL_AT = BATCH_AT + Struct.sizeOf(BatchField.class);
-    private static final int ERROR_AT = CALL_AT + Struct.sizeOf(CallField.class);
-    private static final byte[] ZEROED_CALL = new byte[Struct.sizeOf(CallField.class)];
+    private static final int HANDLE_AT = CALL_AT + Struct.sizeOf(CallField.class);
+    private static final int ERROR_AT = HANDLE_AT + Struct.sizeOf(HandleField.class);
+    private static final byte[] ZEROED_CALL = new byte[ERROR_AT - CALL_AT];
 
     public final Struct<LaneField> lane;
     public final Struct<ProtocolField> protocol;
     public final Struct<BatchField> batch;
     public final Struct<CallField> call;
+    public final Struct<HandleField> handle;
     private final Struct<ErrorField> hostError;
     private final ByteBuffer bytes;
     private final QueueContext queue;
@@ -50,10 +53,12 @@ public final class KernelArgs {
         protocol = new Struct<>(bytes, PROTOCOL_AT);
         batch = new Struct<>(bytes, BATCH_AT);
         call = new Struct<>(bytes, CALL_AT);
+        handle = new Struct<>(bytes, HANDLE_AT);
         hostError = new Struct<>(bytes, ERROR_AT);
 
         hostError.set(ErrorField.RANK, queue.rank());
         lane.set(LaneField.RANK, queue.rank());
+        lane.set(LaneField.QUEUE_INDEX, queue.index());
         lane.set(LaneField.RANKS, groupLayout.islands.ranks());
         lane.set(
                 LaneField.ISLAND_RANKS,
@@ -71,7 +76,7 @@ public final class KernelArgs {
     }
 
     /**
-     * Zeroes the {@link #call} part for a new call, and returns it.
+     * Zeroes the {@link #call} and {@link #handle} parts for a new call, and returns the former.
      *
      * @param error null for a valid call. Otherwise the kernels send this text to every rank in place of rows
      */
@@ -79,18 +84,20 @@ public final class KernelArgs {
         bytes.put(CALL_AT, ZEROED_CALL);
         call.set(CallField.HOST_SEQUENCE, sequence);
         call.set(CallField.SIGNATURE, signature);
-        hostError.set(ErrorField.CODE, error == null ? ErrorCode.NONE : ErrorCode.BAD_ARGUMENT);
-        if (error != null) {
-            bytes.put(
-                    ERROR_AT + Struct.sizeOf(ErrorField.class),
-                    (truncate(error) + '\0').getBytes(StandardCharsets.US_ASCII));
-        }
+        reject(HostError.ofArgument(error));
         return call;
     }
 
-    /** Returns as much of an error's text as an error report can carry to the other ranks. */
-    static String truncate(String error) {
-        return error.substring(0, Math.min(error.length(), ErrorField.TEXT_BYTES - 1));
+    /** Makes the kernels reject the call that has just begun, unless the error is null. */
+    public void reject(@Nullable HostError error) {
+        hostError.set(ErrorField.CODE, error == null ? ErrorCode.NONE : error.code());
+        if (error != null) {
+            hostError.set(ErrorField.FIRST, error.first());
+            hostError.set(ErrorField.SECOND, error.second());
+            bytes.put(
+                    ERROR_AT + Struct.sizeOf(ErrorField.class),
+                    (error.sentText() + '\0').getBytes(StandardCharsets.US_ASCII));
+        }
     }
 
     public void launch(Kernel kernel, int blocks, long stream) {

@@ -10,8 +10,8 @@ import org.jspecify.annotations.Nullable;
  * registers as a user of the memory's lifetime.
  */
 public final class RetainedArguments {
-    /** A dispatch has tokens, scales, ids, weights and a handle. A combine has as many arguments. */
-    private static final int MAX_ARGUMENTS = 5;
+    /** An owned dispatch has the most arguments: five inputs and a handle, and ten buffers. */
+    private static final int MAX_ARGUMENTS = 16;
 
     private final CallQueue queue;
     private final @Nullable Object[] arguments = new Object[MAX_ARGUMENTS];

@@ -21,10 +21,19 @@ public final class ScratchImage {
     private final Tensor onDevice;
 
     public ScratchImage(QueueContext queue, long offset, long length) {
+        this(queue.scratch() + offset, length, queue);
+    }
+
+    private ScratchImage(long address, long length, QueueContext queue) {
         this.queue = queue;
         bytes = ByteBuffer.allocateDirect(Math.toIntExact(length)).order(ByteOrder.LITTLE_ENDIAN);
         onHost = Tensor.ofBuffer(bytes, DataType.UINT8, length);
-        onDevice = Tensor.ofAddress(queue.scratch() + offset, queue.device().id(), DataType.UINT8, length);
+        onDevice = Tensor.ofAddress(address, queue.device().id(), DataType.UINT8, length);
+    }
+
+    /** Returns the image of a range outside the scratch memory, at an address that the device can use. */
+    public static ScratchImage at(QueueContext queue, long address, long length) {
+        return new ScratchImage(address, length, queue);
     }
 
     /** Returns one entry of a table of structs that starts at an offset of the image. */
