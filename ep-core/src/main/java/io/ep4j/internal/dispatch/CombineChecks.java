@@ -50,9 +50,21 @@ final class CombineChecks {
         return error != null ? error : options(options, batch.tensors, batch.tokens);
     }
 
-    /** Checks the inputs of a combine from a handle. */
+    /** Checks a combine from a handle, which is null if it is not this rank's. */
     @Nullable
-    HostError handleInputs(Tensor outputs, CombineOptions options, SavedBatch batch) {
+    HostError fromHandle(@Nullable SavedRouting handle, Tensor outputs, Tensor result, CombineOptions options) {
+        HostError error = SavedRouting.usageError("combine", handle);
+        error = error != null || handle == null ? error : HostError.ofHandle(handle.combineError());
+        if (error != null || handle == null) {
+            return error;
+        }
+        SavedBatch batch = handle.batch();
+        error = HostError.ofArgument(result(
+                result, batch.tokens(), batch.tensors().layer.shape.spec().hidden()));
+        return error != null ? error : handleInputs(outputs, options, batch);
+    }
+
+    private @Nullable HostError handleInputs(Tensor outputs, CombineOptions options, SavedBatch batch) {
         if (options.outputs() != null) {
             return HostError.ofArgument(
                     "combine got outputs both as an argument and in its options; leave withOutputs out");

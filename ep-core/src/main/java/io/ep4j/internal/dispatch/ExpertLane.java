@@ -14,9 +14,6 @@ import io.ep4j.Protocol;
 import io.ep4j.Routing;
 import io.ep4j.RoutingHandle;
 import io.ep4j.Tensor;
-import io.ep4j.internal.abi.CallField;
-import io.ep4j.internal.abi.Phase;
-import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.layout.GroupLayout;
 import io.ep4j.internal.layout.HandleLayout;
 import io.ep4j.internal.monitor.Operation;
@@ -31,8 +28,8 @@ import org.jspecify.annotations.Nullable;
 
 /**
  * A lane. This class alone owns the lane's state: which call may come next, and which batch is open. It has {@link
- * DispatchChecks} and {@link CombineChecks} validate each call, {@link TensorArguments} write the kernel arguments, and a {@link Schedule} launch
- * the kernels. {@link OwnedDispatch} and {@link HandleCombine} launch the calls that take several rounds.
+ * DispatchChecks} and {@link CombineChecks} validate each call. {@link BorrowedCalls}, {@link OwnedDispatch} and {@link
+ * HandleCombine} write the kernel arguments, and a {@link Schedule} launches the kernels.
  *
  * <p>A call with a bad argument still runs its kernels, which send the error to every rank in place of rows. A call
  * that is out of order sends nothing, and throws {@link IllegalStateException}.
@@ -56,6 +53,7 @@ public final class ExpertLane extends CallQueue implements Lane {
     private final BufferArguments bufferArguments;
     private final Schedule throughput;
     private final @Nullable Schedule lowLatency;
+    private final BorrowedCalls borrowedCalls;
     private final OwnedDispatch ownedDispatch;
     private final HandleCombine handleCombine;
     private final long handleBytes;
@@ -78,6 +76,7 @@ public final class ExpertLane extends CallQueue implements Lane {
                 ? null
                 : new LowLatencySchedule(setup.lowLatencyArgs(), queue, stream, tracker);
         setup.upload(stream.own());
+        borrowedCalls = new BorrowedCalls(queue);
         ownedDispatch = new OwnedDispatch(queue, throughput, formats, dispatchChecks.maxOwnedTokens);
         handleCombine = new HandleCombine(formats);
         handleBytes = groupLayout.handleBytes();
@@ -119,7 +118,7 @@ public final class ExpertLane extends CallQueue implements Lane {
                     saved.fill(null);
                 }
                 Batch empty = new Batch(this, schedule, formats.fallback(), 0, nextSequence(), null, false, 0);
-                beginDispatchCall(empty, 0, error);
+                borrowedCalls.beginDispatchCall(empty, 0, error);
                 addDispatchSend(empty);
                 addDispatchReceive(empty);
                 empty.close();
@@ -137,14 +136,7 @@ public final class ExpertLane extends CallQueue implements Lane {
                     saved,
                     saved != null && !replay,
                     options.sms());
-            Struct<CallField> call =
-                    beginDispatchCall(batch, format.signature | (replay ? Signatures.REPLAY : 0), null);
-            TensorArguments.tokens(call, tokens, options, 0);
-            TensorArguments.routing(call, routing, 0);
-            format.layer.countLoad(call, replay);
-            if (saved != null) {
-                useHandle(batch, saved);
-            }
+            borrowedCalls.beginDispatch(batch, tokens, routing, options);
             addDispatchSend(batch);
             if (operation == Operation.SEND_DISPATCH) {
                 schedule.launch();
@@ -178,6 +170,7 @@ public final class ExpertLane extends CallQueue implements Lane {
     }
 
     private void addDispatchSend(Batch batch) {
+        record(batch);
         batch.schedule.sendDispatch();
         latestBatch = batch;
         state = State.DISPATCH_SENT;
@@ -188,15 +181,7 @@ public final class ExpertLane extends CallQueue implements Lane {
         state = State.IDLE;
         latestBatch = null;
         batch.markReceived();
-        Schedule schedule = batch.schedule;
-        schedule.receiveDispatch();
-        schedule.launch();
-        if (batch.fillsHandle) {
-            Objects.requireNonNull(batch.savedRouting).batch().useReceiveTables(schedule.args, 0);
-            schedule.useLaneTablesForWholeBatch();
-            schedule.launchAlone(Phase.SAVE_BATCH);
-            schedule.useLaneCounts();
-        }
+        borrowedCalls.receiveDispatch(batch);
         try {
             finishCall(batch.sequence);
         } catch (EpException e) {
@@ -216,40 +201,6 @@ public final class ExpertLane extends CallQueue implements Lane {
         if (handle != null) {
             handle.retainIn(retained);
         }
-    }
-
-    /** Starts the kernel arguments of a borrowed batch's dispatch, and returns them. */
-    private Struct<CallField> beginDispatchCall(Batch batch, int signature, @Nullable HostError error) {
-        Schedule schedule = batch.schedule;
-        Struct<CallField> call = schedule.begin(Schedule.Mode.BORROWED, batch.sms, batch.sequence, signature, error);
-        call.set(CallField.KIND, schedule.dispatchKind());
-        call.set(CallField.HAS_HEADER, (signature & (Signatures.SHAPED | Signatures.REPLAY)) != 0);
-        call.set(CallField.SHAPE_ID, batch.tensors.shapeId);
-        call.set(CallField.TOKENS, batch.tokens);
-        call.set(CallField.HIDDEN, batch.tensors.width);
-        batch.tensors.writeTo(schedule.args.batch);
-        schedule.useLaneTables();
-        record(batch);
-        return call;
-    }
-
-    /** Makes a borrowed batch's dispatch read its routing from a handle, or write its tables there. */
-    private void useHandle(Batch batch, SavedRouting handle) {
-        Schedule schedule = batch.schedule;
-        handle.usedBy(queue.index(), batch);
-        if (batch.fillsHandle) {
-            handle.fill(new SavedBatch(
-                    batch.tensors,
-                    batch.tokens,
-                    schedule.lowLatency,
-                    SavedBatch.BORROWED,
-                    batch.sms,
-                    groupLayout.borrowedHandle,
-                    handle.address()));
-            handle.batch().useReceiveTables(schedule.args, 0);
-            schedule.useLaneCounts();
-        }
-        handle.batch().useRouting(schedule.args, 0);
     }
 
     private Schedule scheduleFor(DispatchOptions options) {
@@ -398,40 +349,22 @@ public final class ExpertLane extends CallQueue implements Lane {
             requireDispatchAllowed();
             SavedRouting saved = SavedRouting.ofRank(Objects.requireNonNull(handle), groupLayout);
             retainCombineArguments(outputs, result, options, saved);
-            HostError error = SavedRouting.usageError("combine", saved);
-            error = error != null
-                    ? error
-                    : HostError.ofHandle(Objects.requireNonNull(saved).combineError());
+            HostError error = combineChecks.fromHandle(saved, outputs, result, options);
             int sequence = nextSequence();
-            if (error == null) {
-                SavedBatch batch = Objects.requireNonNull(saved).batch();
-                error = HostError.ofArgument(combineChecks.result(
-                        result,
-                        batch.tokens(),
-                        batch.tensors().layer.shape.spec().hidden()));
-                if (error != null) {
-                    throw rejectHandleCombine(error, null, sequence);
-                }
-                error = combineChecks.handleInputs(outputs, options, batch);
-                if (error == null) {
-                    Schedule schedule = batch.lowLatency() ? Objects.requireNonNull(lowLatency) : throughput;
-                    record(schedule, batch.tokens());
-                    handleCombine.run(schedule, batch, outputs, result, options, sequence);
-                    finishCall(sequence);
-                    return;
-                }
+            if (error != null) {
+                boolean writable = combineChecks.result(result, TensorRules.ANY, TensorRules.ANY) == null;
+                handleCombine.reject(throughput, error, writable ? result : null, sequence);
+                finishCall(sequence);
+                throw rejected(error);
             }
-            boolean writable = combineChecks.result(result, TensorRules.ANY, TensorRules.ANY) == null;
-            throw rejectHandleCombine(error, writable ? result : null, sequence);
+            SavedBatch batch = Objects.requireNonNull(saved).batch();
+            Schedule schedule = batch.lowLatency() ? Objects.requireNonNull(lowLatency) : throughput;
+            record(schedule, batch.tokens());
+            handleCombine.run(schedule, batch, outputs, result, options, sequence);
+            finishCall(sequence);
         } finally {
             leave();
         }
-    }
-
-    private BadCallException rejectHandleCombine(HostError error, @Nullable Tensor result, int sequence) {
-        handleCombine.reject(throughput, error, result, sequence);
-        finishCall(sequence);
-        return rejected(error);
     }
 
     private void retainCombineArguments(
@@ -493,32 +426,14 @@ public final class ExpertLane extends CallQueue implements Lane {
         if (saved != null && saved.isClosed()) {
             throw misuse("the batch's handle is closed; keep the handle open until the batch is combined");
         }
-        Tensor windowOutputs = batch.tensors.outputs;
-        Tensor outputs = Objects.requireNonNullElse(options.outputs(), windowOutputs);
+        Tensor outputs = Objects.requireNonNullElse(options.outputs(), batch.tensors.outputs);
         String resultError = combineChecks.result(
                 result, batch.tokens, batch.tensors.layer.shape.spec().hidden());
         String error = resultError != null ? resultError : combineChecks.batchInputs(outputs, options, batch);
 
         int sequence = nextSequence();
-        int signature = Signatures.ofCombine(TensorArguments.isWeighted(batch.tensors, options), options);
-        Struct<CallField> call = batch.schedule.begin(
-                Schedule.Mode.BORROWED,
-                options.sms() > 0 ? options.sms() : batch.sms,
-                sequence,
-                signature,
-                HostError.ofArgument(error));
-        call.set(CallField.KIND, batch.schedule.combineKind());
-        call.set(CallField.BRINGS_WEIGHTS, options.weights() != null);
         // A rejected combine fills its result with NaN, unless the result is itself the bad argument.
-        if (resultError == null) {
-            TensorArguments.result(call, result, 0, batch.tokens);
-        }
-        if (error == null) {
-            TensorArguments.combineInputs(call, outputs, options, batch.tensors, 0);
-            if (!CombineChecks.isSameMemory(outputs, windowOutputs)) {
-                batch.schedule.launchAlone(Phase.COPY_OUTPUTS);
-            }
-        }
+        borrowedCalls.beginCombine(batch, outputs, resultError == null ? result : null, options, sequence, error);
         batch.schedule.sendCombine();
         state = State.COMBINE_SENT;
         if (error != null) {
