@@ -75,7 +75,10 @@ class BadCallsTest {
                 new Fault("not in the spec", step -> step.tokens = typed(step.tokens, DataType.FP16), "FP16"),
                 new Fault("float ids", step -> step.ids = typed(step.ids, DataType.FP32), "ids", "FP32"),
                 new Fault(
-                        "BF16 weights", step -> step.weights = typed(step.weights, DataType.BF16), "weights", "BF16"));
+                        "integer weights",
+                        step -> step.weights = typed(step.weights, DataType.INT32),
+                        "weights",
+                        "INT32"));
     }
 
     @OnTargets

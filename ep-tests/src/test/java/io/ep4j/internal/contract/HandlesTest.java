@@ -24,7 +24,6 @@ import java.util.ArrayList;
 import java.util.Collections;
 import java.util.List;
 import java.util.function.Consumer;
-import java.util.stream.IntStream;
 
 /** A handle keeps a batch's routing, and a dispatch with it brings other tokens to the same rows. */
 class HandlesTest {
@@ -107,7 +106,7 @@ class HandlesTest {
             for (int round = 0; round < Targets.size(6, 3); round++) {
                 Inputs.Stored inputs = inputsBuilder.seed(2L * round).build();
                 Inputs.Stored gradients = inputsBuilder.seed(2L * round + 1).build();
-                Inputs.Stored expected = routedLike(inputs, gradients);
+                Inputs.Stored expected = InputsBuilder.routedLike(inputs, gradients);
                 testGroup.run(rank -> {
                     forward.get(rank.rank()).replayAndCheck(inputs);
                     // Only the handle has the routing now.
@@ -210,21 +209,12 @@ class HandlesTest {
     private static List<RankStep> backward(
             TestGroup testGroup, List<RankStep> forward, Inputs.Stored gradients, DispatchOptions options) {
         Inputs.Stored routing = forward.get(testGroup.firstLocalRank()).inputs;
-        List<RankStep> steps = testGroup.prepare(routedLike(routing, gradients), options);
+        List<RankStep> steps = testGroup.prepare(InputsBuilder.routedLike(routing, gradients), options);
         steps.forEach(step -> {
             step.routeBy = forward.get(step.rank()).keepIn;
             step.combineOptions = CombineOptions.defaults().withWeighted(false);
         });
         return steps;
-    }
-
-    private static Inputs.Stored routedLike(Inputs.Stored routing, Inputs.Stored tokens) {
-        return new Inputs.Stored(
-                routing.experts(),
-                IntStream.range(0, routing.ranks())
-                        .mapToObj(rank -> new Inputs.RankInputs(
-                                tokens.parts().get(rank).tokens(), null, routing.ids(rank), routing.weights(rank)))
-                        .toList());
     }
 
     /** Corrupts one rank's backward dispatch, and then shows that the handles still work. */

@@ -118,6 +118,29 @@ public final class InputsBuilder {
         return new Inputs.Stored(experts, parts);
     }
 
+    /** Returns the tokens of one set of inputs with the routing of another. */
+    public static Inputs.Stored routedLike(Inputs.Stored routing, Inputs.Stored tokens) {
+        List<Inputs.RankInputs> parts = new ArrayList<>();
+        for (int rank = 0; rank < routing.ranks(); rank++) {
+            Inputs.RankInputs part = tokens.parts().get(rank);
+            parts.add(new Inputs.RankInputs(part.tokens(), part.scales(), routing.ids(rank), routing.weights(rank)));
+        }
+        return new Inputs.Stored(routing.experts(), parts);
+    }
+
+    /** Returns the same inputs with every weight set to 1. */
+    static Inputs.Stored withUnitWeights(Inputs.Stored inputs) {
+        List<Inputs.RankInputs> parts = new ArrayList<>();
+        for (Inputs.RankInputs part : inputs.parts()) {
+            HostTensor ones = HostTensor.zeros(DataType.FP32, part.ids().shape());
+            for (int i = 0; i < ones.elements(); i++) {
+                ones.setFloat(i, 1);
+            }
+            parts.add(new Inputs.RankInputs(part.tokens(), part.scales(), part.ids(), ones));
+        }
+        return new Inputs.Stored(inputs.experts(), parts);
+    }
+
     private Inputs.RankInputs inFp8(HostTensor wide, HostTensor ids, HostTensor weights) {
         HostTensor x = HostTensor.zeros(DataType.FP8_E4M3, wide.shape());
         HostTensor oneRow = new HostRow(HostTensor.zeros(DataType.FP32, hidden), null)

@@ -1,7 +1,9 @@
 package io.ep4j.internal.contract.harness;
 
 import io.ep4j.DataType;
+import io.ep4j.ExpertLayer;
 import io.ep4j.ExpertPlacement;
+import io.ep4j.GroupSpec;
 import io.ep4j.internal.cli.reference.ContiguousPlacement;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.reference.ReferenceExperts;
@@ -24,9 +26,14 @@ import java.util.stream.IntStream;
  */
 public record PlacementReference(ExpertPlacement table, ContiguousPlacement slots, List<List<Integer>> islands) {
     public static PlacementReference of(TestGroup testGroup, ExpertPlacement table) {
+        return of(testGroup, specOf(testGroup), table);
+    }
+
+    /** Returns the reference for a placement of the layer that has this spec. */
+    public static PlacementReference of(TestGroup testGroup, GroupSpec spec, ExpertPlacement table) {
         return new PlacementReference(
                 table,
-                slotsOf(testGroup),
+                slotsOf(testGroup, spec),
                 testGroup.ranks().get(testGroup.firstLocalRank()).plan().islands());
     }
 
@@ -37,9 +44,14 @@ public record PlacementReference(ExpertPlacement table, ContiguousPlacement slot
 
     /** Puts every expert into a random slot, and then up to this many replicas into the remaining slots. */
     public static PlacementReference random(TestGroup testGroup, int replicas, long seed) {
+        return random(testGroup, specOf(testGroup), replicas, seed);
+    }
+
+    /** Returns a random placement for the layer that has this spec. */
+    public static PlacementReference random(TestGroup testGroup, GroupSpec spec, int replicas, long seed) {
         Random random = new Random(Targets.seed() * 31 + seed);
-        ContiguousPlacement slots = slotsOf(testGroup);
-        int experts = testGroup.ranks().get(testGroup.firstLocalRank()).spec().experts();
+        ContiguousPlacement slots = slotsOf(testGroup, spec);
+        int experts = spec.experts();
         List<Integer> order =
                 new ArrayList<>(IntStream.range(0, slots.experts()).boxed().toList());
         Collections.shuffle(order, random);
@@ -53,11 +65,14 @@ public record PlacementReference(ExpertPlacement table, ContiguousPlacement slot
                 held.add(random.nextInt(held.size() + 1), expert);
             }
         }
-        return of(testGroup, new ExpertPlacement(table));
+        return of(testGroup, spec, new ExpertPlacement(table));
     }
 
-    private static ContiguousPlacement slotsOf(TestGroup testGroup) {
-        var spec = testGroup.ranks().get(testGroup.firstLocalRank()).spec();
+    private static GroupSpec specOf(TestGroup testGroup) {
+        return testGroup.ranks().get(testGroup.firstLocalRank()).spec();
+    }
+
+    private static ContiguousPlacement slotsOf(TestGroup testGroup, GroupSpec spec) {
         return new ContiguousPlacement(
                 spec.experts() + spec.spareSlots(), testGroup.ranks().size());
     }
@@ -65,6 +80,12 @@ public record PlacementReference(ExpertPlacement table, ContiguousPlacement slot
     /** Makes this the group's placement. */
     public PlacementReference install(TestGroup testGroup) {
         testGroup.run(rank -> rank.setPlacement(table));
+        return this;
+    }
+
+    /** Makes this a layer's placement, given each rank's object for that layer. */
+    public PlacementReference install(TestGroup testGroup, List<ExpertLayer> layer) {
+        testGroup.run(rank -> layer.get(rank.rank()).setPlacement(table));
         return this;
     }
 
@@ -109,7 +130,7 @@ public record PlacementReference(ExpertPlacement table, ContiguousPlacement slot
     }
 
     /** Makes freshly prepared steps expect this placement, and returns them. */
-    public List<RankStep> applyTo(List<RankStep> steps) {
+    public <S extends RankStep> List<S> applyTo(List<S> steps) {
         Inputs.Stored slotInputs = withSlotIds(steps.iterator().next().inputs);
         for (RankStep rankStep : steps) {
             ReferenceExperts referenceExperts = rankStep.referenceExperts;

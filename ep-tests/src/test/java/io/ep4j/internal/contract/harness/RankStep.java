@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.catchThrowableOfType;
 
 import io.ep4j.BadCallException;
 import io.ep4j.CombineOptions;
+import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Dispatched;
 import io.ep4j.ExpertGroup;
@@ -17,15 +18,19 @@ import io.ep4j.internal.cli.reference.BatchViews;
 import io.ep4j.internal.cli.reference.ExpectedBatch;
 import io.ep4j.internal.cli.reference.ExpectedSum;
 import io.ep4j.internal.cli.reference.HostBatch;
+import io.ep4j.internal.cli.reference.HostRouting;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.reference.ReferenceExperts;
 import io.ep4j.internal.cli.tensor.HostTensor;
+import java.nio.ByteBuffer;
+import java.util.Arrays;
+import java.util.zip.CRC32;
 
 /**
  * One rank's dispatch and combine, with the checks of their results. The arguments are public fields, so that a test
  * can replace any of them before the call that takes it.
  */
-public final class RankStep {
+public class RankStep {
     /**
      * The byte that fills a result before combine. It makes a large number in every type. NaN would not do, because a
      * rejected combine writes NaN.
@@ -63,6 +68,8 @@ public final class RankStep {
     public Dispatched batch;
     public HostBatch hostBatch;
 
+    private boolean weightsAtCombine;
+
     RankStep(ExpertGroup group, Inputs.Stored inputs, DispatchOptions options) {
         this.group = group;
         this.inputs = inputs;
@@ -86,7 +93,7 @@ public final class RankStep {
     }
 
     public Routing routing() {
-        Routing routing = new Routing(ids, weights);
+        Routing routing = weightsAtCombine ? Routing.of(ids) : new Routing(ids, weights);
         return keepIn == null ? routing : routing.keptIn(keepIn);
     }
 
@@ -105,7 +112,7 @@ public final class RankStep {
     /** Downloads the batch that these views show, and compares it with the reference. */
     public void checkDispatch(BatchViews views) {
         hostBatch = views.download(lane);
-        new ExpectedBatch(inputs, rank(), options, views.maskedRows()).check(hostBatch);
+        expectedBatch(views.maskedRows()).check(hostBatch);
     }
 
     /** Checks the batch, writes the experts' outputs where combine will read them, and overwrites the result. */
@@ -113,11 +120,31 @@ public final class RankStep {
         int rowCount = batch.rowCount();
         checkDispatch(new BatchViews(batch));
         assertThat(rowCount).isEqualTo(hostBatch.routing().rowCount());
-        HostTensor outputs = hostBatch.runExperts(
-                referenceExperts, inputs.placement().first(rank()), group.spec().outputType());
+        HostTensor outputs = runExperts();
         Tensor destination = combineOptions.outputs() == null ? batch.outputs() : combineOptions.outputs();
         lane.copy(outputs.view(), destination.slice(0, outputs.size(0)));
         overwriteResult();
+    }
+
+    /** Returns the experts' outputs for the batch that was checked last. */
+    HostTensor runExperts() {
+        return hostBatch.runExperts(
+                referenceExperts, inputs.placement().first(rank()), group.spec().outputType());
+    }
+
+    /**
+     * Moves the weights from the dispatch to the combine. Dispatch then gets no weights, and must deliver 1 for each
+     * choice.
+     */
+    public void weighAtCombine() {
+        weightsAtCombine = true;
+        combineOptions = combineOptions.withWeights(weights);
+    }
+
+    /** Returns the rows that the dispatch must deliver. */
+    ExpectedBatch expectedBatch(int maskedRows) {
+        return new ExpectedBatch(
+                weightsAtCombine ? InputsBuilder.withUnitWeights(inputs) : inputs, rank(), options, maskedRows);
     }
 
     /** Overwrites the result, so that a combine that writes nothing cannot pass on an earlier result. */
@@ -130,6 +157,16 @@ public final class RankStep {
         HostTensor filler = HostTensor.zeros(tensor.type(), tensor.shape());
         filler.fill(UNWRITTEN);
         lane.copy(filler.view(), tensor);
+    }
+
+    /** Asserts that a tensor still holds what {@link #overwrite} put there. */
+    public void assertUnwritten(Tensor tensor) {
+        ByteBuffer bytes = HostTensor.download(lane, tensor).bytes();
+        byte[] unwritten = new byte[bytes.remaining()];
+        Arrays.fill(unwritten, UNWRITTEN);
+        assertThat(bytes.mismatch(ByteBuffer.wrap(unwritten)))
+                .as("the first byte that rank %d wrote outside its buffers, in %s", rank(), tensor)
+                .isEqualTo(-1);
     }
 
     /** Enqueues a copy of rows on the lane's stream. Unlike {@link Lane#copy}, it does not wait, and can be captured. */
@@ -161,6 +198,33 @@ public final class RankStep {
     public void checkCombine() {
         boolean weighted = combineOptions.weighted() || options.layout() == Layout.TOKEN;
         ExpectedSum.checkLayer(inputs, rank(), options, referenceExperts, weighted, downloadResult());
+    }
+
+    /**
+     * Returns a checksum of each part of the checked batch, and of the result. Two steps with the same bits have the
+     * same checksums. The layout must not be MASKED.
+     */
+    public String checksums() {
+        HostRouting routing = hostBatch.routing();
+        int count = routing.rowCount();
+        return "rows " + checksum(hostBatch.rows())
+                + ", scales " + (hostBatch.scales() == null ? "none" : checksum(hostBatch.scales()))
+                + ", ids " + checksum(routing.requireExpertIds().slice(0, count).to(DataType.INT64))
+                + ", weights " + checksum(routing.weights().slice(0, count))
+                + ", source ranks " + checksum(routing.sourceRanks().slice(0, count))
+                + ", source tokens " + checksum(routing.sourceTokens().slice(0, count))
+                + ", counts " + checksum(routing.expertCounts())
+                + ", result " + resultChecksum();
+    }
+
+    public String resultChecksum() {
+        return checksum(downloadResult());
+    }
+
+    private static String checksum(HostTensor tensor) {
+        CRC32 crc = new CRC32();
+        crc.update(tensor.bytes());
+        return Long.toHexString(crc.getValue());
     }
 
     /** Dispatches, runs the experts, combines and checks, with no barrier between the ranks. */

@@ -5,6 +5,7 @@ import static org.assertj.core.api.Assertions.assertThat;
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
 import io.ep4j.ExpertGroup;
+import io.ep4j.ExpertLayer;
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
@@ -193,8 +194,55 @@ public final class TestGroup implements LocalGroup {
         return map(rank -> new RankStep(rank, inputs, options));
     }
 
+    /** Does {@link #prepare(Inputs.Stored, DispatchOptions)} for a kind of step. */
+    public <S extends RankStep> List<S> prepare(StepKind<S> kind, Inputs.Stored inputs, DispatchOptions options) {
+        return map(rank -> kind.prepare(rank, inputs, options));
+    }
+
+    /** Prepares steps of a layer, given each rank's object for that layer. */
+    public <S extends RankStep> List<S> prepare(
+            StepKind<S> kind, Inputs.Stored inputs, DispatchOptions options, List<ExpertLayer> layer) {
+        return map(rank -> kind.prepare(rank, inputs, options.withLayer(layer.get(rank.rank()))));
+    }
+
+    /** Prepares to send the tokens of {@code gradients} by the handles of a forward step, and to sum them unweighted. */
+    public List<HandleStep> prepareReplay(List<? extends HandleStep> forward, Inputs.Stored gradients) {
+        return map(rank -> forward.get(rank.rank()).prepareReplay(gradients));
+    }
+
+    /** Makes a layer with the shape of these inputs, and returns each rank's object for it. */
+    public List<ExpertLayer> newLayer(Inputs.Stored inputs) {
+        return map(rank -> rank.newLayer(inputs.experts(), inputs.topK(), inputs.hidden()));
+    }
+
+    /** Dispatches, checks the batch and runs the experts, but does not combine. */
+    public <S extends RankStep> List<S> dispatch(List<S> steps) {
+        runOnEach(steps, RankStep::dispatch);
+        runOnEach(steps, RankStep::checkDispatchAndRunExperts);
+        return steps;
+    }
+
+    /** Combines steps whose experts have run, and checks the results. */
+    public <S extends RankStep> List<S> combine(List<S> steps) {
+        runOnEach(steps, RankStep::overwriteResult);
+        runOnEach(steps, RankStep::combine);
+        runOnEach(steps, RankStep::checkCombine);
+        run(ExpertGroup::check);
+        return steps;
+    }
+
+    /** Returns every rank's {@link RankStep#checksums}. */
+    public List<String> checksums(List<? extends RankStep> steps) {
+        return map(rank -> steps.get(rank.rank()).checksums());
+    }
+
+    /** Returns every rank's {@link RankStep#resultChecksum}. */
+    public List<String> resultChecksums(List<? extends RankStep> steps) {
+        return map(rank -> steps.get(rank.rank()).resultChecksum());
+    }
+
     /** Runs an action on every rank's step at once, each on its rank's thread. */
-    public void runOnEach(List<RankStep> steps, Consumer<RankStep> action) {
+    public <S extends RankStep> void runOnEach(List<S> steps, Consumer<? super S> action) {
         run(rank -> action.accept(steps.get(rank.rank())));
     }
 
@@ -207,7 +255,7 @@ public final class TestGroup implements LocalGroup {
      * Runs and checks one step. The ranks wait for each other between calls and checks, so that a failed check on one
      * rank does not leave the others waiting for a timeout.
      */
-    public List<RankStep> roundTrip(List<RankStep> steps) {
+    public <S extends RankStep> List<S> roundTrip(List<S> steps) {
         try {
             runOnEach(steps, RankStep::dispatch);
             runOnEach(steps, RankStep::checkDispatchAndRunExperts);

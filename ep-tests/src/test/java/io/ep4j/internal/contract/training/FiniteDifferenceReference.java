@@ -41,15 +41,14 @@ final class FiniteDifferenceReference {
      * fixed, because the choice has no gradient.
      */
     private DoubleSupplier lossOf(List<Sample> batch) {
-        List<int[]> chosen = batch.stream()
-                .map(sample -> MoeLayerModel.top(model.probabilities(sample.x())))
-                .toList();
+        List<int[]> chosen =
+                batch.stream().map(sample -> model.choose(sample.x())).toList();
         return () -> IntStream.range(0, batch.size())
                 .mapToDouble(i -> model.loss(batch.get(i).x(), batch.get(i).target(), chosen.get(i)))
                 .sum();
     }
 
-    private static double[] finiteDifferences(double[] values, DoubleSupplier loss) {
+    static double[] finiteDifferences(double[] values, DoubleSupplier loss) {
         double[] gradients = new double[values.length];
         Arrays.setAll(gradients, i -> {
             double value = values[i];

@@ -1,9 +1,5 @@
 package io.ep4j.internal.contract.training;
 
-import static io.ep4j.internal.contract.training.MoeLayerModel.HIDDEN;
-import static io.ep4j.internal.contract.training.MoeLayerModel.SHARED;
-import static io.ep4j.internal.contract.training.MoeLayerModel.TOP_K;
-
 import io.ep4j.CombineOptions;
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
@@ -20,7 +16,6 @@ import io.ep4j.internal.contract.harness.ExpertInput;
 import io.ep4j.internal.contract.training.FiniteDifferenceReference.Sample;
 import java.util.Arrays;
 import java.util.List;
-import java.util.function.IntFunction;
 import java.util.stream.IntStream;
 
 /**
@@ -57,12 +52,12 @@ final class RankTrainer {
         this.model = model;
         this.samples = samples;
         handle = group.newHandle();
-        rows = group.allocate(DataType.FP32, samples.size(), HIDDEN);
-        bias = group.allocate(DataType.FP32, samples.size(), HIDDEN);
-        result = group.allocate(DataType.FP32, samples.size(), HIDDEN);
-        ids = group.allocate(DataType.INT32, samples.size(), TOP_K);
-        weights = group.allocate(DataType.FP32, samples.size(), TOP_K);
-        weightGradients = group.allocate(DataType.FP32, samples.size(), TOP_K);
+        rows = group.allocate(DataType.FP32, samples.size(), model.hidden);
+        bias = group.allocate(DataType.FP32, samples.size(), model.hidden);
+        result = group.allocate(DataType.FP32, samples.size(), model.hidden);
+        ids = group.allocate(DataType.INT32, samples.size(), model.topK);
+        weights = group.allocate(DataType.FP32, samples.size(), model.topK);
+        weightGradients = group.allocate(DataType.FP32, samples.size(), model.topK);
         sums = group.allocate(DataType.FP32, model.parameters.length);
     }
 
@@ -74,29 +69,33 @@ final class RankTrainer {
                         errors[token], -1, samples.get(token).target()));
         gradients = new double[model.parameters.length];
         backward(errors);
-        write(sums, row -> gradients);
+        Fp32Rows.write(group, sums, row -> gradients);
         group.collectives().allReduce(sums, sums);
-        gradients = read(sums)[0];
+        gradients = Fp32Rows.read(group, sums)[0];
         group.check();
     }
 
     private double[][] forward() {
         double[][] probabilities =
                 samples.stream().map(sample -> model.probabilities(sample.x())).toArray(double[][]::new);
-        chosen = Arrays.stream(probabilities).map(MoeLayerModel::top).toArray(int[][]::new);
+        chosen = samples.stream().map(sample -> model.choose(sample.x())).toArray(int[][]::new);
         HostTensor hostIds = HostTensor.zeros(DataType.INT32, ids.shape());
-        IntStream.range(0, hostIds.elements()).forEach(i -> hostIds.setLong(i, chosen[i / TOP_K][i % TOP_K]));
+        IntStream.range(0, hostIds.elements()).forEach(i -> hostIds.setLong(i, chosen[i / model.topK][i % model.topK]));
         group.copy(hostIds.view(), ids);
-        write(
+        Fp32Rows.write(
+                group,
                 weights,
                 token -> Arrays.stream(chosen[token])
                         .mapToDouble(e -> probabilities[token][e])
                         .toArray());
-        write(rows, token -> samples.get(token).x());
-        write(bias, token -> model.expert(SHARED, samples.get(token).x()));
+        Fp32Rows.write(group, rows, token -> samples.get(token).x());
+        Fp32Rows.write(
+                group,
+                bias,
+                token -> model.expert(model.shared, samples.get(token).x()));
         try (Dispatched batch = group.dispatch(rows, new Routing(ids, weights).keptIn(handle), options)) {
             saved = new BatchViews(batch).download(group);
-            double[][] outputs = new double[rowsOf(batch.outputs())][HIDDEN];
+            double[][] outputs = new double[rowsOf(batch.outputs())][model.hidden];
             for (ExpertInput expertInput : ExpertInput.allOf(saved)) {
                 // In the other layouts, combine applies the weights.
                 double weight = options.layout() == Layout.TOKEN ? weightOf(saved, expertInput) : 1;
@@ -105,18 +104,21 @@ final class RankTrainer {
                         weight,
                         model.expert(expertOf(expertInput), rowOf(saved, expertInput)));
             }
-            write(batch.outputs(), row -> outputs[row]);
+            Fp32Rows.write(group, batch.outputs(), row -> outputs[row]);
             group.combine(batch, result, CombineOptions.defaults().withBias(bias));
         }
-        return read(result);
+        return Fp32Rows.read(group, result);
     }
 
     private void backward(double[][] errors) {
-        write(rows, token -> errors[token]);
-        write(bias, token -> model.expertBackward(SHARED, samples.get(token).x(), errors[token], gradients));
+        Fp32Rows.write(group, rows, token -> errors[token]);
+        Fp32Rows.write(
+                group,
+                bias,
+                token -> model.expertBackward(model.shared, samples.get(token).x(), errors[token], gradients));
         try (Dispatched batch = group.dispatch(rows, handle, options)) {
             HostBatch hostBatch = new BatchViews(batch).download(group);
-            double[][] outputs = new double[rowsOf(batch.outputs())][HIDDEN];
+            double[][] outputs = new double[rowsOf(batch.outputs())][model.hidden];
             HostTensor localWeightGradients =
                     HostTensor.zeros(DataType.FP32, batch.weightGradients().shape());
             for (ExpertInput expertInput : ExpertInput.allOf(hostBatch)) {
@@ -129,24 +131,20 @@ final class RankTrainer {
                 MoeLayerModel.addTo(
                         outputs[expertInput.row()], 1, model.expertBackward(expertOf(expertInput), x, dy, gradients));
             }
-            write(batch.outputs(), row -> outputs[row]);
+            Fp32Rows.write(group, batch.outputs(), row -> outputs[row]);
             group.copy(localWeightGradients.view(), batch.weightGradients());
             group.combine(
                     batch,
                     result,
                     CombineOptions.defaults().withWeighted(false).withBias(bias).withWeightGradients(weightGradients));
         }
-        tokenGradients = read(result);
-        double[][] byChoice = read(weightGradients);
+        tokenGradients = Fp32Rows.read(group, result);
+        double[][] byChoice = Fp32Rows.read(group, weightGradients);
         for (int token = 0; token < samples.size(); token++) {
-            double[] byExpert = new double[MoeLayerModel.EXPERTS];
-            for (int choice = 0; choice < TOP_K; choice++) {
-                byExpert[chosen[token][choice]] = byChoice[token][choice];
-            }
             MoeLayerModel.addTo(
                     tokenGradients[token],
                     1,
-                    model.routerBackward(samples.get(token).x(), byExpert, gradients));
+                    model.routerBackward(samples.get(token).x(), chosen[token], byChoice[token], gradients));
         }
     }
 
@@ -159,32 +157,10 @@ final class RankTrainer {
     }
 
     private static double[] rowOf(HostBatch hostBatch, ExpertInput expertInput) {
-        return doubles(hostBatch.rows().row(expertInput.row()));
+        return Fp32Rows.doubles(hostBatch.rows().row(expertInput.row()));
     }
 
     private static int rowsOf(Tensor tensor) {
         return (int) (tensor.elements() / tensor.size(tensor.dimensions() - 1));
-    }
-
-    private void write(Tensor tensor, IntFunction<double[]> rowAt) {
-        HostTensor host = HostTensor.zeros(DataType.FP32, tensor.shape());
-        for (int row = 0; row < host.rows(); row++) {
-            double[] values = rowAt.apply(row);
-            for (int i = 0; i < values.length; i++) {
-                host.setFloat(row * values.length + i, (float) values[i]);
-            }
-        }
-        group.copy(host.view(), tensor);
-    }
-
-    private double[][] read(Tensor tensor) {
-        HostTensor host = HostTensor.download(group, tensor);
-        return IntStream.range(0, host.rows())
-                .mapToObj(row -> doubles(host.row(row)))
-                .toArray(double[][]::new);
-    }
-
-    private static double[] doubles(HostTensor row) {
-        return IntStream.range(0, row.elements()).mapToDouble(row::getFloat).toArray();
     }
 }

@@ -24,6 +24,9 @@ import java.util.stream.Stream;
  * gradients must match at every training step.
  */
 class TrainingTest {
+    private static final int EXPERTS = 5;
+    private static final int TOP_K = 2;
+    private static final int HIDDEN = 6;
     private static final int TOKENS = 17;
     private static final int STEPS = 6;
     private static final int SPARE_SLOTS = 3;
@@ -42,10 +45,10 @@ class TrainingTest {
         assertThat(EXPECTED.get(STEPS - 1).loss())
                 .isLessThan(0.8 * EXPECTED.get(0).loss());
         var spec = GroupSpec.builder()
-                .experts(MoeLayerModel.EXPERTS)
+                .experts(EXPERTS)
                 .spareSlots(SPARE_SLOTS)
-                .topK(MoeLayerModel.TOP_K)
-                .hidden(MoeLayerModel.HIDDEN)
+                .topK(TOP_K)
+                .hidden(HIDDEN)
                 .maxTokens(TOKENS)
                 .rowTypes(DataType.FP32)
                 .maxExpertAlignment(4)
@@ -65,7 +68,7 @@ class TrainingTest {
         List<RankTrainer> trainers = testGroup.map(rank -> new RankTrainer(
                 rank,
                 options,
-                new MoeLayerModel(Targets.seed()),
+                newModel(),
                 SAMPLES.subList(firstToken(testGroup, rank.rank()), firstToken(testGroup, rank.rank() + 1))));
         for (int step = 0; step < STEPS; step++) {
             if (step == STEPS / 2) {
@@ -94,6 +97,10 @@ class TrainingTest {
         }
     }
 
+    private static MoeLayerModel newModel() {
+        return new MoeLayerModel(EXPERTS, TOP_K, HIDDEN, Targets.seed());
+    }
+
     /** Later ranks have more tokens. */
     private static int firstToken(TestGroup testGroup, int rank) {
         int ranks = testGroup.ranks().size();
@@ -103,19 +110,19 @@ class TrainingTest {
     private static List<Sample> samples() {
         Random random = new Random(Targets.seed() + 1);
         return Stream.generate(() -> new Sample(
-                        random.doubles(MoeLayerModel.HIDDEN, -1, 1).toArray(),
-                        random.doubles(MoeLayerModel.HIDDEN, -1, 1).toArray()))
+                        random.doubles(HIDDEN, -1, 1).toArray(),
+                        random.doubles(HIDDEN, -1, 1).toArray()))
                 .limit(TOKENS)
                 .toList();
     }
 
     private static List<ExpectedStep> trainReference() {
 
-        FiniteDifferenceReference reference = new FiniteDifferenceReference(new MoeLayerModel(Targets.seed()), SAMPLES);
+        FiniteDifferenceReference reference = new FiniteDifferenceReference(newModel(), SAMPLES);
         List<ExpectedStep> steps = new ArrayList<>();
         for (int step = 0; step < STEPS; step++) {
             double[] gradients = reference.parameterGradients();
-            assertThat(Arrays.stream(gradients, 0, MoeLayerModel.ROUTER_SIZE)
+            assertThat(Arrays.stream(gradients, 0, reference.model.startOf(0))
                             .map(Math::abs)
                             .max()
                             .orElseThrow())
