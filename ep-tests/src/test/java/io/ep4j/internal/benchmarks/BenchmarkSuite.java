@@ -73,7 +73,8 @@ record BenchmarkSuite(String device, boolean quick, Path checkout) {
                                 "--sms 4",
                                 "--sms 4 --fp8",
                                 "--sms 16 --layout expert",
-                                "--sms 16 --layout expert --fp8")
+                                "--sms 16 --layout expert --fp8",
+                                "--sms 16 --owned")
                         .map(options -> Trial.bench("`" + options + "`", shared + " " + options))
                         .toList());
     }

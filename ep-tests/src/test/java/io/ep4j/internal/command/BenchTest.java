@@ -26,7 +26,12 @@ class BenchTest {
                 "--ranks 3 --path full --skew",
                 "--nodes 2,1 --path proxy --layout expert --align 8 --fp8",
                 "--ranks 3 --path low-latency --layout masked --fp8 --skew 2",
-                "--ranks 2 --path full --spawn processes");
+                "--ranks 2 --path full --spawn processes",
+                "--owned --ranks 3 --skew",
+                "--owned --nodes 2,1 --path proxy --layout expert --align 8 --fp8",
+                "--owned --ranks 2 --path full --spawn processes",
+                // Two of the four ranks own no expert, and so receive no row.
+                "--owned --ranks 4 --experts 2 --top-k 1 --layout expert");
         return EpCommand.devices().stream()
                 .flatMap(device -> variants.stream().map(variant -> Arguments.of(device, variant)));
     }
@@ -45,6 +50,7 @@ class BenchTest {
                     / json.get(phase + "_of_copy").asDouble();
             assertThat(devices).isCloseTo(json.get("devices").asDouble(), withinPercentage(0.1));
         }
+        assertThat(json.get("batch").asText()).isEqualTo(variant.contains("--owned") ? "owned" : "borrowed");
         assertThat(json.has("step_us")).isFalse();
     }
 
@@ -61,7 +67,7 @@ class BenchTest {
     }
 
     @ParameterizedTest
-    @ValueSource(strings = {"--path low-latency --layout masked --fp8", "--path full"})
+    @ValueSource(strings = {"--path low-latency --layout masked --fp8", "--path full", "--owned --layout expert --fp8"})
     void graphsGiveTheTimeOfAWholeStep(String variant) throws IOException {
         assumeTrue(EpCommand.devices().contains("cuda"), "no GPU target is chosen");
         JsonNode json = EpCommand.run(SMALL + " --json --ranks 4 --graph 3" + EpCommand.on("cuda") + " " + variant)

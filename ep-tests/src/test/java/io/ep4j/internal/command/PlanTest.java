@@ -121,6 +121,8 @@ class PlanTest {
                 Arguments.of("--max-received-rows 5000", defaultSpec().maxReceivedRows(5000)),
                 Arguments.of("--row-types fp8_e4m3", defaultSpec().rowTypes(DataType.FP8_E4M3)),
                 Arguments.of("--row-types bf16,fp32", defaultSpec().rowTypes(DataType.BF16, DataType.FP32)),
+                Arguments.of("--row-types uint8", defaultSpec().rowTypes(DataType.UINT8)),
+                Arguments.of("--max-scale-bytes 448", defaultSpec().maxScaleBytes(448)),
                 Arguments.of("--output-type fp32", defaultSpec().outputType(DataType.FP32)),
                 Arguments.of("--layouts token", defaultSpec().layouts(Layout.TOKEN)),
                 Arguments.of("--max-expert-alignment 1", defaultSpec().maxExpertAlignment(1)),

@@ -39,6 +39,8 @@ class UsageTest {
             bench --sms -1                             | sms
             bench --skew NaN                           | --skew
             bench --graph 0                            | --graph is 0
+            bench --owned --layout masked              | --owned needs the throughput protocol
+            bench --owned --op all-reduce              | --owned describes a layer
             bench --tokens 4000000                     | 2 GiB
             """)
     void isExplained(String command, String words) {

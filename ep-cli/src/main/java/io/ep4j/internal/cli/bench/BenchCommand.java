@@ -3,6 +3,7 @@ package io.ep4j.internal.cli.bench;
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
 import io.ep4j.GroupSpec;
+import io.ep4j.Layout;
 import io.ep4j.internal.cli.bench.CollectiveOptions.CollectiveWorkload;
 import io.ep4j.internal.cli.bench.CopyBaseline.CopyRate;
 import io.ep4j.internal.cli.bench.LayerBenchmark.MedianTimes;
@@ -56,6 +57,11 @@ public final class BenchCommand implements Callable<Integer> {
     @Option(names = "--sms", paramLabel = "N", description = "The SMs that each rank uses. Default: automatic.")
     private @Nullable Integer sms;
 
+    @Option(
+            names = "--owned",
+            description = "Times owned batches, with the host's wait for the counts. Default: borrowed batches.")
+    private boolean owned;
+
     @Option(names = "--steps", paramLabel = "N", description = "The timed steps, or replays of a graph." + DEFAULT)
     private int steps = 20;
 
@@ -106,6 +112,10 @@ public final class BenchCommand implements Callable<Integer> {
         if (graph != null) {
             JobOptions.requireInRange("--graph", graph, 1, 1000);
         }
+        if (owned && jobOptions.dispatchOptions().layout() == Layout.MASKED) {
+            throw new BadInputException(
+                    "--owned needs the throughput protocol, which has no layout masked; use --layout token or --layout expert");
+        }
         if (!(skew >= 0 && skew <= MAX_SKEW)) {
             throw new BadInputException("--skew is " + skew + "; give a number from 0 to " + MAX_SKEW);
         }
@@ -136,11 +146,13 @@ public final class BenchCommand implements Callable<Integer> {
         DispatchOptions options = jobOptions.dispatchOptions();
         try (CopyBaseline baseline = new CopyBaseline(job)) {
             StepTimer timer = async ? new EventTimer(job, baseline::delay) : new HostClockTimer(job);
-            LayerBenchmark benchmark = new LayerBenchmark(job, timer, inputs, options, warmUp, steps);
+            LayerBenchmark benchmark = new LayerBenchmark(job, inputs, options, owned, warmUp, steps);
             baseline.allocate();
             CopyRate copy = baseline.measure(timer);
-            MedianTimes times = benchmark.timeCalls();
-            Double stepMicros = graph == null ? null : benchmark.timeGraphs(graph);
+            // An owned dispatch blocks until every rank has called it, so one thread cannot enqueue for all ranks.
+            MedianTimes times =
+                    benchmark.timeCalls(owned && async ? new ThreadedEventTimer(job, baseline::delay) : timer);
+            Double stepMicros = graph == null ? null : benchmark.timeGraphs(timer, graph);
             if (job.hasRankZero()) {
                 benchmark.requireNoMismatch();
                 print(new ResultReport(job.first(), options), traffic, copy, times, stepMicros);
@@ -152,6 +164,7 @@ public final class BenchCommand implements Callable<Integer> {
             ResultReport report, StepTraffic traffic, CopyRate copy, MedianTimes times, @Nullable Double stepMicros) {
         double dispatchShare = copy.shareOf(traffic.dispatchBytes(), times.dispatchMicros());
         double combineShare = copy.shareOf(traffic.combineBytes(), times.combineMicros());
+        report.field("batch", owned ? "owned" : "borrowed");
         report.field("devices", copy.devices());
         report.field("dispatch_bytes", traffic.dispatchBytes());
         report.field("combine_bytes", traffic.combineBytes());
@@ -160,6 +173,7 @@ public final class BenchCommand implements Callable<Integer> {
         report.measuredField("copy_gbps", copy.gbps());
         report.measuredField("dispatch_of_copy", dispatchShare);
         report.measuredField("combine_of_copy", combineShare);
+        report.line("batch", owned ? "owned; dispatch includes the host's wait for the counts" : "borrowed");
         report.line("copy", "%.1f GB/s, read plus written", copy.gbps());
         report.line("dispatch", "%.1f us, %.0f%% of copy", times.dispatchMicros(), 100 * dispatchShare);
         report.line("combine", "%.1f us, %.0f%% of copy", times.combineMicros(), 100 * combineShare);

@@ -15,8 +15,8 @@ final class CollectiveOptions {
     private static final int DEFAULT_BYTES = 1 << 20;
     private static final int MAX_BYTES = 1 << 30;
     private static final List<String> FOR_COLLECTIVES = List.of("--bytes", "--in-window");
-    private static final List<String> FOR_LAYERS =
-            List.of("--experts", "--top-k", "--hidden", "--tokens", "--skew", "--layout", "--align", "--fp8");
+    private static final List<String> FOR_LAYERS = List.of(
+            "--experts", "--top-k", "--hidden", "--tokens", "--skew", "--layout", "--align", "--fp8", "--owned");
 
     @Option(
             names = "--op",

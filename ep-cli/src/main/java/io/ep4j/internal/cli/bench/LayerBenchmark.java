@@ -11,7 +11,6 @@ import java.util.function.Consumer;
 /** Times dispatch and combine. Every process makes the same calls, and rank 0's process gets the times. */
 final class LayerBenchmark {
     private final JobRanks job;
-    private final StepTimer timer;
     private final int warmUp;
     private final int steps;
     private final List<LayerBenchmarkRank> ranks;
@@ -20,39 +19,38 @@ final class LayerBenchmark {
 
     record MedianTimes(double dispatchMicros, double combineMicros) {}
 
-    LayerBenchmark(JobRanks job, StepTimer timer, RandomInputs inputs, DispatchOptions options, int warmUp, int steps) {
+    LayerBenchmark(JobRanks job, RandomInputs inputs, DispatchOptions options, boolean owned, int warmUp, int steps) {
         this.job = job;
-        this.timer = timer;
         this.warmUp = warmUp;
         this.steps = steps;
-        ranks = job.map(rank -> new LayerBenchmarkRank(rank, inputs, options));
+        ranks = job.map(rank -> new LayerBenchmarkRank(rank, inputs, options, owned));
     }
 
     /** Times dispatch and combine separately, and returns the median of each. */
-    MedianTimes timeCalls() {
-        Timings timings = warmUpAndTime(List.of(
-                on(LayerBenchmarkRank::dispatch), on(LayerBenchmarkRank::runExperts), on(LayerBenchmarkRank::combine)));
+    MedianTimes timeCalls(StepTimer timer) {
+        Timings timings = warmUpAndTime(
+                timer, List.of(call(LayerCalls::dispatch), call(LayerCalls::runExperts), call(LayerCalls::combine)));
         check(LayerBenchmarkRank::checkDispatch);
         check(LayerBenchmarkRank::checkCombine);
         return new MedianTimes(timings.medianMicros(0), timings.medianMicros(2));
     }
 
     /** Returns the median time of a step, replayed from graphs that hold {@code length} steps each. */
-    double timeGraphs(int length) {
+    double timeGraphs(StepTimer timer, int length) {
         try (RankGraphs graphs = new RankGraphs()) {
-            Consumer<ExpertGroup> timed = graphs.capture(job, on(rank -> {
+            Consumer<ExpertGroup> timed = graphs.capture(job, call(calls -> {
                 for (int step = 0; step < length; step++) {
-                    rank.dispatch();
-                    rank.combine();
+                    calls.dispatchWithoutHostWait();
+                    calls.combine();
                 }
             }));
-            // The timed graph leaves out the experts' outputs, so combine is checked with a graph that writes them.
-            Consumer<ExpertGroup> withExperts = graphs.capture(job, on(rank -> {
-                rank.dispatch();
-                rank.runExperts();
-                rank.combine();
+            // The timed graph does not write a borrowed batch's outputs, so combine is checked with a graph that does.
+            Consumer<ExpertGroup> withExperts = graphs.capture(job, call(calls -> {
+                calls.dispatchWithoutHostWait();
+                calls.runExperts();
+                calls.combine();
             }));
-            double micros = warmUpAndTime(List.of(timed)).medianMicros(0) / length;
+            double micros = warmUpAndTime(timer, List.of(timed)).medianMicros(0) / length;
             check(LayerBenchmarkRank::checkDispatch);
             job.run(on(LayerBenchmarkRank::invalidateResults));
             timer.time(1, List.of(withExperts));
@@ -66,7 +64,7 @@ final class LayerBenchmark {
         checked.requireNoMismatch();
     }
 
-    private Timings warmUpAndTime(List<Consumer<ExpertGroup>> tasks) {
+    private Timings warmUpAndTime(StepTimer timer, List<Consumer<ExpertGroup>> tasks) {
         timer.time(warmUp, tasks);
         job.run(on(LayerBenchmarkRank::invalidateResults));
         return timer.time(steps, tasks);
@@ -75,6 +73,10 @@ final class LayerBenchmark {
     private void check(Consumer<LayerBenchmarkRank> check) {
         CheckResult result = CheckResult.of(job, on(check));
         checked = checked.mismatches().isEmpty() ? result : checked;
+    }
+
+    private Consumer<ExpertGroup> call(Consumer<LayerCalls> task) {
+        return on(rank -> task.accept(rank.calls()));
     }
 
     private Consumer<ExpertGroup> on(Consumer<LayerBenchmarkRank> task) {

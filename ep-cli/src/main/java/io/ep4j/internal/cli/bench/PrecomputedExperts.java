@@ -16,8 +16,8 @@ import java.util.List;
 import java.util.Set;
 
 /**
- * Replaces one rank's experts in a benchmark. The outputs are computed once, and are copied into the window between
- * dispatch and combine.
+ * Replaces one rank's experts in a benchmark. The outputs are computed once. For a borrowed batch they are copied into
+ * the window between dispatch and combine.
  *
  * <p>Each output is one of a few random rows, called patterns. The pattern depends only on the token and on the
  * output's producer, which is the expert, or the rank in layout {@code TOKEN}. So the token's own rank can compute the
@@ -67,6 +67,11 @@ final class PrecomputedExperts {
                 first = row;
             }
         }
+    }
+
+    /** Returns the outputs, one for each expected row and in the same order. */
+    Tensor outputs() {
+        return outputs;
     }
 
     /** Copies the outputs into the window, in stream order. */

@@ -20,6 +20,7 @@ final class SpinBarrier {
     private final boolean oversubscribed;
     private final Phaser arrived;
     private final AtomicLong awake = new AtomicLong();
+    private final AtomicLong releases = new AtomicLong();
 
     SpinBarrier(int threads) {
         this.threads = threads;
@@ -29,6 +30,14 @@ final class SpinBarrier {
 
     /** Waits for the other threads. Returns false if the barrier has been aborted. */
     boolean await() {
+        return await(() -> {});
+    }
+
+    /**
+     * Like {@link #await()}, but one thread runs {@code beforeRelease} when all are awake, while the others spin. If
+     * that throws, the caller must abort the barrier.
+     */
+    boolean await(Runnable beforeRelease) {
         try {
             arrived.awaitAdvanceInterruptibly(arrived.arrive(), TIMEOUT_MINUTES, TimeUnit.MINUTES);
         } catch (InterruptedException e) {
@@ -38,10 +47,15 @@ final class SpinBarrier {
             throw new EpException(
                     "another rank's step took over " + TIMEOUT_MINUTES + " minutes; use a smaller shape", e);
         }
+        long position = awake.getAndIncrement();
+        long earlierReleases = position / threads;
+        if (position % threads == threads - 1 && !arrived.isTerminated()) {
+            beforeRelease.run();
+            releases.incrementAndGet();
+        }
         // This loop ends, because every thread either has passed the phaser or has failed there and will abort the
         // barrier.
-        long all = (awake.getAndIncrement() / threads + 1) * threads;
-        for (int spins = 1; awake.get() < all && !arrived.isTerminated(); spins++) {
+        for (int spins = 1; releases.get() <= earlierReleases && !arrived.isTerminated(); spins++) {
             if (oversubscribed || spins % SPINS_PER_YIELD == 0) {
                 yieldCore();
             }

@@ -38,6 +38,12 @@ final class SpecOptions {
     private @Nullable List<DataType> rowTypes;
 
     @Option(
+            names = "--max-scale-bytes",
+            paramLabel = "N",
+            description = "The most bytes of scales in a row. Default: enough for FP8, if that is a row type.")
+    private @Nullable Integer maxScaleBytes;
+
+    @Option(
             names = "--output-type",
             paramLabel = "bf16|fp16|fp32",
             description = "Default: the first of these among the row types, or else bf16.")
@@ -73,6 +79,9 @@ final class SpecOptions {
                 .channelBytes(channelBytes);
         if (rowTypes != null) {
             spec.rowTypes(rowTypes.toArray(DataType[]::new));
+        }
+        if (maxScaleBytes != null) {
+            spec.maxScaleBytes(maxScaleBytes);
         }
         if (outputType != null) {
             spec.outputType(outputType);

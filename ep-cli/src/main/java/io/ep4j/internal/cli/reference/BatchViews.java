@@ -8,43 +8,37 @@ import io.ep4j.Tensor;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import org.jspecify.annotations.Nullable;
 
-/**
- * Views of a batch's tensors on its device, with methods that copy them to the host. The tensors' addresses are fixed,
- * so the views also show every later batch with the same options on the lane, including batches from a graph's replay.
- */
-public final class BatchViews {
-    private final Layout layout;
-    private final Tensor rows;
-    private final @Nullable Tensor scales;
-    private final Tensor outputs;
-    private final Tensor sourceRanks;
-    private final Tensor sourceTokens;
-    private final @Nullable Tensor expertIds;
-    private final Tensor weights;
-    private final Tensor expertCounts;
-    private final @Nullable Tensor expertEnds;
-    private final Tensor rowCount;
+/** Views of a batch's tensors on its device, with methods that copy them to the host. */
+public record BatchViews(
+        Layout layout,
+        Tensor rows,
+        @Nullable Tensor scales,
+        Tensor outputs,
+        Tensor sourceRanks,
+        Tensor sourceTokens,
+        @Nullable Tensor expertIds,
+        Tensor weights,
+        Tensor expertCounts,
+        @Nullable Tensor expertEnds,
+        Tensor rowCount) {
 
+    /**
+     * Takes the views of a borrowed batch. Its tensors' addresses are fixed, so the views also show every later batch
+     * with the same options on the lane, including batches from a graph's replay.
+     */
     public BatchViews(Dispatched batch) {
-        layout = batch.layout();
-        rows = batch.rows();
-        scales = rows.type() == DataType.FP8_E4M3 ? batch.scales() : null;
-        outputs = batch.outputs();
-        sourceRanks = batch.sourceRanks();
-        sourceTokens = batch.sourceTokens();
-        expertIds = layout == Layout.MASKED ? null : batch.expertIds();
-        weights = batch.weights();
-        expertCounts = batch.expertCounts();
-        expertEnds = layout == Layout.EXPERT ? batch.expertEnds() : null;
-        rowCount = batch.deviceRowCount();
-    }
-
-    public Tensor rows() {
-        return rows;
-    }
-
-    public Tensor outputs() {
-        return outputs;
+        this(
+                batch.layout(),
+                batch.rows(),
+                batch.rows().type() == DataType.FP8_E4M3 ? batch.scales() : null,
+                batch.outputs(),
+                batch.sourceRanks(),
+                batch.sourceTokens(),
+                batch.layout() == Layout.MASKED ? null : batch.expertIds(),
+                batch.weights(),
+                batch.expertCounts(),
+                batch.layout() == Layout.EXPERT ? batch.expertEnds() : null,
+                batch.deviceRowCount());
     }
 
     /** Returns how many rows each expert has room for in layout {@code MASKED}, and 0 in other layouts. */
