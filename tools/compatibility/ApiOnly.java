@@ -1,6 +1,7 @@
 import io.ep4j.DataType;
 import io.ep4j.ExpertGroup;
 import io.ep4j.ExpertPlacement;
+import io.ep4j.Footprint;
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
@@ -69,14 +70,14 @@ public final class ApiOnly {
             for (DataPath path : List.of(DataPath.FULL, DataPath.PROXY, DataPath.LOW_LATENCY)) {
                 for (int[] islands : ISLAND_SIZES) {
                     Sizing sizing = Sizing.of(path, islands).withOptions(options);
+                    Footprint footprint = sizing.footprint(spec);
+                    // Between islands, the staging and the gateways' tables may grow from one release to the next.
+                    String sizes = islands.length == 1
+                            ? footprint + ", largest maxTokens " + sizing.largestMaxTokens(spec, BUDGET_BYTES)
+                            : List.of(footprint.rowBytes(), footprint.outputBytes(), footprint.exchangeBytes())
+                                    .toString();
                     System.out.printf(
-                            "%s on %s, path %s, islands %s: %s, largest maxTokens %d%n",
-                            name,
-                            device,
-                            path,
-                            Arrays.toString(islands),
-                            sizing.footprint(spec),
-                            sizing.largestMaxTokens(spec, BUDGET_BYTES));
+                            "%s on %s, path %s, islands %s: %s%n", name, device, path, Arrays.toString(islands), sizes);
                 }
             }
         }

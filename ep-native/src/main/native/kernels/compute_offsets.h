@@ -158,7 +158,8 @@ EP_FN bool compute_offsets(const KernelArgs& args, uint64_t call) {
     *args.row_count = rows;
     state.rejected = !accepted;
     if (!args.reuses_routing) *args.routing = {call << 8 | args.queue_index, accepted, row_lists};
-    if (args.layout != Layout::kMasked && !counting)
+    // A count stores no ids, and a rejected round clears none.
+    if (args.layout != Layout::kMasked && !counting && (accepted || !kOwned))
       state.used_ids[args.layout == Layout::kExpert] = int64_t{rows} * ids_per_row(args);
     if (args.host_sequence != 0 && block_id() == 0) report_dispatch(args, accepted, rows, with_host_counts);
   }

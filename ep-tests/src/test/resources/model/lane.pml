@@ -9,6 +9,7 @@
  * Defines:
  *   CALLS               the number of calls in a sequence
  *   ISLANDS             1, or 2 for one island of ranks 0 and 1 and another of rank 2
+ *   WITH_HANDLES        adds the rounds of an owned dispatch, and the comparison that starts a combine from a handle
  *   ONE_INBOX           removes the low-latency protocol's second inbox, which must make the check fail
  *   NO_OPENING_BARRIER  lets a throughput dispatch store rows before all ranks have announced it, which must also fail
  */
@@ -19,6 +20,11 @@
 #define THROUGHPUT 0
 #define LOW_LATENCY 1
 #define COMBINE 2
+#define OWNED_ROUND 3
+/* A comparison that no combine follows also stands for the count of an owned batch. */
+#define THROUGHPUT_HANDLE 4
+#define LOW_LATENCY_HANDLE 5
+#define owned (kind[call] == OWNED_ROUND)
 byte kind[CALLS + 1];
 
 /*
@@ -29,6 +35,8 @@ byte kind[CALLS + 1];
 #define has_network_link(from, to) (has_link(from, to) && !same_island(from, to))
 /* Whether this rank stores the rows that `source` sends to `owner`, and later sums their outputs. */
 #define in_scope(source, owner) (low_latency -> (has_link(source, me) && (owner) == me) : (same_island(me, owner) && ((source) == me || has_link(source, me))))
+/* The rank of this island that holds the tokens of `source` in an owned round. */
+#define holder(source) (same_island(me, source) -> (source) : 2 * island(me))
 
 #ifdef ONE_INBOX
 #define inbox_of(call) 0
@@ -44,7 +52,7 @@ byte kind[CALLS + 1];
 byte announce_signal[SIZE], chunk_signal[SIZE], rows_stored_signal[SIZE];
 /* Records, by rank, area and peer. In a combine, partial sums travel back from `incoming` to the peer's `outgoing`. */
 byte incoming[SIZE], outgoing[SIZE];
-/* Final rows, by owner and source, and the experts' outputs, by owner. */
+/* Final rows, by owner and source, and the experts' outputs, by owner. An owned round holds its tokens in the rows. */
 byte rows[RANKS * RANKS], outputs[RANKS];
 
 /*
@@ -80,13 +88,21 @@ inline post_put(is_sum) {
   put_is_sum[at(me, call % 2, p)] = is_sum
 }
 
+/* In an owned round this rank holds the token, and tells the owner so in the owner's outputs. */
+inline store_row(source, owner) {
+  if
+  :: owned -> rows[me * RANKS + source] = call; outputs[owner] = call
+  :: else -> rows[owner * RANKS + source] = call
+  fi
+}
+
 inline scatter() {
   d_step {
     each(p) {
       if
       :: has_network_link(me, p) -> outgoing[at(me, area, p)] = call; post_put(0)
       :: low_latency && same_island(me, p) -> incoming[at(p, area, me)] = call; chunk_signal[at(p, call % 2, me)] = call
-      :: !low_latency && same_island(me, p) -> rows[p * RANKS + me] = call
+      :: !low_latency && same_island(me, p) -> store_row(me, p)
       :: else
       fi
     }
@@ -100,7 +116,7 @@ inline forward() {
     each(p) {
       each(q) {
         if
-        :: has_link(p, me) && in_scope(p, q) -> assert(incoming[at(me, area, p)] == call); rows[q * RANKS + p] = call
+        :: has_link(p, me) && in_scope(p, q) -> assert(incoming[at(me, area, p)] == call); store_row(p, q)
         :: else
         fi
       }
@@ -141,6 +157,9 @@ proctype rank(byte me) {
          each(p) { assert((!same_island(me, p) || outputs[p] == dispatch_call) && (!has_network_link(me, p) || outgoing[at(me, area, p)] == call)) }
          p = 0
        }
+    :: kind[call] >= THROUGHPUT_HANDLE ->
+       all_announced;
+       d_step { dispatch_call = call; low_latency = (kind[call] == LOW_LATENCY_HANDLE); outputs[me] = call }
     :: else ->
        d_step { dispatch_call = call; low_latency = (kind[call] == LOW_LATENCY) }
 #ifndef NO_OPENING_BARRIER
@@ -150,8 +169,11 @@ proctype rank(byte me) {
        all_announced;
        forward();
        low_latency || (rows_from(0) && rows_from(1) && rows_from(2));
-       /* The experts read their rows and write their outputs. */
-       d_step { each(p) { assert(rows[me * RANKS + p] == call) }; p = 0; outputs[me] = call }
+       /* The experts read their rows and write their outputs. An owned round loads its rows from their holders. */
+       d_step {
+         each(p) { assert(rows[(owned -> holder(p) : me) * RANKS + p] == call) }
+         p = 0; assert(!owned || outputs[me] == call); outputs[me] = call
+       }
     fi
   }
 }
@@ -182,7 +204,12 @@ init {
       if
       :: kind[i] = THROUGHPUT
       :: kind[i] = LOW_LATENCY
-      :: i > 1 && kind[i - 1] != COMBINE -> kind[i] = COMBINE
+      :: i > 1 && kind[i - 1] != COMBINE && kind[i - 1] != OWNED_ROUND -> kind[i] = COMBINE
+#ifdef WITH_HANDLES
+      :: kind[i] = OWNED_ROUND
+      :: kind[i] = THROUGHPUT_HANDLE
+      :: kind[i] = LOW_LATENCY_HANDLE
+#endif
       fi
     }
     each(i) {

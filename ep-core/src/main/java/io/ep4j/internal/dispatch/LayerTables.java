@@ -28,7 +28,7 @@ public final class LayerTables {
     }
 
     /** The layer's number in its group, from 1; 0 stands for dispatches without a layer. */
-    final int number;
+    public final int number;
 
     /** The layer's shape. Its number of rows is not used, because a layer has the group's capacity. */
     final Capacity shape;

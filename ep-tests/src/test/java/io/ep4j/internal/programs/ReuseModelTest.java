@@ -19,12 +19,12 @@ class ReuseModelTest {
     @TempDir
     Path folder;
 
-    @ParameterizedTest(name = "{0} islands")
-    @ValueSource(ints = {1, 2})
-    void noInterleavingReadsAnotherCallsData(int islands) throws Exception {
+    @ParameterizedTest(name = "{0} islands, {1}")
+    @CsvSource({"1,-DCALLS=4", "2,-DCALLS=4", "1,-DCALLS=3 -DWITH_HANDLES", "2,-DCALLS=3 -DWITH_HANDLES"})
+    void noInterleavingReadsAnotherCallsData(int islands, String calls) throws Exception {
         // With four calls, each double-buffered inbox and signal is reused after every possible sequence of earlier
         // calls.
-        String report = explore("-DISLANDS=" + islands + " -DCALLS=4");
+        String report = explore("-DISLANDS=" + islands + " " + calls);
         assertThat(report)
                 .contains("Full statespace search", "errors: 0")
                 .doesNotContain("Search not completed", "max search depth too small");
