@@ -110,7 +110,7 @@ public interface ExpertGroup extends Lane, AutoCloseable {
      * This is not a collective call, but all ranks must add the same layers in the same order. Where ranks share a GPU,
      * call this while no call is in flight, as for {@link #allocate}.
      *
-     * @throws BadConfigException if a value is below 1 or above the spec's
+     * @throws BadCallException if a value is below 1 or above the spec's
      */
     ExpertLayer newLayer(int experts, int topK, int hidden);
 

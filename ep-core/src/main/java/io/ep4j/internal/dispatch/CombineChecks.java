@@ -81,8 +81,9 @@ final class CombineChecks {
         if (error != null || !batch.isOwned() || outputs.size(0) >= batch.ownedRows()) {
             return HostError.ofArgument(error);
         }
-        String text = "combine got outputs of " + Format.count(outputs.size(0), "row") + " but the batch or its fixed-size buffer has "
-                + batch.ownedRows() + "; pass an output row for each received row";
+        String text = "combine got outputs of " + Format.count(outputs.size(0), "row")
+                + " but the batch or its fixed-size buffer has " + batch.ownedRows()
+                + "; pass an output row for each received row";
         return new HostError(ErrorCode.TOO_FEW_OWNED_OUTPUTS, text, outputs.size(0), batch.ownedRows());
     }
 

@@ -55,8 +55,8 @@ final class OwnedDispatch {
         // A capacity that cannot hold the smallest round limits the whole batch.
         OwnedRounds rounds = roundsOf(inputs.format());
         if (rounds.capacity() >= rounds.minCapacity()) {
-        args.batch.set(BatchField.CAPACITY, Integer.MAX_VALUE);
-        args.batch.set(BatchField.PADDED_CAPACITY, Integer.MAX_VALUE);
+            args.batch.set(BatchField.CAPACITY, Integer.MAX_VALUE);
+            args.batch.set(BatchField.PADDED_CAPACITY, Integer.MAX_VALUE);
         }
         args.handle.set(HandleField.HOST_COUNTS, queue.host().address() + HostTables.countsAt(queue.groupLayout()));
         count(inputs, maxOwnedTokens, Integer.MAX_VALUE);

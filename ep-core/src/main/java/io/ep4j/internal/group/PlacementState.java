@@ -105,7 +105,8 @@ final class PlacementState {
         Rendezvous rendezvous = context.rendezvous();
         String mine = PlacementChecks.error(next, spec, slots.ranks())
                 .map(error -> "!" + error)
-                .orElseGet(() -> UUID.nameUUIDFromBytes((tables.get(0).number + ":" + next).getBytes(StandardCharsets.UTF_8))
+                .orElseGet(() -> UUID.nameUUIDFromBytes(
+                                (tables.get(0).number + ":" + next).getBytes(StandardCharsets.UTF_8))
                         .toString());
         List<String> all = rendezvous.allGather(mine.getBytes(StandardCharsets.UTF_8)).stream()
                 .map(bytes -> new String(bytes, StandardCharsets.UTF_8))
@@ -116,7 +117,8 @@ final class PlacementState {
             }
             if (!all.get(rank).equals(all.get(0))) {
                 throw new BadCallException(
-                        "rank " + rank + ": this rank's placement differs from rank 0's, or is for another layer; pass the same on every rank");
+                        "rank " + rank
+                                + ": this rank's placement differs from rank 0's, or is for another layer; pass the same on every rank");
             }
         }
     }
