@@ -9,13 +9,18 @@ import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.junit.jupiter.api.Assumptions.assumeTrue;
 
+import io.ep4j.BadCallException;
 import io.ep4j.DataType;
+import io.ep4j.DispatchOptions;
 import io.ep4j.EpException;
 import io.ep4j.ExpertGroup;
 import io.ep4j.GroupOptions;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
+import io.ep4j.LocalGroup;
+import io.ep4j.Routing;
 import io.ep4j.Sizing;
+import io.ep4j.Tensor;
 import io.ep4j.internal.abi.RoundField;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.internal.command.Pastes;
@@ -74,6 +79,7 @@ class LimitsTest {
                 entry(
                         "`maxExpertAlignment`",
                         n -> spec().maxExpertAlignment((int) n).build()),
+                entry("`maxScaleBytes`", n -> spec().maxScaleBytes((int) n).build()),
                 entry("`lanes`", n -> spec().lanes((int) n).build()),
                 entry("`channelBytes`", n -> spec().channelBytes(n).build()),
                 entry("Rows that a rank can receive, with padding", LimitsTest::receive),
@@ -125,6 +131,31 @@ class LimitsTest {
             assertThatThrownBy(() -> use.getValue().with(limit + 1), use.getKey())
                     .isInstanceOf(EpException.class)
                     .hasMessageMatching("(?s).*\\d.*");
+        }
+    }
+
+    @Test
+    void anOwnedBatchHasTheLimitOfTokensThatThePageGives() {
+        int limit = ((1 << 30) - 1) / (2 * 128);
+        GroupSpec spec = spec().experts(128).topK(128).hidden(1).build();
+        try (LocalGroup group =
+                ExpertGroup.openLocal(spec, 2, GroupOptions.defaults().with("device", "cpu"))) {
+            group.run(rank -> {
+                Tensor tokens = rank.allocate(DataType.BF16, limit + 1, 1);
+                Tensor ids = Tensor.ofAddress(
+                                rank.allocate(DataType.INT32, 128).address(),
+                                tokens.device(),
+                                DataType.INT32,
+                                limit + 1,
+                                128)
+                        .withStrides(0, 1);
+                assertThatThrownBy(() -> rank.beginDispatch(tokens, Routing.of(ids), DispatchOptions.defaults()))
+                        .isInstanceOfSatisfying(
+                                BadCallException.class,
+                                e -> assertThat(e.details())
+                                        .containsEntry("tokens", limit + 1L)
+                                        .containsEntry("maxTokens", (long) limit));
+            });
         }
     }
 

@@ -30,6 +30,7 @@ class ManualTest {
             import java.nio.channels.SocketChannel;
             import java.time.Duration;
             import java.util.*;
+            import java.util.stream.*;
 
             abstract class Snippets {
                 ExpertGroup group;
@@ -38,11 +39,21 @@ class ManualTest {
                 DispatchOptions byExpert, decode;
                 Routing routing, routingA, routingB;
                 Tensor tokens, tokensA, tokensB, ids, weights, result, x, y, dx, dy, dWeights, shared;
+                Tensor upWeights, downWeights, layerWeights, globalScale, bf16Tokens, packedRows, scaleBytes;
                 Load earlier;
+                List<Long> earlierTotal;
+                ExpertLayer layer;
+                RoutingHandle handle;
+                BatchBuffers buffers;
+                int hidden, savedRowCount;
                 long address;
                 NetworkBackend.Request request;
                 List<Integer> peers;
                 Duration timeout;
+                abstract Tensor allocate(DataType type, long... shape);
+                abstract Tensor copyOf(Tensor tensor);
+                abstract RoutingHandle forward(int microBatch);
+                abstract void backward(RoutingHandle handle);
                 abstract void runExperts(Tensor... tensors);
                 abstract void runExpertsBackward(Tensor... tensors);
                 abstract void moveWeights(ExpertPlacement from, ExpertPlacement to);
