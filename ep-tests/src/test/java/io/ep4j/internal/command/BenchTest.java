@@ -28,6 +28,7 @@ class BenchTest {
                 "--ranks 3 --path low-latency --layout masked --fp8 --skew 2",
                 "--ranks 2 --path full --spawn processes",
                 "--owned --ranks 3 --skew",
+                "--owned --nodes 1,1,1,1 --tokens 1 --top-k 1",
                 "--owned --nodes 2,1 --path proxy --layout expert --align 8 --fp8",
                 "--owned --ranks 2 --path full --spawn processes",
                 // Two of the four ranks own no expert, and so receive no row.

@@ -97,7 +97,9 @@ public final class BenchCommand implements Callable<Integer> {
         ContiguousPlacement placement = new ContiguousPlacement(experts, ranks);
         RandomInputs inputs = new RandomInputs(placement, topK, hidden, tokens, skew, seed);
         StepTraffic traffic = StepTraffic.of(inputs, options);
-        GroupSpec.Builder spec = jobOptions.spec(inputs, tokens).maxReceivedRows(traffic.maxRows());
+        // An owned round also keeps a token of each rank in the window, however few rows arrive.
+        long capacity = Math.max(traffic.maxRows(), owned ? ranks : 0);
+        GroupSpec.Builder spec = jobOptions.spec(inputs, tokens).maxReceivedRows(capacity);
         return launcher.run(spec, ranks, job -> benchLayer(job, inputs, traffic, isAsync(launcher, job)));
     }
 
