@@ -170,8 +170,8 @@ class BadHandlesTest {
     @OnTargets
     void combiningFromAHandleThatIsEmptyClosedOrAnothers(Target target) {
         Inputs.Stored inputs = builder(target).build();
-        try (TestGroup testGroup = open(target, 0);
-                TestGroup other = open(target.forSecondGroup(), 0)) {
+        try (TestGroup testGroup = TestGroup.open(target, inputs);
+                TestGroup other = TestGroup.open(target.forSecondGroup(), inputs)) {
             List<Tensor> memory = testGroup.map(rank -> rank.allocate(DataType.UINT8, rank.handleBytes()));
             for (StepKind<? extends HandleStep> kind : StepKind.withHandles(target)) {
                 List<? extends HandleStep> steps = testGroup.dispatch(testGroup.prepare(kind, inputs, BY_TOKEN));

@@ -186,6 +186,29 @@ class BadOwnedBatchesTest {
         }
     }
 
+    /** The reference checks that a borrowed batch's ids are -1 past its last row. */
+    @OnTargets(paths = {FULL, PROXY})
+    void aRejectedOwnedDispatchLeavesNoStaleIdsForABorrowedOne(Target target) {
+        Inputs.Stored full = builder(target, FIXED_SIZE).build();
+        Inputs.Stored tiny = builder(target, FIXED_SIZE).tokens(1, 0).build();
+        Inputs.Stored badId = builder(target, FIXED_SIZE).build();
+        badId.ids(1).setLong(0, -2);
+        try (TestGroup testGroup = open(target)) {
+            for (DispatchOptions layout : testGroup.layoutVariants()) {
+                DispatchOptions options = layout.withProtocol(Protocol.THROUGHPUT);
+                for (StepKind<OwnedStep> kind : List.of(COUNTED, FIXED_SIZE)) {
+                    List<OwnedStep> badBuffer = testGroup.prepare(kind, full, options);
+                    testGroup.onRank(badBuffer, 1, step -> step.editBuffers = good -> good.withWeights(step.rowIds));
+                    for (List<OwnedStep> bad : List.of(badBuffer, testGroup.prepare(kind, badId, options))) {
+                        testGroup.roundTrip(full, options);
+                        Rejection.ofDispatch(testGroup, bad).blames(1);
+                        testGroup.roundTrip(tiny, options);
+                    }
+                }
+            }
+        }
+    }
+
     /** The rank's peers are not told, and need not be: no call was made. */
     @OnTargets(paths = {FULL, PROXY})
     void callsOutOfOrderAreRejectedAtOnceAndChangeNothing(Target target) {

@@ -390,8 +390,8 @@ class OwnedBatchesTest {
             for (DispatchOptions options : List.of(BY_TOKEN, PADDED.withCastToFp8(true))) {
                 List<OwnedStep> steps = testGroup.prepare(FIXED_SIZE, inputsBuilder.build(), options);
                 List<Runnable> dispatches = record(testGroup, recorder, steps, RankStep::dispatch);
-                // The graph's outputs have a fixed size too.
-                List<Runnable> combines = record(testGroup, recorder, steps, OwnedBatchesTest::combineAllRows);
+
+                List<Runnable> combines = record(testGroup, recorder, steps, RankStep::combine);
                 for (int replay = 0; replay < Targets.size(8, 4); replay++) {
                     int hot = replay % 2 == 0 ? Integer.MAX_VALUE : 2;
                     Inputs.Stored inputs = inputsBuilder
@@ -422,7 +422,7 @@ class OwnedBatchesTest {
                     List<OwnedStep> steps = testGroup.prepare(FIXED_SIZE, fits, options);
                     testGroup.onRank(steps, 1, step -> step.bufferRows = smallTensor ? rows - 1 : rows);
                     List<Runnable> dispatches = record(testGroup, recorder, steps, RankStep::dispatch);
-                    List<Runnable> combines = record(testGroup, recorder, steps, OwnedBatchesTest::combineAllRows);
+                    List<Runnable> combines = record(testGroup, recorder, steps, RankStep::combine);
                     replayAndCheck(testGroup, steps, dispatches, combines);
 
                     testGroup.runOnEach(steps, step -> step.load(over));
@@ -432,6 +432,8 @@ class OwnedBatchesTest {
                             .hasDetail("rows", rows)
                             .hasDetail("capacity", rows - 1);
                     testGroup.runOnEach(steps, OwnedBatchesTest::checkIsEmpty);
+                    // The handle must not go on standing for the batch of the previous replay.
+                    Rejection.ofCombine(testGroup, steps).hasCode(Code.INVALID_HANDLE);
 
                     testGroup.runOnEach(steps, step -> step.load(fits));
                     replayAndCheck(testGroup, steps, dispatches, combines);
@@ -447,11 +449,6 @@ class OwnedBatchesTest {
         assertThat(HostTensor.download(step.lane, step.expertCounts).longs()).containsOnly(0);
         assertThat(HostTensor.download(step.lane, step.given(step.rowIds)).longs())
                 .containsOnly(-1);
-    }
-
-    private static void combineAllRows(OwnedStep step) {
-        step.outputs = step.given(step.outputStorage);
-        step.combine();
     }
 
     private static List<Runnable> record(

@@ -30,6 +30,12 @@ public final class OwnedStep extends HandleStep {
     private static final int GUARD_ROWS = 8;
     private static final int GUARD_BYTES = 256;
 
+    /** Generous bounds on the handle of a counted batch, whose size is not known when its memory is allocated. */
+    private static final int MAX_ROUNDS = 64;
+
+    private static final long ROUND_BYTES = 16 << 10;
+    private static final long CHOICE_BYTES = 128;
+
     public Tensor rows;
 
     /** Null if the rows have no scales. */
@@ -84,8 +90,8 @@ public final class OwnedStep extends HandleStep {
         expertEnds = group.allocate(DataType.INT32, localExperts());
         rowCount = group.allocate(DataType.INT32, 1);
         handleBytes = group.handleBytes();
-        long room =
-                counted ? (1 << 17) + 128L * tokensOfAllRanks() * group.spec().topK() : 0;
+        long maxRounds = Math.min(inputs.maxTokens(), MAX_ROUNDS);
+        long room = counted ? maxRounds * ROUND_BYTES + CHOICE_BYTES * tokensOfAllRanks() * inputs.topK() : 0;
         handleMemory = group.allocate(DataType.UINT8, handleBytes + room + GUARD_BYTES);
         overwrite(handleMemory);
         overwriteBuffers();

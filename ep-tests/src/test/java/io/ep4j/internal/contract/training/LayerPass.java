@@ -23,7 +23,7 @@ import java.util.function.Function;
  * reads them from there.
  */
 final class LayerPass {
-    private static final int HANDLE_BYTES = 1 << 18;
+    private static final int HANDLE_BYTES = 1 << 19;
 
     /** The rows that the latest forward dispatch brought to this rank. */
     int rowCount;
