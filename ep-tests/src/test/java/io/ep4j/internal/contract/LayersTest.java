@@ -363,8 +363,11 @@ class LayersTest {
             List<ExpertLayer> twin = testGroup.newLayer(inputs);
             List<HandleStep> forward = testGroup.roundTrip(testGroup.prepare(KEPT, inputs, BY_TOKEN, layer));
             List<HandleStep> replay = testGroup.prepareReplay(forward, inputs);
-            replay.forEach(step -> step.options = BY_TOKEN.withLayer(twin.get(step.rank())));
-            Rejection.ofDispatch(testGroup, replay).mentions("handle", "layer");
+            testGroup.onRank(replay, 1, step -> step.options = BY_TOKEN.withLayer(twin.get(1)));
+            Rejection.ofDispatch(testGroup, replay)
+                    .hasCode(Code.INVALID_HANDLE)
+                    .blames(1)
+                    .mentions("handle", "layer");
             testGroup.roundTrip(testGroup.prepareReplay(forward, inputs));
         }
     }

@@ -99,14 +99,36 @@ class OwnedBatchesTest {
                 .type(DataType.FP16)
                 .router((token, k, drawn) -> experts - 1 - drawn % 2)
                 .build();
-        compareWithBorrowed(target, inputs, BOTH_LAYOUTS, spec -> spec.maxReceivedRows(2 * MAX_TOKENS));
+        compareWithBorrowed(target, inputs, BOTH_LAYOUTS, spec -> spec.maxReceivedRows(7L * inputs.ranks()));
     }
 
-    /** One token can bring more rows to a rank than the capacity allows a borrowed batch. */
+    /** The smallest round has one token of each rank, and each token may bring a row for each of its choices. */
     @OnTargets(paths = {FULL, PROXY})
-    void aCapacityOfOneRow(Target target) {
-        compareWithBorrowed(
-                target, builder(target).tokens(11, 3, 0, 6).build(), BOTH_LAYOUTS, spec -> spec.maxReceivedRows(1));
+    void theSmallestCapacityThatServesAnyBatch(Target target) {
+        int ranks = target.ranksWithLanes();
+        Inputs.Stored inputs =
+                builder(target).tokens(6, 5).router((token, k, drawn) -> k).build();
+        compareWithBorrowed(target, inputs, List.of(BY_TOKEN), spec -> spec.maxReceivedRows(ranks));
+        compareWithBorrowed(target, inputs, List.of(PADDED), spec -> spec.maxReceivedRows(3L * ranks));
+    }
+
+    @OnTargets(paths = {FULL, PROXY})
+    void aStillSmallerCapacityAppliesToTheWholeBatch(Target target) {
+        int ranks = target.ranksWithLanes();
+        InputsBuilder inputsBuilder = builder(target).tokens(6).router((token, k, drawn) -> k);
+        Inputs.Stored over = inputsBuilder.build();
+        Inputs.Stored fits = inputsBuilder
+                .router((token, k, drawn) -> token == 5 && k < 2 ? k : -1)
+                .build();
+        try (TestGroup testGroup =
+                TestGroup.open(target, smallWindow(target, over).maxReceivedRows(3L * ranks - 1), ranks)) {
+            Rejection.ofDispatch(testGroup, testGroup.prepare(COUNTED, over, BY_EXPERT))
+                    .hasCode(Code.OVER_CAPACITY)
+                    .blames(0)
+                    .hasDetail("rows", 6 * 3L * ranks)
+                    .hasDetail("capacity", 3L * ranks - 1);
+            testGroup.roundTrip(testGroup.prepare(COUNTED, fits, BY_EXPERT));
+        }
     }
 
     /** The rounds span several tiles of tokens, and the last round is short. */
@@ -333,7 +355,7 @@ class OwnedBatchesTest {
         InputsBuilder inputsBuilder = builder(target);
         var spec = smallWindow(target, inputsBuilder.build())
                 .rowTypes(DataType.BF16, DataType.FP32, DataType.FP8_E4M3)
-                .maxReceivedRows(3 * MAX_TOKENS)
+                .maxReceivedRows(3L * target.ranksWithLanes())
                 .lanes(2);
         try (TestGroup testGroup = TestGroup.open(target, spec, target.ranksWithLanes())) {
             for (DispatchOptions options : testGroup.allVariants()) {

@@ -67,7 +67,7 @@ class ModelTrainingTest {
                 .hidden(StackedModel.WIDTH)
                 .spareSlots(SPARE_SLOTS)
                 .maxTokens(MAX_TOKENS)
-                .maxReceivedRows(2 * MAX_TOKENS * 3)
+                .maxReceivedRows(4L * ranks)
                 .rowTypes(DataType.FP32)
                 .maxExpertAlignment(4)
                 .lanes(ModelTrainer.LANES);
