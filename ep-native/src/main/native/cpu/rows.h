@@ -15,6 +15,7 @@ constexpr int kMaxItemRows = 32;
 constexpr int kMaxItemEntries = 9 * kMaxItemRows;
 // One thread gains nothing from cutting rows into pieces, so a piece may be larger than any row.
 constexpr int kCopyPieceBytes = 1 << 30;
+constexpr int kGatherPieceBytes = kCopyPieceBytes;
 constexpr int kSumPieceUnits = 1 << 20;
 
 constexpr int kCacheLineBytes = 64;

@@ -80,6 +80,25 @@ struct GatherMover : RowMover<SumOperand> {
   }
 };
 
+// Grid: copies a round's outputs in layout token, which has nothing to sum. The warps take consecutive pieces from one
+// counter, so the whole grid works on a short range of addresses, as a plain memory copy does.
+EP_FN void gather_in_order(const KernelArgs& args, int rows) {
+  const int row_bytes = args.hidden * size_of(args.output_type);
+  const int piece_bytes = min(row_bytes, kGatherPieceBytes);
+  const uint32_t pieces_per_row = ceil_div(row_bytes, piece_bytes), pieces = rows * pieces_per_row;
+  for (uint32_t piece = grid_warp_id(); piece < pieces;) {
+    // The counter is incremented once for every piece, so it ends at 0 again.
+    const uint32_t taken = warp_thread() == 0 ? atomic_inc_modulo(&args.state->items_taken, pieces) : 0;
+    const int row = piece / pieces_per_row, begin = (piece - row * pieces_per_row) * piece_bytes;
+    const SavedRow saved = args.saved_rows[row];
+    if (!args.sums_while_gathering || saved.row_list != kOwnOnlyRow) {
+      copy_piece(args.input + saved.row * args.input_pitch, output_row(args, args.window, row), CacheHint::kBypass,
+                 begin, min(begin + piece_bytes, row_bytes));
+    }
+    piece = grid_warps() + broadcast_first(taken);
+  }
+}
+
 // Grid: runs GATHER_OUTPUTS. For a borrowed batch it copies only the gradients, and COPY_OUTPUTS copies the outputs.
 //
 // Waits for: nothing.
@@ -95,6 +114,7 @@ EP_FN void gather_outputs(const KernelArgs& args, char* shared) {
     const int64_t from = owned ? int64_t{args.saved_rows[i / width].row} * width + i % width : i;
     at<float>(args.window, args.gradients_at)[i] = args.row_gradients[from];
   }
+  if (owned && args.layout == Layout::kToken) return gather_in_order(args, rows);
   if (owned) move_rows(args, shared, rows, kSumPieceUnits, GatherMover{{args}});
 }
 

@@ -26,6 +26,7 @@ struct ScatterMover : RowMover<Target> {
 
   // A choice gives a final row, or a record, or neither.
   EP_FN Target list_entry(const Row& token, int k, ResolvedChoice& resolved) const {
+    if (kOwned && args.only_holds) return {};
     const Scope scope = args.low_latency ? Scope::kNoRank : Scope::kIsland;
     const RecordPosition record = own_record(args, token.index, k);
     resolved = resolve(args, args.rank, scope, own_choice(args, token.index, k));
@@ -35,12 +36,13 @@ struct ScatterMover : RowMover<Target> {
 
   // In an owned round, this rank holds each of its tokens in the window's row of the same index.
   EP_FN Target extra_entry(const Row& token) const {
-    return kOwned ? final_row(args, args.window, token.index) : Target{};
+    return kOwned && !args.already_held ? final_row(args, args.window, token.index) : Target{};
   }
 
   // Stores choice k beside the token's final rows, and in each of the token's records.
   EP_FN void store_metadata(const Row& token, int k, const ResolvedChoice* choices, const Target* list,
                             int count) const {
+    if (kOwned && args.only_holds) return;
     if (!args.low_latency) store_routing<kOwned>(args, args.rank, token.index, k, choices, {list, count}, token.index);
     if (args.out_link_count == 0) return;
     const Choice choice = own_choice(args, token.index, k);
@@ -117,10 +119,11 @@ EP_FN void scatter(const KernelArgs& args, uint64_t call, bool just_accepted, ch
   const bool rejected = !just_accepted && !args.low_latency && args.state->rejected;
   if (!just_accepted && has_failed(args)) return;
   if (args.low_latency && has_phase(args, Phase::kRoute) && !await_own_routing(args, call)) return;
-  const Chunk chunk = rejected ? Chunk{0, 0} : own_chunk(args);
+  const bool only_holds = kOwned && args.only_holds;
+  const Chunk chunk = rejected ? Chunk{0, 0} : only_holds ? Chunk{0, args.tokens} : own_chunk(args);
   move_rows(args, shared, chunk.tokens, copy_piece_units(args.input_type),
             ScatterMover<kOwned>{{args}, call, chunk.first});
-  if (!arrive_and_is_last(args)) return;
+  if (only_holds || !arrive_and_is_last(args)) return;
   send_records(args, call, chunk);
   if (args.last_launch) signal_island(args, call, kRowsStoredSignal, signal_word(call, args.kind, 0));
 }

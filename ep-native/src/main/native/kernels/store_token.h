@@ -21,16 +21,31 @@ EP_FN SourceRow as_source(const KernelArgs& args, const Target& stored) {
           args.scale_format == ScaleFormat::kPackedUe8m0};
 }
 
+// Warp: copies a row's UINT8 scales to every target, in words where the addresses allow it. As with rows, only the
+// first target may be unaligned.
+EP_FN void copy_opaque_scales(const char* from, const TargetList& to, int bytes) {
+  const bool aligned = (reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to.list[0].scales)) % 4 == 0;
+  const int words = aligned ? bytes / 4 : 0;
+  EP_NO_UNROLL
+  for (int i = warp_thread(); i < words; i += kWarpSize) {
+    const uint32_t word = reinterpret_cast<const uint32_t*>(from)[i];
+    EP_NO_UNROLL
+    for (int t = 0; t < to.count; ++t) at<uint32_t>(to.list[t].scales, 0)[i] = word;
+  }
+  EP_NO_UNROLL
+  for (int i = 4 * words + warp_thread(); i < bytes; i += kWarpSize) {
+    const char byte = from[i];
+    EP_NO_UNROLL
+    for (int t = 0; t < to.count; ++t) to.list[t].scales[i] = byte;
+  }
+}
+
 // Warp: copies the scales of a span to every target. It widens packed scales if the batch has FP32 scales. The host
 // rejects the opposite conversion.
 EP_FN void copy_scales(const KernelArgs& args, const SourceRow& from, const TargetList& to, Span span) {
   if (args.opaque_scale_bytes > 0) {
     // Which elements these scales belong to is not known, so they all travel with the row's first span.
-    EP_NO_UNROLL
-    for (int t = 0; t < to.count && span.begin == 0; ++t) {
-      char* scales = to.list[t].scales;
-      for (int i = warp_thread(); i < args.opaque_scale_bytes; i += kWarpSize) scales[i] = from.scales[i];
-    }
+    if (span.begin == 0) copy_opaque_scales(from.scales, to, args.opaque_scale_bytes);
     return;
   }
   const bool packed = args.scale_format == ScaleFormat::kPackedUe8m0;

@@ -1,7 +1,7 @@
 package io.ep4j;
 
 /**
- * An owned dispatch whose rows have been counted, and have not moved yet. The caller allocates tensors of these sizes,
+ * An owned dispatch whose rows have been counted, and have not arrived yet. The caller allocates tensors of these sizes,
  * and then receives into them. Until then the lane accepts no other call, and the tokens and routing must not change.
  */
 @LibraryMade

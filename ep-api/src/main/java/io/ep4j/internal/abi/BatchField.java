@@ -86,6 +86,8 @@ public enum BatchField implements Field {
     /** This rank's row lists: in its window, or saved in a handle. */
     OWN_ROW_LISTS("struct RowListEntry*");
 
+    private static final Packing PACKING = new Packing(values());
+
     private final String nativeType;
 
     BatchField(String nativeType) {
@@ -95,5 +97,15 @@ public enum BatchField implements Field {
     @Override
     public String nativeType() {
         return nativeType;
+    }
+
+    @Override
+    public int bytes() {
+        return PACKING.bytes(this);
+    }
+
+    @Override
+    public int offset() {
+        return PACKING.offset(this);
     }
 }

@@ -58,6 +58,11 @@ public enum CallField implements Field {
      * so no row list is summed. The token's rank, or its gateway, loads and weights every row.
      */
     BRINGS_WEIGHTS("bool"),
+    /**
+     * Whether a combine sums each row list as it gathers the caller's outputs, and reads the outputs for this rank's
+     * own tokens where they are.
+     */
+    SUMS_WHILE_GATHERING("bool"),
     BIAS("const char*"),
     BIAS_PITCH("int64_t"),
     /** Whether a combine also brings back the gradients of the routing weights. */
@@ -84,6 +89,8 @@ public enum CallField implements Field {
     /** In a send, whether to signal. In a wait, whether to wait for a signal rather than for a flush. */
     CHANNEL_SIGNAL("bool");
 
+    private static final Packing PACKING = new Packing(values());
+
     private final String nativeType;
 
     CallField(String nativeType) {
@@ -93,5 +100,15 @@ public enum CallField implements Field {
     @Override
     public String nativeType() {
         return nativeType;
+    }
+
+    @Override
+    public int bytes() {
+        return PACKING.bytes(this);
+    }
+
+    @Override
+    public int offset() {
+        return PACKING.offset(this);
     }
 }

@@ -1,8 +1,7 @@
 package io.ep4j.internal.abi;
 
 /**
- * A member of a struct that Java and the kernels share. An enum lists the struct's members in order, and every member
- * takes eight bytes.
+ * A member of a struct that Java and the kernels share. An enum lists the struct's members. Unless the struct is {@link Packing packed}, they lie in that order and each takes eight bytes.
  */
 public interface Field {
     String name();
@@ -12,6 +11,10 @@ public interface Field {
     /** Returns the C++ type, of eight bytes or fewer. */
     default String nativeType() {
         return "int64_t";
+    }
+
+    default int bytes() {
+        return Long.BYTES;
     }
 
     default int offset() {

@@ -10,6 +10,10 @@ public enum HandleField implements Field {
     COUNTING("bool"),
     /** Whether another launch counts more of the batch's tokens before the announcement. */
     MORE_TO_COUNT("bool"),
+    /** Whether {@code SCATTER} only stores this rank's first tokens in its own window, ahead of the first round. */
+    ONLY_HOLDS("bool"),
+    /** Whether that has been done for this round's tokens. */
+    ALREADY_HELD("bool"),
     /** The tokens of this rank's whole batch. */
     BATCH_TOKENS("int32_t"),
     /** The most tokens that any rank's whole batch may have. */
@@ -43,11 +47,6 @@ public enum HandleField implements Field {
     MAX_SAVED_ROWS("int32_t"),
     /** In the handle: the round's row lists. */
     SAVED_ROW_LISTS("struct RowListEntry*"),
-    /**
-     * Whether a combine sums each row list as it gathers the caller's outputs, and reads the outputs for this rank's
-     * own tokens where they are.
-     */
-    SUMS_WHILE_GATHERING("bool"),
     /** The caller's gradients of the received rows' weights. */
     ROW_GRADIENTS("const float*"),
     /** The rows that the caller's tensors have room for. */
@@ -56,7 +55,7 @@ public enum HandleField implements Field {
     OUT_ALIGNMENT("int32_t"),
     OUT_ROWS("char*"),
     OUT_ROW_PITCH("int64_t"),
-    /** Whether some of the caller's rows do not start on a multiple of 16 bytes. */
+    /** Whether some of the caller's rows do not start on a multiple of 16 bytes, or their scales on a multiple of 4. */
     OUT_UNALIGNED("bool"),
     OUT_SCALES("char*"),
     OUT_SCALE_ROW_PITCH("int64_t"),
@@ -73,6 +72,8 @@ public enum HandleField implements Field {
     OUT_EXPERT_ENDS("int32_t*"),
     OUT_ROW_COUNT("int32_t*");
 
+    private static final Packing PACKING = new Packing(values());
+
     private final String nativeType;
 
     HandleField(String nativeType) {
@@ -82,5 +83,15 @@ public enum HandleField implements Field {
     @Override
     public String nativeType() {
         return nativeType;
+    }
+
+    @Override
+    public int bytes() {
+        return PACKING.bytes(this);
+    }
+
+    @Override
+    public int offset() {
+        return PACKING.offset(this);
     }
 }

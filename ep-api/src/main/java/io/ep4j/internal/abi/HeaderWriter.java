@@ -8,6 +8,7 @@ import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Arrays;
+import java.util.Comparator;
 import java.util.List;
 import java.util.Locale;
 import java.util.regex.Matcher;
@@ -95,9 +96,12 @@ public final class HeaderWriter {
         out.append('\n');
         comment(members, "public enum", "");
         out.append("struct " + name + " {\n" + head);
-        for (Field field : members.getEnumConstants()) {
+        for (Field field : Arrays.stream(members.getEnumConstants())
+                .sorted(Comparator.comparingInt(Field::offset))
+                .toList()) {
             comment(members, field.name(), "  ");
-            out.append("  alignas(8) " + field.nativeType() + " " + field.name().toLowerCase(Locale.ROOT) + ";\n");
+            out.append("  alignas(" + field.bytes() + ") " + field.nativeType() + " "
+                    + field.name().toLowerCase(Locale.ROOT) + ";\n");
         }
         out.append(tail).append("};\n");
     }

@@ -65,6 +65,8 @@ public enum LaneField implements Field {
     /** {@code [2][ranks]}: how many signals the channels have sent to each rank, and how many they have awaited. */
     CHANNEL_COUNTS("uint64_t*");
 
+    private static final Packing PACKING = new Packing(values());
+
     private final String nativeType;
 
     LaneField(String nativeType) {
@@ -74,5 +76,15 @@ public enum LaneField implements Field {
     @Override
     public String nativeType() {
         return nativeType;
+    }
+
+    @Override
+    public int bytes() {
+        return PACKING.bytes(this);
+    }
+
+    @Override
+    public int offset() {
+        return PACKING.offset(this);
     }
 }

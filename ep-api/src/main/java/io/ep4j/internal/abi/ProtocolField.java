@@ -38,6 +38,8 @@ public enum ProtocolField implements Field {
     /** The bytes from the staging's first inbox to its second; 0 if the protocol is single-buffered. */
     STAGING_INBOX_STRIDE("int64_t");
 
+    private static final Packing PACKING = new Packing(values());
+
     private final String nativeType;
 
     ProtocolField(String nativeType) {
@@ -47,5 +49,15 @@ public enum ProtocolField implements Field {
     @Override
     public String nativeType() {
         return nativeType;
+    }
+
+    @Override
+    public int bytes() {
+        return PACKING.bytes(this);
+    }
+
+    @Override
+    public int offset() {
+        return PACKING.offset(this);
     }
 }

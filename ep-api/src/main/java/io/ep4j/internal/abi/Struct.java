@@ -1,10 +1,10 @@
 package io.ep4j.internal.abi;
 
 import java.nio.ByteBuffer;
+import java.util.Arrays;
 
 /**
- * Reads and writes a shared struct in a little-endian buffer. A member that is narrower than eight bytes occupies the
- * low end of its eight.
+ * Reads and writes a shared struct in a little-endian buffer. A member that is narrower than its {@link Field#bytes bytes} occupies their low end.
  *
  * @param <F> the struct's members
  */
@@ -19,15 +19,27 @@ public final class Struct<F extends Field> {
 
     /** Returns the size of a struct with these members. */
     public static int sizeOf(Class<? extends Field> members) {
-        return members.getEnumConstants().length * Long.BYTES;
+        int bytes =
+                Arrays.stream(members.getEnumConstants()).mapToInt(Field::bytes).sum();
+        return (bytes + Long.BYTES - 1) / Long.BYTES * Long.BYTES;
     }
 
     public long get(F field) {
-        return bytes.getLong(start + field.offset());
+        int at = start + field.offset();
+        return switch (field.bytes()) {
+            case 1 -> bytes.get(at);
+            case Integer.BYTES -> bytes.getInt(at);
+            default -> bytes.getLong(at);
+        };
     }
 
     public void set(F field, long value) {
-        bytes.putLong(start + field.offset(), value);
+        int at = start + field.offset();
+        switch (field.bytes()) {
+            case 1 -> bytes.put(at, (byte) value);
+            case Integer.BYTES -> bytes.putInt(at, (int) value);
+            default -> bytes.putLong(at, value);
+        }
     }
 
     public void set(F field, boolean value) {

@@ -6,6 +6,10 @@ import java.util.concurrent.locks.LockSupport;
 public final class Backoff {
     private static final int SPINS = 200;
     private static final int YIELDS = 2000;
+
+    /** The last attempt after which {@link #pause} does not sleep. */
+    public static final int LAST_AWAKE_ATTEMPT = SPINS + YIELDS - 1;
+
     private static final long SLEEP_NANOS = 50_000;
 
     private Backoff() {}

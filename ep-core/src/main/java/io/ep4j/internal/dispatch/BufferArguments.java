@@ -26,7 +26,11 @@ final class BufferArguments {
 
     /** Returns whether every row of a matrix starts on a multiple of {@link #VECTOR_BYTES}. */
     static boolean isAligned(Tensor matrix) {
-        return (matrix.address() | TensorArguments.pitch(matrix, 0)) % VECTOR_BYTES == 0;
+        return isAligned(matrix, VECTOR_BYTES);
+    }
+
+    private static boolean isAligned(Tensor matrix, int bytes) {
+        return (matrix.address() | TensorArguments.pitch(matrix, 0)) % bytes == 0;
     }
 
     static void retain(RetainedArguments retained, BatchBuffers buffers) {
@@ -88,8 +92,10 @@ final class BufferArguments {
         args.set(HandleField.OUT_ALIGNMENT, format.format.alignment());
         args.set(HandleField.OUT_ROWS, buffers.rows().address());
         args.set(HandleField.OUT_ROW_PITCH, TensorArguments.pitch(buffers.rows(), 0));
-        args.set(HandleField.OUT_UNALIGNED, !isAligned(buffers.rows()));
         Tensor scales = buffers.scales();
+        args.set(
+                HandleField.OUT_UNALIGNED,
+                !isAligned(buffers.rows()) || (scales != null && !isAligned(scales, Integer.BYTES)));
         if (scales != null) {
             args.set(HandleField.OUT_SCALES, scales.address());
             args.set(HandleField.OUT_SCALE_ROW_PITCH, TensorArguments.pitch(scales, 0));

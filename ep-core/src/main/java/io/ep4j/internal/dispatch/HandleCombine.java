@@ -39,8 +39,7 @@ final class HandleCombine {
         (batch.isOwned() ? formats.inRounds(format) : format).writeTo(args.batch);
         schedule.useLaneTables();
         args.handle.set(HandleField.ROW_GRADIENTS, TensorArguments.address(options.rowWeightGradients()));
-        args.handle.set(
-                HandleField.SUMS_WHILE_GATHERING, batch.isOwned() && options.weights() == null && canSum(outputs));
+        call.set(CallField.SUMS_WHILE_GATHERING, batch.isOwned() && options.weights() == null && canSum(outputs));
 
         HandleLayout layout = batch.layout();
         for (int round = 0; round < layout.rounds; round++) {

@@ -60,6 +60,14 @@ final class OwnedDispatch {
         }
         args.handle.set(HandleField.HOST_COUNTS, queue.host().address() + HostTables.countsAt(queue.groupLayout()));
         count(inputs, maxOwnedTokens, Integer.MAX_VALUE);
+
+        // While the host reads the count and allocates, the device stores the first round's tokens in the window. The
+        // count's exchange was the barrier after which no peer reads them there.
+        Struct<CallField> call = begin(formats.inRounds(inputs.format()), inputs, 0);
+        call.set(CallField.TOKENS, TensorArguments.tokensFrom(inputs.tokens(), 0, rounds.maxRoundTokens()));
+        TensorArguments.tokens(call, inputs.tokens(), inputs.options(), 0);
+        args.handle.set(HandleField.ONLY_HOLDS, true);
+        schedule.launchAlone(Phase.SCATTER);
     }
 
     /** Launches the count of a batch that must fit the capacity, and buffers of this many rows. */
@@ -92,6 +100,7 @@ final class OwnedDispatch {
             call.set(CallField.TOKENS, TensorArguments.tokensFrom(inputs.tokens(), first, layout.roundTokens));
             TensorArguments.tokens(call, inputs.tokens(), inputs.options(), first);
             TensorArguments.routing(call, inputs.routing(), first);
+            args.handle.set(HandleField.ALREADY_HELD, round == 0 && !replay && !followsCount);
             batch.useRouting(args, round);
             if (!replay) {
                 batch.useReceiveTables(args, round);

@@ -13,6 +13,9 @@ import java.util.Arrays;
 public final class CallTracker {
     private static final int RING = StatusField.REJECTION_RING;
 
+    /** The host does not sleep in the first part of a wait for a row count. That part outlasts a layer's kernels. */
+    private static final long URGENT_NANOS = 50_000_000;
+
     private final KernelStatus kernelStatus;
     private final FailureState failure;
     private final QueueContext queue;
@@ -117,6 +120,7 @@ public final class CallTracker {
 
     /** Waits until a status word holds a sequence number at this shift, or the group ends. Returns the word. */
     private long await(StatusField field, int shift, int sequence) {
+        long start = System.nanoTime();
         long deadline = 0;
         long progress = 0;
         for (int attempt = 0; ; attempt++) {
@@ -136,7 +140,9 @@ public final class CallTracker {
                                 + "; look for a CUDA error or an endless kernel ahead of the call, or raise timeout",
                         null);
             }
-            Backoff.pause(attempt);
+            // The caller's next launch waits for a row count, and a sleep would delay it by a tenth of a millisecond.
+            boolean urgent = field == StatusField.DISPATCH_RESULT && System.nanoTime() - start < URGENT_NANOS;
+            Backoff.pause(urgent ? Math.min(attempt, Backoff.LAST_AWAKE_ATTEMPT) : attempt);
         }
     }
 }
