@@ -14,7 +14,8 @@ constexpr unsigned kSharedBytes = 57 << 10;
 
 inline unsigned shared_bytes(Kernel kernel) {
   const bool moves_rows = kernel == Kernel::kDispatch || kernel == Kernel::kCombine ||
-                          kernel == Kernel::kOwnedDispatch || kernel == Kernel::kHandle;
+                          kernel == Kernel::kExtendedCombine || kernel == Kernel::kOwnedDispatch ||
+                          kernel == Kernel::kHandle;
   return moves_rows ? kSharedBytes : 0;
 }
 

@@ -17,8 +17,8 @@ constexpr int kMaxItemRows = 128;
 constexpr int kMaxItemEntries = 9 * kMaxItemRows;
 // The largest piece of a row that a warp copies or casts at a time. Short pieces keep the grid on few rows at once.
 constexpr int kCopyPieceBytes = 2048;
-// The piece that a warp copies at a time where the grid copies rows in order. Each thread has seven loads in flight.
-constexpr int kGatherPieceBytes = 3584;
+// The piece that a warp copies at a time where the grid copies rows in order. Each thread has eight loads in flight.
+constexpr int kGatherPieceBytes = 4096;
 // The largest piece that a warp sums at a time, in units. It is half a row at a hidden size of 7168.
 constexpr int kSumPieceUnits = 7;
 

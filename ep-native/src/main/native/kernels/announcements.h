@@ -58,11 +58,13 @@ EP_FN void announce(const KernelArgs& args, uint64_t call, CallKind kind, const 
     int32_t* to = at<int32_t>(body(copy), kReportBytes);
     for (int i = warp_thread(); i < count; i += kWarpSize) to[i] = counts[i];
   }
-  for (int copy = 0; copy < copies && error; ++copy) copy_error(at<ErrorReport>(body(copy), 0), error);
-  for (int copy = thread_id(); copy < copies && args.has_header && !error; copy += num_threads()) {
-    const uint64_t dispatch_id = args.reuses_routing ? args.routing->dispatch_id : 0;
-    const CallHeader header{args.shape_id, dispatch_id, args.batch_tokens, args.out_capacity};
-    *at<CallHeader>(body(copy), kCallHeaderAt) = header;
+  if (EP_RARE(error != nullptr || args.has_header)) {
+    for (int copy = 0; copy < copies && error; ++copy) copy_error(at<ErrorReport>(body(copy), 0), error);
+    for (int copy = thread_id(); copy < copies && !error; copy += num_threads()) {
+      const uint64_t dispatch_id = args.reuses_routing ? args.routing->dispatch_id : 0;
+      const CallHeader header{args.shape_id, dispatch_id, args.batch_tokens, args.out_capacity};
+      *at<CallHeader>(body(copy), kCallHeaderAt) = header;
+    }
   }
   if (thread_id() == 0) args.state->call = call;
   sync_block();
@@ -107,7 +109,7 @@ EP_FN CallStatus await_announcements(const KernelArgs& args, uint64_t call, Call
     }
   }
   CallStatus status{false, args.ranks, args.ranks};
-  if (!block_any(failed || disagrees)) return status;
+  if (!EP_RARE(block_any(failed || disagrees))) return status;
 
   // This is the rare path. Every thread reads all the signals again, to find the ranks to report.
   status.failed = block_any(failed);
@@ -178,7 +180,7 @@ EP_FN bool accept_call(const KernelArgs& args, uint64_t call) {
   if (has_failed(args)) return false;
   const CallStatus status = await_announcements(args, call, args.kind);
   if (status.failed) return false;
-  if (!is_rejected(args, status)) return !args.has_header || headers_agree(args, call);
+  if (!EP_RARE(is_rejected(args, status))) return !EP_RARE(args.has_header) || headers_agree(args, call);
   if (block_id() == 0) report_rejection(args, call, args.kind, status);
   return false;
 }

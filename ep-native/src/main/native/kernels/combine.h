@@ -10,6 +10,13 @@
 
 namespace ep::EP_TARGET {
 
+// kExtended is true in the kernel EXTENDED_COMBINE. The plain kernel leaves that code out, because a short combine
+// waits for each cache line of its instructions.
+template <bool kExtended>
+EP_FN bool brings_weights(const KernelArgs& args) {
+  return kExtended && args.brings_weights;
+}
+
 // Block: returns whether there is a batch to combine. It is a barrier.
 EP_FN bool has_batch(const KernelArgs& args) {
   const bool rejected = args.state->rejected;
@@ -61,14 +68,15 @@ struct LocalReduceMover : RowListMover<SumOperand> {
 // Writes:    each row list's weighted sum, over the output of its primary row.
 // Signals:   the combine's announcement, which tells every rank that this rank's outputs are ready. If the
 //            combine brings weights, the announcement carries them to this rank's gateways.
+template <bool kExtended>
 EP_FN void local_reduce(const KernelArgs& args, uint64_t call, char* shared) {
   EP_SHARED ErrorReport too_few_outputs;
-  const int row_lists = args.brings_weights ? 0 : args.state->row_lists;
+  const int row_lists = brings_weights<kExtended>(args) ? 0 : args.state->row_lists;
   const bool rejects = outputs_invalid(args);
   if (!has_batch(args)) return;
 
   move_rows(args, shared, rejects ? 0 : row_lists, kSumPieceUnits, LocalReduceMover{{{args}}});
-  if (thread_id() == 0 && rejects)
+  if (EP_RARE(thread_id() == 0 && rejects))
     set_error(&too_few_outputs, ErrorCode::kTooFewOutputs, args.rank, args.input_rows, *args.row_count, 0);
   // One block announces. All blocks take the same branch here, as arrive_and_is_last() requires.
   if (row_lists == 0 && !rejects) {
@@ -78,10 +86,12 @@ EP_FN void local_reduce(const KernelArgs& args, uint64_t call, char* shared) {
     return;
   }
   const ErrorReport* error = !rejects ? nullptr : host_rejects(args) ? &args.host_error : &too_few_outputs;
-  const bool sends_weights = args.brings_weights && args.out_network_links > 0 && !rejects;
-  const int weights = sends_weights ? args.tokens * args.top_k : 0;
-  for (int i = thread_id(); i < weights; i += num_threads())
-    at<float>(args.staging, args.staged_weights_at)[i] = row_weight(args, i / args.top_k, i % args.top_k);
+  const bool sends_weights = brings_weights<kExtended>(args) && args.out_network_links > 0 && !rejects;
+  const int weights = args.tokens * args.top_k;
+  if (sends_weights) {
+    for (int i = thread_id(); i < weights; i += num_threads())
+      at<float>(args.staging, args.staged_weights_at)[i] = row_weight(args, i / args.top_k, i % args.top_k);
+  }
   announce(args, call, args.kind, error, nullptr, 0, [&](Put& put) {
     if (!sends_weights) return;
     const Link& link = args.out_links[args.peers[put.peer].out_link];
@@ -95,16 +105,18 @@ EP_FN void local_reduce(const KernelArgs& args, uint64_t call, char* shared) {
 // Returns the output of a primary choice, and a null operand for any other choice. The output of a row list gets weight
 // 1, because LOCAL_REDUCE has already applied its weights. GATHER_OUTPUTS leaves out the outputs for this rank's own
 // tokens, which are read from the caller's tensor.
+template <bool kExtended>
 EP_FN SumOperand output_operand(const KernelArgs& args, const ResolvedChoice& choice) {
   if (!is_primary(choice)) return {nullptr, 0};
   const float weight = args.weighted && choice.row_list == kOnlyRow ? choice.weight : 1.0f;
-  if (args.sums_while_gathering && choice.window == args.window) {
+  if (kExtended && args.sums_while_gathering && choice.window == args.window) {
     const SavedRow saved = args.saved_rows[choice.row];
     if (saved.row_list == kOwnOnlyRow) return {args.input + saved.row * args.input_pitch, weight};
   }
   return {output_row(args, choice.window, choice.row), weight};
 }
 
+template <bool kExtended>
 struct GatewayReduceMover : RowMover<SumOperand> {
   uint64_t dispatch_call;
 
@@ -113,11 +125,11 @@ struct GatewayReduceMover : RowMover<SumOperand> {
   EP_FN SumOperand list_entry(const Row& sum, int k, ResolvedChoice&) const {
     const auto choice_at = [&](int j) { return forwarded_choices(args, sum.link, sum.index)[j]; };
     const int source = source_of(args, sum);
-    if (args.carries_gradients) {
+    if (EP_RARE(args.carries_gradients)) {
       partial_sum_gradients(args, sum.address)[k] = gradient_in_scope(args, source, gateway_scope(args), k, choice_at);
     }
     const ResolvedChoice choice = resolve(args, source, gateway_scope(args), choice_at(k));
-    if (!args.brings_weights || choice.window == nullptr) return output_operand(args, choice);
+    if (!brings_weights<kExtended>(args) || choice.window == nullptr) return output_operand<kExtended>(args, choice);
     const uint32_t token = args.forwarded_tokens[forwarded_index(args, sum.link, sum.index)];
     if (token >= static_cast<uint32_t>(args.round_tokens)) {
       fail(args, ErrorCode::kCorrupt, source);
@@ -138,20 +150,21 @@ struct GatewayReduceMover : RowMover<SumOperand> {
 // Reads:     the choices that FORWARD saved, and the outputs in the gateway's scope.
 // Writes:    the partial sums, in the staging where the records arrived.
 // Signals:   the chunk's signal on every network in link, with a put of the partial sums.
+template <bool kExtended>
 EP_FN void gateway_reduce(const KernelArgs& args, uint64_t call, char* shared) {
   const uint64_t dispatch_call = call - 1;
   bool rejected = outputs_invalid(args);
   if (!has_batch(args)) return;
   // In the low-latency protocol a gateway reads only its own outputs, so it waits for no other rank, unless
   // the announcements bring the weights.
-  if (!args.low_latency || args.brings_weights) {
+  if (!args.low_latency || brings_weights<kExtended>(args)) {
     const CallStatus status = await_announcements(args, call, args.kind);
     if (status.failed) return;
     rejected = is_rejected(args, status);
   }
 
   const int records = rejected ? 0 : records_before_link(args, args.in_network_links);
-  move_rows(args, shared, records, kSumPieceUnits, GatewayReduceMover{{args}, dispatch_call});
+  move_rows(args, shared, records, kSumPieceUnits, GatewayReduceMover<kExtended>{{args}, dispatch_call});
   if (!arrive_and_is_last(args)) return;
   post_puts(args, args.kind, args.in_network_links, [&](int link) {
     Put put = chunk_put(args, args.in_links[link], call, dispatch_call, signal_word(call, args.kind, 0));
@@ -173,7 +186,7 @@ EP_FN bool await_outputs(const KernelArgs& args, uint64_t call) {
   }
   if (args.out_network_links > 0 && block_any(failed)) return false;
   const bool rejected = is_rejected(args, status);
-  if (rejected && args.last_launch && block_id() == 0) report_rejection(args, call, args.kind, status);
+  if (EP_RARE(rejected && args.last_launch && block_id() == 0)) report_rejection(args, call, args.kind, status);
   return !rejected;
 }
 
@@ -190,6 +203,7 @@ EP_FN void fill_nan(const KernelArgs& args, int first, int end) {
   }
 }
 
+template <bool kExtended>
 struct FinalReduceMover : RowMover<SumOperand> {
   uint64_t dispatch_call;
   int first_token;
@@ -205,11 +219,11 @@ struct FinalReduceMover : RowMover<SumOperand> {
     const auto partial_sum_at = [&](RecordPosition record) {
       return out_records(args, dispatch_call, record.link) + record.index * args.partial_sum_bytes;
     };
-    if (args.carries_gradients) result_gradient(args, token, k) = own_gradient(args, token, k, partial_sum_at);
+    if (EP_RARE(args.carries_gradients)) result_gradient(args, token, k) = own_gradient(args, token, k, partial_sum_at);
     const RecordPosition record = args.out_network_links > 0 ? own_record(args, token, k) : RecordPosition{kNone, 0};
     if (record.link != kNone && record.link < args.out_network_links) return {partial_sum_at(record), 1.0f};
     const ResolvedChoice choice = resolve(args, args.rank, Scope::kIsland, own_choice(args, token, k));
-    if (!args.brings_weights || choice.window == nullptr) return output_operand(args, choice);
+    if (!brings_weights<kExtended>(args) || choice.window == nullptr) return output_operand<kExtended>(args, choice);
     return {output_row(args, choice.window, choice.row), row_weight(args, token, k)};
   }
 
@@ -227,13 +241,14 @@ struct FinalReduceMover : RowMover<SumOperand> {
 // Waits for: every rank's announcement, and the chunk's signal on every network out link.
 // Reads:     the outputs in this island's windows, the partial sums in the staging, and the bias.
 // Writes:    the caller's result, and the gradients of the routing weights if the call carries them.
+template <bool kExtended>
 EP_FN void final_reduce(const KernelArgs& args, uint64_t call, char* shared) {
   const Chunk chunk = own_chunk(args);
   bool valid = has_batch(args);
   if (valid) valid = await_outputs(args, call);
   if (args.last_launch) report_finished(args);
-  if (!valid) return fill_nan(args, chunk.first, chunk.first + chunk.tokens);
-  move_rows(args, shared, chunk.tokens, kSumPieceUnits, FinalReduceMover{{args}, call - 1, chunk.first});
+  if (EP_RARE(!valid)) return fill_nan(args, chunk.first, chunk.first + chunk.tokens);
+  move_rows(args, shared, chunk.tokens, kSumPieceUnits, FinalReduceMover<kExtended>{{args}, call - 1, chunk.first});
 }
 
 }  // namespace ep::EP_TARGET

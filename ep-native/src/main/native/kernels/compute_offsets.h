@@ -33,7 +33,7 @@ EP_FN void scan_sources(const KernelArgs& args, uint64_t call, uint32_t max_coun
       EP_UNROLL
       for (int i = 0; i < kInFlight; ++i) {
         if (in_island && first + i < args.ranks) source_offsets(args, first + i)[bucket] = sum;
-        if (counts[i] > max_count) {
+        if (EP_RARE(counts[i] > max_count)) {
           fail(args, ErrorCode::kCorrupt, first + i);
         } else {
           sum += static_cast<int32_t>(counts[i]);
@@ -85,7 +85,7 @@ EP_FN bool lay_out_ranks(const KernelArgs& args, uint64_t call, bool counting) {
     lay_out_rank(args, rank);
     any_overflows |= warp_thread() == 0 && overflows(rank);
   }
-  if (!block_any(any_overflows)) return true;
+  if (!EP_RARE(block_any(any_overflows))) return true;
   if (block_id() != 0) return false;
   if (thread_id() == 0) {
     int rank = 0;
@@ -139,7 +139,7 @@ EP_FN bool compute_offsets(const KernelArgs& args, uint64_t call) {
     scan_sources(args, call, counting ? args.max_batch_tokens : args.round_tokens);
     accepted = lay_out_ranks(args, call, counting);
   }
-  if (!accepted) {
+  if (EP_RARE(!accepted)) {
     for (int i = thread_id(); i < slot_count(args, args.rank); i += num_threads())
       args.expert_counts[i] = args.expert_ends[i] = 0;
   }

@@ -73,14 +73,18 @@ EP_FN void handle(const KernelArgs& args, char* shared) {
   if (has_phase(args, Phase::kCheckHandles)) check_handles(args);
 }
 
-EP_FN void combine(const KernelArgs& args, char* shared) {
+template <bool kExtended>
+EP_FN void combine_phases(const KernelArgs& args, char* shared) {
   prefetch_tables(args);
   // On its lane, a combine is always the next call after its dispatch.
   const uint64_t call = args.state->dispatch_call + 1;
   if (has_phase(args, Phase::kCopyOutputs)) copy_outputs(args);
-  if (has_phase(args, Phase::kLocalReduce)) local_reduce(args, call, shared);
-  if (has_phase(args, Phase::kGatewayReduce)) gateway_reduce(args, call, shared);
-  if (has_phase(args, Phase::kFinalReduce)) final_reduce(args, call, shared);
+  if (has_phase(args, Phase::kLocalReduce)) local_reduce<kExtended>(args, call, shared);
+  if (has_phase(args, Phase::kGatewayReduce)) gateway_reduce<kExtended>(args, call, shared);
+  if (has_phase(args, Phase::kFinalReduce)) final_reduce<kExtended>(args, call, shared);
 }
+
+EP_FN void combine(const KernelArgs& args, char* shared) { combine_phases<false>(args, shared); }
+EP_FN void extended_combine(const KernelArgs& args, char* shared) { combine_phases<true>(args, shared); }
 
 }  // namespace ep::EP_TARGET

@@ -74,7 +74,7 @@ EP_FN void load_choice(const KernelArgs& args, PendingChoice& pending, const Cho
   const float weight = weight_of(args, where.token, where.k);
   const int32_t slot = id >= 0 && id < args.model_experts ? replica_of(args, static_cast<int>(id), where.token) : kNone;
   const bool valid = slot != kNone;
-  if (!valid && id != -1)
+  if (EP_RARE(!valid && id != -1))
     atomic_max(&args.state->first_bad_choice, ~static_cast<uint32_t>(args.first_token * args.top_k + where.index));
   pending = {slot, valid && args.out_link_count > 0 ? args.peers[owner_of(args, slot)].out_link : kNone, kNone, kNone};
   args.choices[where.index] = {slot, weight, kNone, kSecondary};
@@ -259,8 +259,8 @@ EP_FN void route(const KernelArgs& args, uint64_t call, char* shared) {
   if (thread_id() == 0) {
     args.state->dispatch_call = call;
     args.state->stale_ids = args.state->used_ids[args.layout == Layout::kExpert];
-    if (invalid_handle) set_error(&routing_error, ErrorCode::kInvalidHandle, args.rank, 0, 0, 0);
-    if (bad_choice != 0) {
+    if (EP_RARE(invalid_handle)) set_error(&routing_error, ErrorCode::kInvalidHandle, args.rank, 0, 0, 0);
+    if (EP_RARE(bad_choice != 0)) {
       const int token = ~bad_choice / args.top_k;
       const int k = ~bad_choice % args.top_k;
       const int64_t id = id_of(args, token - args.first_token, k);

@@ -3,6 +3,10 @@
 
 #include "abi.h"
 
+// Marks a condition that is false in a plain, accepted call, so that the compiler moves its code out of the way. A
+// short call is sensitive to that, because each jump to code that is not cached costs a trip to DRAM.
+#define EP_RARE(condition) __builtin_expect(static_cast<bool>(condition), 0)
+
 namespace ep::EP_TARGET {
 
 // A packed 32-bit word holds the UE8M0 scales of this many scale blocks.

@@ -59,9 +59,9 @@ struct ScatterMover : RowMover<Target> {
     if (count == 0) return;
     if (args.cast == Cast::kFp8) {
       cast_row(args.input_type, token.address, {list, count}, args.scale_format, span);
-    } else if (args.cast == Cast::kMxfp8) {
+    } else if (EP_RARE(args.cast == Cast::kMxfp8)) {
       cast_mxfp8(args.input_type, token.address, {list, count}, span);
-    } else if (args.cast == Cast::kNvfp4) {
+    } else if (EP_RARE(args.cast == Cast::kNvfp4)) {
       cast_nvfp4(args.input_type, token.address, {list, count}, args.global_scale ? *args.global_scale : 1.0f, span);
     } else {
       const char* scales = args.input_scales + token.index * args.input_scale_row_pitch;

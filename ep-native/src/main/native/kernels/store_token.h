@@ -43,7 +43,7 @@ EP_FN void copy_opaque_scales(const char* from, const TargetList& to, int bytes)
 // Warp: copies the scales of a span to every target. It widens packed scales if the batch has FP32 scales. The host
 // rejects the opposite conversion.
 EP_FN void copy_scales(const KernelArgs& args, const SourceRow& from, const TargetList& to, Span span) {
-  if (args.opaque_scale_bytes > 0) {
+  if (EP_RARE(args.opaque_scale_bytes > 0)) {
     // Which elements these scales belong to is not known, so they all travel with the row's first span.
     if (span.begin == 0) copy_opaque_scales(from.scales, to, args.opaque_scale_bytes);
     return;

@@ -18,9 +18,9 @@ EP_FN float from_fp16(uint32_t bits) {
 
 // Returns the weight of a token's choice k. Routing without weights has weights of 1.
 EP_FN float weight_of(const KernelArgs& args, int token, int k) {
-  if (args.routing_weights == nullptr) return 1.0f;
   const char* weight = args.routing_weights + token * args.weight_row_pitch + k * args.weight_pitch;
-  if (args.weight_type == DataType::kFp32) return *reinterpret_cast<const float*>(weight);
+  if (!EP_RARE(args.weight_type != DataType::kFp32)) return *reinterpret_cast<const float*>(weight);
+  if (args.routing_weights == nullptr) return 1.0f;
   const uint32_t bits = *reinterpret_cast<const uint16_t*>(weight);
   return args.weight_type == DataType::kBf16 ? as_float(bits << 16) : from_fp16(bits);
 }

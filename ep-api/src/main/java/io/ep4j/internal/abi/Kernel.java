@@ -6,6 +6,8 @@ public enum Kernel {
     DISPATCH,
     /** Runs some or all phases of a combine. */
     COMBINE,
+    /** Does the same for a combine that brings its own weights, or reads some outputs in the caller's tensor. */
+    EXTENDED_COMBINE,
     /** Runs some or all phases of an owned dispatch's count, or of one of its rounds. */
     OWNED_DISPATCH,
     /** Runs one phase that saves a batch in a handle, or prepares a combine from a handle. */

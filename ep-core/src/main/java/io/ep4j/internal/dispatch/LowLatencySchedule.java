@@ -1,6 +1,5 @@
 package io.ep4j.internal.dispatch;
 
-import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.Phase;
 import io.ep4j.internal.runtime.CallTracker;
 import io.ep4j.internal.runtime.KernelArgs;
@@ -47,9 +46,5 @@ final class LowLatencySchedule extends Schedule {
             addWaiting(Phase.GATEWAY_REDUCE, 0, false);
         }
         addWaiting(Phase.FINAL_REDUCE, 0, true);
-    }
-
-    private boolean bringsWeights() {
-        return args.call.get(CallField.BRINGS_WEIGHTS) != 0;
     }
 }

@@ -146,7 +146,7 @@ abstract class Schedule {
 
     /** Adds a phase that waits for no peer. {@link CallField#LAST_LAUNCH} says what {@code isLast} means. */
     final void add(Phase phase, int phaseChunk, boolean isLast) {
-        Kernel phaseKernel = isOwned() ? Kernel.OWNED_DISPATCH : phase.kernel();
+        Kernel phaseKernel = kernelOf(phase);
         if (phaseKernel != kernel || phaseChunk != chunk || lockstep != null) {
             launch();
         }
@@ -159,6 +159,18 @@ abstract class Schedule {
             launch();
             queue.drainOutbox(false, stream.current());
         }
+    }
+
+    private Kernel kernelOf(Phase phase) {
+        if (phase.kernel() == Kernel.COMBINE
+                && (bringsWeights() || args.call.get(CallField.SUMS_WHILE_GATHERING) != 0)) {
+            return Kernel.EXTENDED_COMBINE;
+        }
+        return isOwned() ? Kernel.OWNED_DISPATCH : phase.kernel();
+    }
+
+    final boolean bringsWeights() {
+        return args.call.get(CallField.BRINGS_WEIGHTS) != 0;
     }
 
     /** Adds a phase that starts by waiting for peers. */
