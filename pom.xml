@@ -18,6 +18,7 @@
     <module>ep-backend-proxy</module>
     <module>ep-backend-rdma-ibgda</module>
     <module>ep-cli</module>
+    <module>ep-c</module>
     <module>ep-tests</module>
   </modules>
 

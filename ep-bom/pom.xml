@@ -47,6 +47,11 @@
         <artifactId>ep-cli</artifactId>
         <version>${project.version}</version>
       </dependency>
+      <dependency>
+        <groupId>io.ep4j</groupId>
+        <artifactId>ep-c</artifactId>
+        <version>${project.version}</version>
+      </dependency>
     </dependencies>
   </dependencyManagement>
 

@@ -23,6 +23,10 @@
     </dependency>
     <dependency>
       <groupId>io.ep4j</groupId>
+      <artifactId>ep-c</artifactId>
+    </dependency>
+    <dependency>
+      <groupId>io.ep4j</groupId>
       <artifactId>ep-native</artifactId>
     </dependency>
     <dependency>

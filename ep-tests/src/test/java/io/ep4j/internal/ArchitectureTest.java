@@ -61,6 +61,8 @@ class ArchitectureTest {
             List.of("ep-api", "ep-core", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
             "ep-backend-rdma-ibgda",
             List.of("ep-api", "ep-core", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
+            "ep-c",
+            List.of("ep-api", "ep-core", "ep-native", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
             "ep-cli",
             List.of("ep-api", "ep-core", "com.typesafe.config", "org.slf4j", "picocli", "com.fasterxml.jackson"));
 
