@@ -6,16 +6,18 @@
 # EP4J_BUILD_SANITIZE builds the CPU's library alone, for tools/sanitize.
 here=$(cd "$(dirname "$0")" && pwd)
 classes=$1/classes work=$1/native classpath=$2
+# The channels' kernels are written on the header that callers get.
+include=$here/../../../../ep-c/src/main/include
 # shellcheck source=tools/native-lib.sh
 source "$here/../../../../tools/native-lib.sh"
 
 abi_header >"$work/abi.h"
-flags=("${strict[@]}" -I"$work")
+flags=("${strict[@]}" -I"$work" -I"$include")
 link=()
 if [[ ${EP4J_BUILD_SANITIZE-} ]]; then
   link=("-fsanitize=address,undefined,float-cast-overflow" -fno-sanitize-recover=all)
   # The sanitizers' checks mislead the compiler's warnings, so only the plain build enables them.
-  flags=(-I"$work" -O1 -g1 -fno-omit-frame-pointer -include "$here/cpu/sanitized.h" "${link[@]}")
+  flags=(-I"$work" -I"$include" -O1 -g1 -fno-omit-frame-pointer -include "$here/cpu/sanitized.h" "${link[@]}")
   strip=()
 fi
 
@@ -70,9 +72,9 @@ build_gpu_kernels() {
   key=$({
     "$nvcc" --version
     echo "${options[@]}"
-    cat "$work/abi.h" "$here"/kernels/*.h "$here"/cuda/{*.cuh,*.cu,launch_config.h}
+    cat "$work/abi.h" "$include/ep4j_device.cuh" "$here"/kernels/*.h "$here"/cuda/{*.cuh,*.cu,launch_config.h}
   } | digest)
-  cached "$key.fatbin" "$fatbin" "$nvcc" "${options[@]}" -I"$work" "$here/cuda/kernels.cu" -o "$fatbin"
+  cached "$key.fatbin" "$fatbin" "$nvcc" "${options[@]}" -I"$work" -I"$include" "$here/cuda/kernels.cu" -o "$fatbin"
   # A driver of an earlier major release cannot load them.
   "$nvcc" --version | grep -oP 'release \K[0-9]+' >"${fatbin%.*}.cuda"
 }

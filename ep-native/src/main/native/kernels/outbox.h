@@ -1,5 +1,5 @@
 // The kernels' end of the outbox: a ring of puts that the kernels write and a network backend sends. The backend's end
-// is io.ep4j.spi.Outbox. A kernel waits here only when the ring is full, or to flush a channel.
+// is io.ep4j.spi.Outbox. A kernel waits here only when the ring is full.
 #pragma once
 
 #include "wait.h"

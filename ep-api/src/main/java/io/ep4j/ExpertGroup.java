@@ -140,6 +140,13 @@ public interface ExpertGroup extends Lane, AutoCloseable {
     /** Returns the channel to a rank, which may be this one. The spec must set {@code channelBytes}. */
     Channel channel(int peer);
 
+    /**
+     * Returns the {@code ep4j_channels*} that a caller's own kernel passes to the functions of {@code ep4j_device.cuh}.
+     * It points into the memory of this rank's device, until the group closes or shrinks. The spec must set {@code
+     * kernelChannels}.
+     */
+    long kernelChannelsAddress();
+
     /** Returns the bytes of token rows, without scales or routing, that this rank's dispatches gave the network. */
     long networkRowBytes();
 

@@ -25,6 +25,7 @@ public final class GroupSpec {
     private final int maxScaleBytes;
     private final int lanes;
     private final long channelBytes;
+    private final boolean kernelChannels;
 
     private GroupSpec(Builder from) {
         experts = from.experts;
@@ -38,6 +39,7 @@ public final class GroupSpec {
         maxScaleBytes = from.maxScaleBytes;
         lanes = from.lanes;
         channelBytes = from.channelBytes;
+        kernelChannels = from.kernelChannels;
         rowTypes = sorted(from.rowTypes);
         layouts = sorted(from.layouts);
         outputType = from.outputType != null
@@ -56,6 +58,10 @@ public final class GroupSpec {
         requireRange("maxScaleBytes", maxScaleBytes, 0, 1 << 24);
         requireRange("lanes", lanes, 1, 16);
         requireRange("channelBytes", channelBytes, 0, 1L << 40);
+        if (kernelChannels && channelBytes == 0) {
+            throw new BadConfigException(
+                    "the spec has kernelChannels, but its channelBytes is 0; set it to the size of the channel window");
+        }
         if (rowTypes.isEmpty()
                 || !rowTypes.stream().allMatch(t -> t.isWideFloat() || t == DataType.FP8_E4M3 || t == DataType.UINT8)) {
             throw new BadConfigException(
@@ -95,7 +101,8 @@ public final class GroupSpec {
                 .maxExpertAlignment(maxExpertAlignment)
                 .maxScaleBytes(maxScaleBytes)
                 .lanes(lanes)
-                .channelBytes(channelBytes);
+                .channelBytes(channelBytes)
+                .kernelChannels(kernelChannels);
     }
 
     /** Returns the experts of all ranks; 0, with {@code topK}, {@code hidden} and {@code maxTokens}, for a group without experts. */
@@ -179,6 +186,14 @@ public final class GroupSpec {
         return channelBytes;
     }
 
+    /**
+     * Returns whether the caller's own kernels use the channels, through {@link ExpertGroup#kernelChannelsAddress}. The
+     * group then takes only a network backend that can serve a running kernel.
+     */
+    public boolean kernelChannels() {
+        return kernelChannels;
+    }
+
     @Override
     public boolean equals(@Nullable Object other) {
         return other instanceof GroupSpec that && values().equals(that.values());
@@ -195,7 +210,7 @@ public final class GroupSpec {
                 + ", maxTokens=" + maxTokens + ", maxDecodeTokens=" + maxDecodeTokens + ", maxReceivedRows="
                 + maxReceivedRows + ", rowTypes=" + rowTypes + ", outputType=" + outputType + ", layouts=" + layouts
                 + ", maxExpertAlignment=" + maxExpertAlignment + ", maxScaleBytes=" + maxScaleBytes + ", lanes=" + lanes
-                + ", channelBytes=" + channelBytes
+                + ", channelBytes=" + channelBytes + ", kernelChannels=" + kernelChannels
                 + "]";
     }
 
@@ -214,7 +229,8 @@ public final class GroupSpec {
                 maxExpertAlignment,
                 maxScaleBytes,
                 lanes,
-                channelBytes);
+                channelBytes,
+                kernelChannels);
     }
 
     private static <E extends Enum<E>> Set<E> sorted(Set<E> values) {
@@ -244,6 +260,7 @@ public final class GroupSpec {
         private int maxScaleBytes;
         private int lanes = 1;
         private long channelBytes;
+        private boolean kernelChannels;
 
         private Builder() {}
 
@@ -319,6 +336,11 @@ public final class GroupSpec {
 
         public Builder channelBytes(long value) {
             channelBytes = value;
+            return this;
+        }
+
+        public Builder kernelChannels(boolean value) {
+            kernelChannels = value;
             return this;
         }
 

@@ -28,7 +28,7 @@ class SizingTest {
                 .channelBytes(1000)
                 .build();
         assertThat(Sizing.of(DataPath.LOW_LATENCY, 3, 2, 1).footprint(decode))
-                .isEqualTo(new Footprint(23_855_104, 961_716_736, 946_864_128, 16_782_144, 134_502_144));
+                .isEqualTo(new Footprint(23_855_104, 961_716_736, 946_864_128, 16_782_416, 134_502_144));
     }
 
     @Test

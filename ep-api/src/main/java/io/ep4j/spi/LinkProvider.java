@@ -39,7 +39,14 @@ public interface LinkProvider {
         USES_TRANSPORTS,
 
         /** A network backend that cannot serve a shrunk group. The surviving ranks take another backend. */
-        CANNOT_SHRINK
+        CANNOT_SHRINK,
+
+        /**
+         * A network backend that takes each put from its outbox while the kernel that wrote the put is still running,
+         * and delivers it without a call to the {@link Device}. Only such a backend serves a spec with {@code
+         * kernelChannels}.
+         */
+        POLLS_OUTBOXES
     }
 
     /** Returns the name by which the config and the plan refer to this provider. */

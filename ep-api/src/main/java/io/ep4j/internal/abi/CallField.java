@@ -81,9 +81,9 @@ public enum CallField implements Field {
     /** In a dispatch, whether this launch is the last to store rows. In other calls, whether it is the last of all. */
     LAST_LAUNCH("bool"),
     CHANNEL_PEER("int32_t"),
-    /** The offset of a put's source in this rank's channel window. */
+    /** The offset of a put's source in the caller's bytes of this rank's channel window. */
     CHANNEL_FROM("int64_t"),
-    /** The offset of a put's destination in the peer's channel window. */
+    /** The offset of a put's destination in the caller's bytes of the peer's channel window. */
     CHANNEL_TO("int64_t"),
     CHANNEL_BYTES("int64_t"),
     /** In a send, whether to signal. In a wait, whether to wait for a signal rather than for a flush. */

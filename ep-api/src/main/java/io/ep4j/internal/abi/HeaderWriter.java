@@ -30,6 +30,7 @@ public final class HeaderWriter {
             ErrorCode.class,
             CallKind.class,
             WaitKind.class,
+            ChannelError.class,
             MoveSource.class,
             MoveTarget.class);
 
@@ -46,8 +47,13 @@ public final class HeaderWriter {
 
     private String header() throws IOException, IllegalAccessException {
         out.append("// Generated from io.ep4j.internal.abi.\n#pragma once\n#include <cstdint>\n\nnamespace ep {\n");
-        for (Class<?> type :
-                List.of(KernelSizes.class, PutField.class, ErrorField.class, StatusField.class, RoundField.class)) {
+        for (Class<?> type : List.of(
+                KernelSizes.class,
+                PutField.class,
+                ErrorField.class,
+                StatusField.class,
+                RoundField.class,
+                ChannelField.class)) {
             constants(type);
         }
         for (Class<? extends Enum<?>> type : ENUMS) {
@@ -59,6 +65,9 @@ public final class HeaderWriter {
         struct("Link", LinkField.class, "", "");
         struct("ErrorReport", ErrorField.class, "", "  char text[kTextBytes];\n");
         struct("Status", StatusField.class, "", "  ErrorReport failure;\n  ErrorReport rejected[kRejectionRing];\n");
+        struct("Channels", ChannelField.class, "", "");
+        struct("ChannelPeer", ChannelPeerField.class, "", "");
+        struct("ChannelReport", ChannelReportField.class, "", "");
         struct("LaneArgs", LaneField.class, "", "");
         struct("ProtocolArgs", ProtocolField.class, "", "");
         struct("BatchArgs", BatchField.class, "", "");

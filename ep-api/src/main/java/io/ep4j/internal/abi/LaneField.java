@@ -62,8 +62,8 @@ public enum LaneField implements Field {
     BUCKET_TOTALS("int32_t*"),
     /** {@code [2][ranks]}: the rows that each rank receives, without padding and then with it. */
     RANK_ROWS("int64_t*"),
-    /** {@code [2][ranks]}: how many signals the channels have sent to each rank, and how many they have awaited. */
-    CHANNEL_COUNTS("uint64_t*");
+    /** The {@link ChannelField channels}, for their own kernels. */
+    CHANNELS("void*");
 
     private static final Packing PACKING = new Packing(values());
 

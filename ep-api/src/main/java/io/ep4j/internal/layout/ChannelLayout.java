@@ -1,7 +1,8 @@
 package io.ep4j.internal.layout;
 
+import io.ep4j.internal.abi.ChannelField;
+import io.ep4j.internal.abi.ChannelPeerField;
 import io.ep4j.internal.abi.KernelSizes;
-import io.ep4j.internal.abi.PeerField;
 import io.ep4j.internal.abi.Struct;
 
 /**
@@ -16,21 +17,26 @@ public record ChannelLayout(int ranks, long dataBytes) {
     }
 
     /**
-     * Returns the size of the scratch memory: the queue's state, the table of peers, and the signals sent and awaited.
+     * Returns the size of the scratch memory: the queue's state, the channels, and the table of their peers.
      */
     public long scratchBytes() {
-        return dataBytes == 0 ? 0 : countsAt() + 2L * ranks * Long.BYTES;
+        return dataBytes == 0 ? 0 : peersAt() + (long) ranks * Struct.sizeOf(ChannelPeerField.class);
+    }
+
+    /** Returns the offset, in a channel window, of the count of the signals that have come from a rank. */
+    public long signalsAt(int source) {
+        return (long) source * Long.BYTES;
     }
 
     public long dataAt() {
-        return OffsetAllocator.roundUp((long) ranks * Long.BYTES, 256);
+        return OffsetAllocator.roundUp(signalsAt(ranks), 256);
     }
 
-    public long peersAt() {
+    public long channelsAt() {
         return KernelSizes.STATE_BYTES;
     }
 
-    public long countsAt() {
-        return peersAt() + (long) ranks * Struct.sizeOf(PeerField.class);
+    public long peersAt() {
+        return channelsAt() + Struct.sizeOf(ChannelField.class);
     }
 }

@@ -32,7 +32,7 @@ public final class ProxyBackend implements NetworkBackend {
 
     @Override
     public Set<Trait> traits(Config config) {
-        return Set.of(Trait.USES_TRANSPORTS);
+        return Set.of(Trait.USES_TRANSPORTS, Trait.POLLS_OUTBOXES);
     }
 
     @Override

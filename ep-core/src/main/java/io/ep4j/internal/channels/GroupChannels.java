@@ -7,15 +7,14 @@ import io.ep4j.Tensor;
 import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.Kernel;
 import io.ep4j.internal.abi.LaneField;
-import io.ep4j.internal.abi.ProtocolField;
 import io.ep4j.internal.abi.Struct;
 import io.ep4j.internal.layout.ChannelLayout;
 import io.ep4j.internal.monitor.Operation;
 import io.ep4j.internal.runtime.CallQueue;
+import io.ep4j.internal.runtime.ChannelReport;
 import io.ep4j.internal.runtime.KernelArgs;
 import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
-import io.ep4j.internal.runtime.ScratchImage;
 import java.util.List;
 import java.util.stream.IntStream;
 
@@ -30,6 +29,7 @@ public final class GroupChannels extends CallQueue {
     private final ChannelLayout layout;
     private final int blocks;
     private final KernelArgs args;
+    private final long address;
     private final Tensor window;
     private final List<Channel> channels;
 
@@ -39,10 +39,8 @@ public final class GroupChannels extends CallQueue {
         layout = queue.groupLayout().channels();
         blocks = queue.launch().throughputBlocks();
         args = new KernelArgs(0, queue);
-        ScratchImage tables = new ScratchImage(queue, 0, layout.countsAt());
-        args.protocol.set(ProtocolField.PEERS, tables.writePeers(layout.peersAt(), new int[layout.ranks()]));
-        args.lane.set(LaneField.CHANNEL_COUNTS, queue.scratch() + layout.countsAt());
-        tables.upload(stream.current());
+        address = ChannelTables.upload(queue, stream.current());
+        args.lane.set(LaneField.CHANNELS, address);
         window = Tensor.ofAddress(
                         queue.window() + layout.dataAt(), queue.device().id(), DataType.UINT8, layout.dataBytes())
                 .withLifetime(lifetime);
@@ -56,10 +54,16 @@ public final class GroupChannels extends CallQueue {
         return window;
     }
 
+    /** Returns the address of the channels for a caller's own kernels, which closing the group then waits for. */
+    public long address() {
+        guard.requireOpen();
+        stream.expectOtherStreams();
+        return address;
+    }
+
     public Channel to(int peer) {
         if (peer < 0 || peer >= channels.size()) {
-            throw new BadCallException("rank " + rank + ": there is no channel to rank " + peer
-                    + "; ranks run from 0 to " + (channels.size() - 1));
+            throw new BadCallException("rank " + rank + ": " + ChannelReport.badPeer(peer, channels.size()));
         }
         return channels.get(peer);
     }
@@ -109,12 +113,7 @@ public final class GroupChannels extends CallQueue {
                     && Math.min(peerOffset, localOffset) >= 0
                     && Math.max(peerOffset, localOffset) <= size - bytes;
             if (!inside || (peer == rank && Math.abs(peerOffset - localOffset) < bytes && peerOffset != localOffset)) {
-                throw rejected("a put of " + bytes + " bytes from offset " + localOffset
-                        + " to offset " + peerOffset + " on rank " + peer
-                        + (inside
-                                ? " overlaps itself; keep the two ranges apart"
-                                : " leaves the window of " + size
-                                        + " bytes; keep within the window, or raise the spec's channelBytes"));
+                throw rejected(ChannelReport.badPut(peer, peerOffset, localOffset, bytes, inside, size));
             }
             Operation operation = bytes == 0 && signal ? Operation.SIGNAL : Operation.PUT;
             call(operation, Kernel.CHANNEL_SEND, peerOffset, localOffset, bytes, signal);
@@ -129,8 +128,8 @@ public final class GroupChannels extends CallQueue {
                 int sequence = nextSequence();
                 Struct<CallField> call = args.beginCall(sequence, 0, null);
                 call.set(CallField.CHANNEL_PEER, peer);
-                call.set(CallField.CHANNEL_FROM, layout.dataAt() + localOffset);
-                call.set(CallField.CHANNEL_TO, layout.dataAt() + peerOffset);
+                call.set(CallField.CHANNEL_FROM, localOffset);
+                call.set(CallField.CHANNEL_TO, peerOffset);
                 call.set(CallField.CHANNEL_BYTES, bytes);
                 call.set(CallField.CHANNEL_SIGNAL, signal);
                 args.launch(kernel, mapped ? (int) Math.min(blocks, 1 + bytes / BYTES_PER_BLOCK) : 1, stream.current());

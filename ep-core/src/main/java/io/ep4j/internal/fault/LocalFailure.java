@@ -2,7 +2,7 @@ package io.ep4j.internal.fault;
 
 import io.ep4j.internal.abi.CallKind;
 
-/** An error that one of this rank's kernels has found. It must end the group, but the culprit is not yet known. */
+/** An error that one of this rank's kernels has found. It must end the group, but the culprit may not be known yet. */
 public sealed interface LocalFailure {
     /** A kernel reached its own deadline, which happens only if the watchdog did not end the wait first. */
     record TimedOut() implements LocalFailure {}
@@ -12,4 +12,7 @@ public sealed interface LocalFailure {
 
     /** A peer sent a count or position that is out of range. */
     record Corrupt(int peer, String where) implements LocalFailure {}
+
+    /** A kernel of the caller's own made a bad call on a channel, so no other rank is at fault. */
+    record BadCall(String message) implements LocalFailure {}
 }

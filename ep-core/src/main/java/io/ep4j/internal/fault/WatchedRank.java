@@ -43,4 +43,7 @@ public interface WatchedRank {
 
     /** Ends the group, unless it has ended already. */
     void end(FaultReport report);
+
+    /** Ends the group for a reason of this rank's own, unless it has ended already. */
+    void end(String message, @Nullable Throwable cause);
 }

@@ -5,6 +5,7 @@ import com.google.inject.Provides;
 import com.google.inject.Singleton;
 import io.ep4j.ExpertPlacement;
 import io.ep4j.GroupSpec;
+import io.ep4j.SetupException;
 import io.ep4j.internal.channels.GroupChannels;
 import io.ep4j.internal.collectives.GroupCollectives;
 import io.ep4j.internal.dispatch.ExpertLane;
@@ -71,8 +72,22 @@ final class GroupModule extends AbstractModule {
         if (layout.islands.count() > 1) {
             network = resources.own(NetworkOpener.open(context, layout, failure));
             failure.attach(network);
+            requireServesKernels(network);
         }
         return new QueueAllocator(context, layout, launch, failure, network, resources);
+    }
+
+    /** The planner has gone by what the backend declares. A kernel would wait in vain if the network disagreed. */
+    private void requireServesKernels(Network network) {
+        if (spec.kernelChannels()) {
+            context.rendezvous().runOnAll("serve the spec's kernelChannels", () -> {
+                if (network.drainsOnStream()) {
+                    throw new SetupException("backend " + plan.networkBackend()
+                            + " declares POLLS_OUTBOXES, but its network drains on the stream;"
+                            + " correct the backend, or set network.backend to another");
+                }
+            });
+        }
     }
 
     @Provides

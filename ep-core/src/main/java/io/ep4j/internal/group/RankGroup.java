@@ -248,6 +248,15 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     }
 
     @Override
+    public long kernelChannelsAddress() {
+        if (!spec().kernelChannels()) {
+            throw new IllegalStateException("rank " + rank()
+                    + ": the group was not opened for channels in a caller's kernels; set the spec's kernelChannels");
+        }
+        return channels().address();
+    }
+
+    @Override
     public long networkRowBytes() {
         return network == null ? 0 : network.rowBytes();
     }

@@ -125,10 +125,12 @@ public final class Planner {
     private NetworkBackends networkBackends(List<List<Integer>> islands) {
         boolean acrossHosts = islands.size() > 1 && islandFinder.hosts().size() > 1;
         Predicate<ProviderInfo> gpuInitiated = backend -> backend.has(Trait.GPU_INITIATED);
-        ProviderInfo direct = providers.best(Kind.NETWORK_BACKEND, acrossHosts, "GPU-initiated RDMA", gpuInitiated);
+        ProviderSelector selector =
+                spec.kernelChannels() && islands.size() > 1 ? providers.forKernelChannels() : providers;
+        ProviderInfo direct = selector.best(Kind.NETWORK_BACKEND, acrossHosts, "GPU-initiated RDMA", gpuInitiated);
         ProviderInfo hostDriven =
-                providers.best(Kind.NETWORK_BACKEND, acrossHosts, "host-driven", gpuInitiated.negate());
-        ProviderInfo named = providers.named(Kind.NETWORK_BACKEND, acrossHosts);
+                selector.best(Kind.NETWORK_BACKEND, acrossHosts, "host-driven", gpuInitiated.negate());
+        ProviderInfo named = selector.named(Kind.NETWORK_BACKEND, acrossHosts);
         if (named == null) {
             if (direct.available() && hostDriven.available() && hostDriven.priority() > direct.priority()) {
                 direct = direct.with(Availability.no(

@@ -11,6 +11,7 @@ import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.LinkProvider.Trait;
 import io.ep4j.topology.Finding;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.function.IntFunction;
@@ -38,6 +39,22 @@ final class ProviderSelector {
         this.excludedBackends = excludedBackends;
 
         installed = topology.member(0).providers();
+    }
+
+    /** Returns a selector that also excludes the network backends that cannot serve a caller's running kernel. */
+    ProviderSelector forKernelChannels() {
+        Map<String, Availability> excluded = new HashMap<>(excludedBackends);
+        for (ProviderInfo provider : installed.all()) {
+            if (provider.kind() == Kind.NETWORK_BACKEND && !provider.has(Trait.POLLS_OUTBOXES)) {
+                excluded.put(
+                        provider.name(),
+                        Availability.no(
+                                "the spec's kernelChannels needs a backend that sends the puts of a running kernel, and "
+                                        + provider.label() + " does not declare that (POLLS_OUTBOXES)",
+                                "use one that does, as network.backend = auto will, or leave out kernelChannels"));
+            }
+        }
+        return new ProviderSelector(topology, config, nics, excluded);
     }
 
     /**

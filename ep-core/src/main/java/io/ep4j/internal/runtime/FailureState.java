@@ -176,7 +176,7 @@ public final class FailureState implements WatchedRank {
         return failure;
     }
 
-    /** Ends the group for a reason of this rank's own, unless it has ended already. */
+    @Override
     public synchronized void end(String message, @Nullable Throwable cause) {
         if (abortKernels()) {
             setReason(new EndReason(message, cause, null));

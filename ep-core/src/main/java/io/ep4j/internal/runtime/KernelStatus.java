@@ -1,6 +1,7 @@
 package io.ep4j.internal.runtime;
 
 import io.ep4j.internal.abi.CallKind;
+import io.ep4j.internal.abi.ChannelField;
 import io.ep4j.internal.abi.ErrorCode;
 import io.ep4j.internal.abi.ErrorField;
 import io.ep4j.internal.abi.KernelSizes;
@@ -43,6 +44,25 @@ public final class KernelStatus {
         status = queue.host().view(STATUS_AT, MARKS_AT + ranks + 1);
         this.queue = queue;
         this.queueName = queueName;
+        if (isOfChannels()) {
+            // Calls on channels have no numbers, so their kernels leave this word as it is.
+            LONGS.setVolatile(status, StatusField.WAITING_CALL.offset(), CallKind.CHANNEL_CALL.ordinal() + 1L);
+        }
+    }
+
+    /** Gives the channels the addresses at which their kernels find the parts of a queue's status. */
+    public static void writeAddresses(QueueContext queue, Struct<ChannelField> channels) {
+        long start = queue.host().address() + STATUS_AT;
+        channels.set(ChannelField.REPORT, start + FAILURE_AT);
+        channels.set(ChannelField.REPORTED, start + StatusField.FAILED.offset());
+        channels.set(ChannelField.ABORT, start + StatusField.ABORT.offset());
+        channels.set(ChannelField.TIMEOUT_NANOS, start + StatusField.TIMEOUT_NANOS.offset());
+        channels.set(ChannelField.WAITED_NANOS, start + StatusField.WAITED_NANOS.offset());
+        channels.set(ChannelField.WAIT_MARKS, start + MARKS_AT);
+    }
+
+    private boolean isOfChannels() {
+        return queue.index() == queue.groupLayout().channelsIndex();
     }
 
     /** Returns the bytes of host memory that a call queue needs, for its kernel arguments and its status. */
@@ -79,6 +99,12 @@ public final class KernelStatus {
     LocalFailure localFault() {
         if (read(StatusField.FAILED) == 0) {
             return null;
+        }
+        if (isOfChannels()) {
+            return ChannelReport.failure(
+                    new Struct<>(status, FAILURE_AT),
+                    queue.rank(),
+                    queue.groupLayout().channels());
         }
         ErrorReport report = ErrorReport.read(status, FAILURE_AT);
         int peer = (int) report.rank();

@@ -58,6 +58,11 @@ public final class QueueStream {
         return own;
     }
 
+    /** Records that the caller may launch kernels of its own, on any stream, that use the queue's memory. */
+    public void expectOtherStreams() {
+        usedOtherStreams = true;
+    }
+
     public void use(long stream) {
         if (stream != own) {
             usedOtherStreams = true;

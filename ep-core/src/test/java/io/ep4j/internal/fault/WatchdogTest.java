@@ -172,5 +172,10 @@ class WatchdogTest {
         public void end(FaultReport found) {
             report.complete(found);
         }
+
+        @Override
+        public void end(String message, @Nullable Throwable cause) {
+            report.completeExceptionally(new AssertionError(message, cause));
+        }
     }
 }

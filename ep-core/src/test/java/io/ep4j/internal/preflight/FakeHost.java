@@ -43,7 +43,7 @@ final class FakeHost implements DeviceProvider {
     /** The providers on the class path. They start as stand-ins for the built-in ones, without IBGDA. */
     final List<Backend> backends = new ArrayList<>(List.of(
             FakeProviders.peerBackend("nvlink", 100),
-            FakeProviders.networkBackend("proxy", 100, Trait.USES_TRANSPORTS)));
+            FakeProviders.networkBackend("proxy", 100, Trait.USES_TRANSPORTS, Trait.POLLS_OUTBOXES)));
 
     final List<TransportProvider> transports = new ArrayList<>(List.of(
             FakeProviders.transport("tcp", 100),

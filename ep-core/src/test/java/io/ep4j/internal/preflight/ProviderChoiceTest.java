@@ -39,6 +39,7 @@ class ProviderChoiceTest {
 
     private List<FakeHost> hosts = List.of();
     private GroupOptions options = GroupOptions.defaults();
+    private GroupSpec spec = SPEC;
 
     @BeforeEach
     void makeHosts() {
@@ -68,7 +69,7 @@ class ProviderChoiceTest {
 
     private RankContext join(int rank, List<Rendezvous> rendezvous) {
         GroupOptions own = options.withRendezvous(rendezvous.get(rank)).with("network.address", "127.0.0.1");
-        try (RankContext context = Preflight.join(SPEC, own, hosts.get(rank / 2).process(rank))) {
+        try (RankContext context = Preflight.join(spec, own, hosts.get(rank / 2).process(rank))) {
             return context;
         }
     }
@@ -247,6 +248,55 @@ class ProviderChoiceTest {
                 .contains(
                         "network ucx",
                         "the NIC's driver is bnxt_re, and IBGDA needs mlx5; the proxy does the same job");
+    }
+
+    private void askForKernelChannels() {
+        spec = SPEC.toBuilder().channelBytes(64).kernelChannels(true).build();
+    }
+
+    @Test
+    void kernelChannelsPassOverBackendsThatDoNotPollAndThePlanSaysWhy() {
+        addRdma("mlx5_0");
+        install(FakeProviders.gpuInitiatedBackend("ibgda", 200, Availability.yes()));
+        install(FakeProviders.networkBackend("network2", 150));
+        askForKernelChannels();
+        for (String path : List.of("auto", "low-latency")) {
+            options = options.with("path", path);
+            assertThat(choices()).isEqualTo("nvlink proxy ucx");
+            assertThat(plan().explain())
+                    .contains("the spec's kernelChannels needs a backend", "and IBGDA does not declare that")
+                    .doesNotContain("ibgda started");
+        }
+        install(FakeProviders.networkBackend("network3", 120, Trait.POLLS_OUTBOXES));
+        assertThat(choices()).isEqualTo("nvlink network3 network3");
+    }
+
+    @Test
+    void kernelChannelsFailAtOpenIfTheConfigForcesABackendThatDoesNotPoll() {
+        addRdma("mlx5_0");
+        install(FakeProviders.gpuInitiatedBackend("ibgda", 200, Availability.yes()));
+        installUndeclared();
+        askForKernelChannels();
+        GroupOptions auto = options;
+        options = auto.with("network.backend", "ibgda");
+        assertThat(error())
+                .startsWith("network.backend is ibgda, but the spec's kernelChannels needs")
+                .endsWith("as network.backend = auto will, or leave out kernelChannels");
+        options = auto.with("network.backend", "old");
+        assertThat(error()).contains("and old does not declare that (POLLS_OUTBOXES)");
+        options = auto.with("path", "full");
+        assertThat(error()).contains("path full was asked for", "kernelChannels", "set path = auto");
+    }
+
+    @Test
+    void kernelChannelsAskNothingOfATransportOrOfAnUnusedBackend() {
+        installUndeclared();
+        askForKernelChannels();
+        options = options.with("proxy.transport", "old");
+        assertThat(choices()).isEqualTo("nvlink proxy old");
+        hosts.forEach(host -> host.fabric = "rack");
+        options = options.with("network.backend", "old");
+        assertThat(plan().islands()).hasSize(1);
     }
 
     @Test

@@ -148,7 +148,8 @@ class PlanTest {
         List<String> options = Stream.of(GroupSpec.Builder.class.getDeclaredMethods())
                 .filter(method -> Modifier.isPublic(method.getModifiers()) && method.getParameterCount() == 1)
                 .map(method ->
-                        "--" + method.getName().replaceAll("[A-Z]", "-$0").toLowerCase(Locale.ROOT) + "=")
+                        "--" + method.getName().replaceAll("[A-Z]", "-$0").toLowerCase(Locale.ROOT)
+                                + (method.getParameterTypes()[0] == boolean.class ? " " : "="))
                 .toList();
         assertThat(options).contains("--top-k=");
         assertThat(EpCommand.run("plan --help").succeeded().out()).contains(options);

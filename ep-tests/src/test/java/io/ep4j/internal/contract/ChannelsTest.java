@@ -3,10 +3,13 @@ package io.ep4j.internal.contract;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
+import io.ep4j.BadConfigException;
 import io.ep4j.Channel;
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
 import io.ep4j.ExpertGroup;
+import io.ep4j.GroupSpec;
+import io.ep4j.Tensor;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import io.ep4j.internal.contract.harness.InputsBuilder;
@@ -119,6 +122,33 @@ class ChannelsTest {
                 step.combine();
                 allGatherAndCheck(step.group, 1);
                 step.checkCombine();
+            });
+        }
+    }
+
+    /** python/tests/test_device_header.py runs kernels on this address. */
+    @OnTargets
+    void onlyASpecWithKernelChannelsGivesTheirAddress(Target target) {
+        assertThatThrownBy(() -> GroupSpec.builder().kernelChannels(true).build())
+                .isInstanceOf(BadConfigException.class)
+                .hasMessageContaining("channelBytes");
+        try (TestGroup testGroup = open(target, PART)) {
+            testGroup.run(rank -> assertThatThrownBy(rank::kernelChannelsAddress)
+                    .isInstanceOf(IllegalStateException.class)
+                    .hasMessageContaining("kernelChannels"));
+        }
+        GroupSpec.Builder spec = GroupSpec.builder().channelBytes(PART).kernelChannels(true);
+        Target polled = target.forSecondGroup();
+        try (TestGroup testGroup = TestGroup.open(polled, spec, polled.ranks())) {
+            testGroup.run(rank -> {
+                HostTensor channels = HostTensor.download(
+                        rank,
+                        Tensor.ofAddress(
+                                rank.kernelChannelsAddress(), rank.device().id(), DataType.UINT8, 32));
+                assertThat(channels.bytes().getLong(0)).isEqualTo(rank.rank());
+                assertThat(channels.bytes().getLong(8)).isEqualTo(rank.ranks());
+                assertThat(channels.bytes().getLong(16)).isEqualTo(rank.window().address());
+                assertThat(channels.bytes().getLong(24)).isEqualTo(PART);
             });
         }
     }

@@ -147,7 +147,7 @@ class OutsideProvidersTest {
                         "ibgda 200 [NEEDS_RDMA, GPU_INITIATED, STAGES_ON_GPU, CANNOT_SHRINK] [mlx5]",
                         "ucx 200 [NEEDS_RDMA] []",
                         "nvlink 100 [] []",
-                        "proxy 100 [USES_TRANSPORTS] []",
+                        "proxy 100 [USES_TRANSPORTS, POLLS_OUTBOXES] []",
                         "tcp 100 [] []");
         assertThat(declarations(GroupOptions.defaults().with("ibgda.peer-transport", "true")))
                 .contains("ibgda 200 [GPU_INITIATED, STAGES_ON_GPU, CANNOT_SHRINK] [mlx5]");

@@ -65,6 +65,9 @@ final class SpecOptions {
     @Option(names = "--channel-bytes", paramLabel = "N", description = "The size of the channel window. Default: 0.")
     private long channelBytes;
 
+    @Option(names = "--kernel-channels", description = "The caller's own kernels use the channels.")
+    private boolean kernelChannels;
+
     /** Returns the spec, or throws {@link io.ep4j.BadConfigException} for a value out of range. */
     GroupSpec spec() {
         GroupSpec.Builder spec = GroupSpec.builder()
@@ -76,7 +79,8 @@ final class SpecOptions {
                 .maxDecodeTokens(maxDecodeTokens)
                 .maxReceivedRows(maxReceivedRows)
                 .lanes(lanes)
-                .channelBytes(channelBytes);
+                .channelBytes(channelBytes)
+                .kernelChannels(kernelChannels);
         if (rowTypes != null) {
             spec.rowTypes(rowTypes.toArray(DataType[]::new));
         }
