@@ -4,8 +4,8 @@
  * - A function returns EP4J_OK or an error code. ep4j_error_message() then gives the rank, the cause and the fix.
  * - A struct that starts with struct_size can grow in later releases. Start it as {sizeof(the struct)}, which makes
  *   every other field zero. Zero or NULL always selects a field's default.
- * - Text and arrays that ep4j returns are valid until the same thread's next call, not counting the ep4j_error_
- *   functions and ep4j_get_fault.
+ * - Text and arrays that a call returns are valid until another call on that thread has returned text or arrays. Those
+ *   of an error are valid until the thread's next error.
  * - A stream is a cudaStream_t or CUstream, and NULL is the default stream. CPU ranks ignore it. If two calls on one
  *   lane have different streams, the caller orders the second stream after the first. */
 #ifndef EP4J_H
@@ -80,15 +80,7 @@ void ep4j_chain_signal_handlers(void);
 
 /* Tensors */
 
-enum {
-  EP4J_BF16 = 1,
-  EP4J_FP16 = 2,
-  EP4J_FP32 = 3,
-  EP4J_FP8_E4M3 = 4,
-  EP4J_INT32 = 5,
-  EP4J_INT64 = 6,
-  EP4J_UINT8 = 7
-};
+enum { EP4J_BF16 = 1, EP4J_FP16 = 2, EP4J_FP32 = 3, EP4J_FP8_E4M3 = 4, EP4J_INT32 = 5, EP4J_INT64 = 6, EP4J_UINT8 = 7 };
 
 /* A device is a CUDA ordinal, or this. */
 #define EP4J_CPU (-1)
@@ -151,9 +143,10 @@ typedef struct ep4j_options {
   const char* profile;
   const char* name; /* Tells this group from others that open at the same time. */
   /* A rendezvous of the caller's own, in place of the launcher's variables. Like MPI_Allgather, the function puts every
-   * rank's bytes into `all` in rank order, and returns 0. It must not wait without bound. ep4j may call it from another
-   * thread while it opens the group, changes a placement or closes the group. */
-  int32_t (*all_gather)(void* context, const void* mine, void* all, size_t bytes);
+   * rank's bytes into `all` in rank order, and returns 0. It must give up after the timeout, which is the config's
+   * rendezvous.timeout. ep4j may call it from another thread, inside any call on the group, until the group is closed.
+   */
+  int32_t (*all_gather)(void* context, const void* mine, void* all, size_t bytes, double timeout_seconds);
   void* context;
   int32_t rank;
   int32_t ranks;

@@ -163,7 +163,8 @@ public final class GroupCollectives extends CallQueue implements Collectives {
     }
 
     /** If there is an error, announces it to every rank in a call of one round, and throws it. */
-    private void rejectIf(@Nullable String error, Operation kind, DataType type) {
+    private void rejectIf(@Nullable String found, Operation kind, DataType type) {
+        String error = errorOfCall(found);
         if (error != null) {
             int sequence = begin(kind, 0, type, 0, error);
             rounds.end(true);

@@ -19,6 +19,8 @@ import io.ep4j.internal.lifetime.TrackedLifetime;
 import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.RowFormat;
 import io.ep4j.internal.runtime.Signatures;
+import java.util.Arrays;
+import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /**
@@ -130,6 +132,22 @@ final class BatchTensors {
         expertCounts = tensorAt(tables + receive.expertCountsAt, DataType.INT32, experts);
         expertEnds = layout == Layout.EXPERT ? tensorAt(tables + receive.expertEndsAt, DataType.INT32, experts) : null;
         rowCount = tensorAt(tables + receive.rowCountAt, DataType.INT32, 1);
+    }
+
+    /** Returns the tensors in the order of the C API's {@code ep4j_batch}, with null for those that the format lacks. */
+    List<@Nullable Tensor> all() {
+        return Arrays.<@Nullable Tensor>asList(
+                rows,
+                scales,
+                expertIds,
+                weights,
+                sourceRanks,
+                sourceTokens,
+                expertCounts,
+                expertEnds,
+                rowCount,
+                outputs,
+                weightGradients);
     }
 
     void writeTo(Struct<BatchField> args) {

@@ -1,5 +1,6 @@
 package io.ep4j.internal.dispatch;
 
+import io.ep4j.BadCallException;
 import io.ep4j.Cast;
 import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
@@ -35,6 +36,10 @@ final class DispatchChecks {
 
         boolean isOwned() {
             return this == OWNED_FIXED || this == OWNED_ANY;
+        }
+
+        static Form ofBorrowed(Schedule schedule) {
+            return schedule.lowLatency ? LOW_LATENCY : THROUGHPUT;
         }
     }
 
@@ -76,15 +81,7 @@ final class DispatchChecks {
             Form form) {
         SavedRouting saved = SavedRouting.ofRank(handle, groupLayout);
         HostError error = handle == null ? null : SavedRouting.usageError("dispatch", saved);
-        error = error != null ? error : HostError.ofArgument(options(options, form));
-        if (error != null) {
-            return error;
-        }
-        GroupSpec layer = Objects.requireNonNull(formats.layerOf(options)).shape.spec();
-        long width = tokens.type() == DataType.UINT8 ? TensorRules.ANY : layer.hidden();
-        error = HostError.ofArgument(rules.rows("tokens", tokens, TOKEN_TYPES, TensorRules.ANY, width));
-        error = error != null ? error : tokenCount(tokens.size(0), form);
-        error = error != null ? error : HostError.ofArgument(format(tokens, options, form));
+        error = error != null ? error : checkTokens(tokens, options, form);
         if (error != null) {
             return error;
         }
@@ -92,8 +89,37 @@ final class DispatchChecks {
             return HostError.ofHandle(
                     Objects.requireNonNull(saved).replayError(tokens.size(0), formats.of(tokens, options), form));
         }
-        error = HostError.ofArgument(routing(routing, tokens.size(0), layer.topK(), form));
+        error = HostError.ofArgument(
+                routing(routing, tokens.size(0), layerSpec(options).topK(), form));
         return error != null || saved == null ? error : HostError.ofHandle(saved.fillError(laneIndex));
+    }
+
+    /** Checks the arguments that decide a batch's format. */
+    @Nullable
+    HostError checkTokens(Tensor tokens, DispatchOptions options, Form form) {
+        HostError error = HostError.ofArgument(options(options, form));
+        if (error != null) {
+            return error;
+        }
+        long width = tokens.type() == DataType.UINT8
+                ? TensorRules.ANY
+                : layerSpec(options).hidden();
+        error = HostError.ofArgument(rules.rows("tokens", tokens, TOKEN_TYPES, TensorRules.ANY, width));
+        error = error != null ? error : tokenCount(tokens.size(0), form);
+        return error != null ? error : HostError.ofArgument(format(tokens, options, form));
+    }
+
+    /** Returns the format of a borrowed dispatch, or throws for invalid arguments without telling the other ranks. */
+    BatchTensors requireFormat(Tensor tokens, DispatchOptions options, Form form, int rank) {
+        HostError error = checkTokens(tokens, options, form);
+        if (error != null) {
+            throw new BadCallException("rank " + rank + ": " + error.text());
+        }
+        return formats.of(tokens, options);
+    }
+
+    private GroupSpec layerSpec(DispatchOptions options) {
+        return Objects.requireNonNull(formats.layerOf(options)).shape.spec();
     }
 
     private @Nullable HostError tokenCount(long count, Form form) {

@@ -23,6 +23,7 @@ import io.ep4j.internal.runtime.QueueContext;
 import io.ep4j.internal.runtime.QueueStream;
 import io.ep4j.internal.runtime.RetainedArguments;
 import io.ep4j.internal.runtime.Signatures;
+import java.util.List;
 import java.util.Objects;
 import org.jspecify.annotations.Nullable;
 
@@ -108,9 +109,8 @@ public final class ExpertLane extends CallQueue implements Lane {
             SavedRouting saved = SavedRouting.ofRank(handle, groupLayout);
             retainInputs(tokens, routing, options, saved);
             Schedule schedule = scheduleFor(options);
-            DispatchChecks.Form form =
-                    schedule.lowLatency ? DispatchChecks.Form.LOW_LATENCY : DispatchChecks.Form.THROUGHPUT;
-            HostError error = dispatchChecks.check(tokens, routing, handle, options, form);
+            DispatchChecks.Form form = DispatchChecks.Form.ofBorrowed(schedule);
+            HostError error = errorOfCall(dispatchChecks.check(tokens, routing, handle, options, form));
             if (error != null) {
                 retained.clear();
                 // Another lane's open batch keeps the routing that it needs.
@@ -314,7 +314,8 @@ public final class ExpertLane extends CallQueue implements Lane {
     }
 
     /** If there is an error, sends it to all ranks in place of an owned dispatch's next part, and throws it. */
-    private void rejectOwnedIf(@Nullable HostError error) {
+    private void rejectOwnedIf(@Nullable HostError found) {
+        HostError error = errorOfCall(found);
         if (error != null) {
             retained.clear();
             int sequence = nextSequence();
@@ -349,7 +350,7 @@ public final class ExpertLane extends CallQueue implements Lane {
             requireDispatchAllowed();
             SavedRouting saved = SavedRouting.ofRank(Objects.requireNonNull(handle), groupLayout);
             retainCombineArguments(outputs, result, options, saved);
-            HostError error = combineChecks.fromHandle(saved, outputs, result, options);
+            HostError error = errorOfCall(combineChecks.fromHandle(saved, outputs, result, options));
             int sequence = nextSequence();
             if (error != null) {
                 boolean writable = combineChecks.result(result, TensorRules.ANY, TensorRules.ANY) == null;
@@ -429,7 +430,8 @@ public final class ExpertLane extends CallQueue implements Lane {
         Tensor outputs = Objects.requireNonNullElse(options.outputs(), batch.tensors.outputs);
         String resultError = combineChecks.result(
                 result, batch.tokens, batch.tensors.layer.shape.spec().hidden());
-        String error = resultError != null ? resultError : combineChecks.batchInputs(outputs, options, batch);
+        String error =
+                errorOfCall(resultError != null ? resultError : combineChecks.batchInputs(outputs, options, batch));
 
         int sequence = nextSequence();
         // A rejected combine fills its result with NaN, unless the result is itself the bad argument.
@@ -487,6 +489,13 @@ public final class ExpertLane extends CallQueue implements Lane {
             new RetainedArguments(this).add(from).add(to);
             stream.copy(from, to);
         });
+    }
+
+    /** Returns the tensors that a borrowed dispatch of such tokens would fill, as {@link BatchTensors#all} lists them. */
+    public List<@Nullable Tensor> tensorsFor(Tensor tokens, DispatchOptions options) {
+        DispatchChecks.Form form = DispatchChecks.Form.ofBorrowed(scheduleFor(options));
+        return guard.call(
+                () -> dispatchChecks.requireFormat(tokens, options, form, rank).all());
     }
 
     public QueueStream queueStream() {

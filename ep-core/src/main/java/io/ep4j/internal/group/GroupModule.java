@@ -74,7 +74,7 @@ final class GroupModule extends AbstractModule {
             failure.attach(network);
             requireServesKernels(network);
         }
-        return new QueueAllocator(context, layout, launch, failure, network, resources);
+        return new QueueAllocator(context, layout, launch, failure, network, resources, new ArrayList<>());
     }
 
     /** The planner has gone by what the backend declares. A kernel would wait in vain if the network disagreed. */

@@ -21,6 +21,8 @@ import org.jspecify.annotations.Nullable;
 /**
  * Allocates the memory of each call queue, and maps the queue's windows across the island. Every rank calls each
  * method, in the same order.
+ *
+ * @param viewable collects this rank's own windows and scratch memory, of which the caller can get views
  */
 record QueueAllocator(
         RankContext context,
@@ -29,7 +31,8 @@ record QueueAllocator(
         FailureState failure,
 
         @Nullable Network network,
-        ResourceStack resources) {
+        ResourceStack resources,
+        List<Memory> viewable) {
     QueueContext forLane(int index) {
         return allocate(index, newWindows(layout.window.bytes), layout.scratch.bytes);
     }
@@ -65,6 +68,7 @@ record QueueAllocator(
     private Map<Integer, Long> map(Memory own) {
         List<Memory> mapped = context.peerBackend().map(context.rendezvous(), island(), context.device(), own);
         mapped.forEach(resources::own);
+        viewable.add(own);
         return Maps.toMap(
                 island(), peer -> mapped.get(layout.islands.positionOf(peer)).address());
     }
@@ -76,11 +80,11 @@ record QueueAllocator(
                 ? HostTables.laneBytes(layout)
                 : KernelStatus.bytesFor(layout.islands.ranks());
         return onAllRanks("allocate its routing tables", () -> {
-            long scratch = resources
-                    .own(device.allocate(scratchBytes, Memory.Sharing.THREADS))
-                    .address();
+            Memory scratch = resources.own(device.allocate(scratchBytes, Memory.Sharing.THREADS));
+            viewable.add(scratch);
             Memory host = resources.own(device.allocateHost(hostBytes, Memory.Sharing.THREADS));
-            return new QueueContext(rank, index, device, layout, launch, failure, windows, scratch, host, network);
+            return new QueueContext(
+                    rank, index, device, layout, launch, failure, windows, scratch.address(), host, network);
         });
     }
 

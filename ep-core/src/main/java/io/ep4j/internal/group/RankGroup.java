@@ -38,7 +38,7 @@ import java.util.List;
 import org.jspecify.annotations.Nullable;
 
 /** One rank's {@link ExpertGroup}. It owns the rank's call queues, memory, network and watchdog. */
-final class RankGroup extends ForwardingLane implements ExpertGroup {
+public final class RankGroup extends ForwardingLane implements ExpertGroup {
     private final RankContext context;
     private final GroupLayout groupLayout;
     private final CallQueues queues;
@@ -49,6 +49,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
     private final FailureState failure;
     private final ResourceStack resources;
     private final Watchdog watchdog;
+    private final List<Memory> viewable;
 
     /** The device and the caller's tensors. A shrink frees everything else, and passes these to the new group. */
     private final ResourceStack keptByShrink = new ResourceStack();
@@ -74,6 +75,7 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
         network = allocator.network();
         failure = allocator.failure();
         resources = allocator.resources();
+        viewable = allocator.viewable();
         int rank = context.rendezvous().rank();
         tensors = new TensorAllocator(rank, keptByShrink.own(context.device()), keptByShrink);
         firstExpert = new EvenRanges(context.spec().experts(), context.plan().ranks()).first(rank);
@@ -209,6 +211,16 @@ final class RankGroup extends ForwardingLane implements ExpertGroup {
             resources.disown(memory);
             memory.close();
         }
+    }
+
+    /**
+     * Returns further references to the memory behind the batches' tensors and the channel window. That memory stays
+     * mapped until the caller has closed these, whatever happens to the group. Staging that a network maps itself is
+     * not among them: NVSHMEM's stays in its heap for the life of the process.
+     */
+    public synchronized List<Memory> holdViewedMemory() {
+        requireOpen();
+        return viewable.stream().map(memory -> device().attach(memory.export())).toList();
     }
 
     @Override

@@ -7,6 +7,7 @@ import io.ep4j.internal.lifetime.TrackedLifetime;
 import io.ep4j.internal.monitor.CallRecorder;
 import io.ep4j.internal.monitor.Operation;
 import java.time.Duration;
+import org.jspecify.annotations.Nullable;
 
 /**
  * An ordered sequence of calls on one stream: a lane, a group's collectives, or its channels. This base class guards
@@ -26,6 +27,9 @@ public abstract class CallQueue implements TrackedLifetime.User {
 
     private volatile boolean released;
 
+    /** What {@link #reject} has said of the call in progress. */
+    private @Nullable HostError callersError;
+
     /** Takes, as {@code name}, what messages call the queue, such as "lane 0". */
     protected CallQueue(QueueContext queue, QueueStream stream, String name) {
         this.queue = queue;
@@ -44,6 +48,21 @@ public abstract class CallQueue implements TrackedLifetime.User {
     /** Throws the first error that the host knows of and has not thrown yet. It waits for no call. */
     public final void poll() {
         guard.run(this::throwKnownError);
+    }
+
+    /**
+     * Makes a call that every rank rejects with this error, whatever its arguments are. A binding for another language
+     * uses this for an argument that it cannot express in Java, and passes any tensor in that argument's place.
+     */
+    public final void reject(HostError error, Runnable call) {
+        guard.run(() -> {
+            callersError = error;
+            try {
+                call.run();
+            } finally {
+                callersError = null;
+            }
+        });
     }
 
     /** Throws if the group has ended, as far as the host knows by now. */
@@ -126,6 +145,15 @@ public abstract class CallQueue implements TrackedLifetime.User {
             queue.device().synchronize(stream.current(), queue.launch().hostTimeout());
             tracker.throwLatestRejection();
         }
+    }
+
+    /** Returns the error that rejects the call in progress, given what its checks have found. */
+    protected final @Nullable HostError errorOfCall(@Nullable HostError found) {
+        return callersError != null ? callersError : found;
+    }
+
+    protected final @Nullable String errorOfCall(@Nullable String found) {
+        return callersError != null ? callersError.text() : found;
     }
 
     /** Returns the exception for this rank's own bad argument, with the text that the other ranks will get. */

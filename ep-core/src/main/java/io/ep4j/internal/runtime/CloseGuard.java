@@ -3,6 +3,7 @@ package io.ep4j.internal.runtime;
 import com.google.common.util.concurrent.Uninterruptibles;
 import java.time.Duration;
 import java.util.concurrent.locks.ReentrantLock;
+import java.util.function.Supplier;
 
 /**
  * Keeps a call queue's memory from being freed during a call, so that a use after close is an exception and never a
@@ -38,6 +39,16 @@ public final class CloseGuard {
         enter();
         try {
             action.run();
+        } finally {
+            leave();
+        }
+    }
+
+    /** Does {@link #run} for an action that has a result. */
+    public <T> T call(Supplier<T> action) {
+        enter();
+        try {
+            return action.get();
         } finally {
             leave();
         }
