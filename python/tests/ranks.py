@@ -20,7 +20,7 @@ GPU = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason
 DEVICES = ["cpu", pytest.param("cuda", marks=GPU)]
 
 # Configs for three ranks.
-ISLAND = {"timeout": "20s"}
+ISLAND = {"timeout": "20s", "allow-shared-gpu": True}
 HOSTS = {**ISLAND, "simulate.hosts": [2, 1]}
 CLUSTERS = [pytest.param(ISLAND, id="island"), pytest.param(HOSTS, id="hosts")]
 

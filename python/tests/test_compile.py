@@ -4,7 +4,19 @@ import functools
 
 import pytest
 import torch
-from layers import DECODE, HIDDEN, MAX_TOKENS, assert_close, dense, inputs, local, matrices, moe, open_group, run_experts
+from layers import (
+    DECODE,
+    HIDDEN,
+    MAX_TOKENS,
+    assert_close,
+    dense,
+    inputs,
+    local,
+    matrices,
+    moe,
+    open_group,
+    run_experts,
+)
 from ranks import CLUSTERS, DEVICES, ISLAND, needs_gpu
 from test_autograd import check_gradients
 

@@ -4,7 +4,21 @@ import gc
 
 import pytest
 import torch
-from layers import DECODE, EXPERTS, HIDDEN, MAX_TOKENS, TOKENS, assert_close, dense, inputs, local, matrices, moe, open_group, run_experts
+from layers import (
+    DECODE,
+    EXPERTS,
+    HIDDEN,
+    MAX_TOKENS,
+    TOKENS,
+    assert_close,
+    dense,
+    inputs,
+    local,
+    matrices,
+    moe,
+    open_group,
+    run_experts,
+)
 from ranks import CLUSTERS, DEVICES, ISLAND
 
 import ep4j

@@ -129,7 +129,9 @@ def _fake_combine(
     return outputs.new_empty(tokens, outputs.shape[-1])
 
 
-_COMBINE = "(Tensor(a!)[] views, Tensor outputs, Tensor? weights, Tensor? bias, SymInt tokens, str layer, int[] options)"
+_COMBINE = (
+    "(Tensor(a!)[] views, Tensor outputs, Tensor? weights, Tensor? bias, SymInt tokens, str layer, int[] options)"
+)
 _dispatch_op = define(
     "borrowed_dispatch(Tensor(a!)[] views, Tensor x, Tensor ids, Tensor? weights, Tensor? scales, Tensor? global_scale,"
     " str layer, int[] options, bool send_only) -> ()",

@@ -1,8 +1,8 @@
 """Sends each dispatch and combine down the right path: operators, or straight to the C API for views."""
 
+from operator import index
 from typing import Literal
 
-import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
@@ -11,7 +11,7 @@ from ep4j._arguments import CASTS, LAYOUTS, PROTOCOLS, SCALE_FORMATS, Options, c
 from ep4j._batch import Batch, Pending
 from ep4j._errors import BadCallError, BadConfigError, StateError
 from ep4j._layer import Layer
-from ep4j._tensors import with_contiguous_rows
+from ep4j._tensors import needs_gradient, with_contiguous_rows
 
 Layout = Literal["token", "expert", "masked"]
 Protocol = Literal["auto", "throughput", "low_latency"]
@@ -31,6 +31,12 @@ def options(
     column_major_scales: bool,
     sms: int,
 ) -> Options:
+    try:
+        lane, expert_alignment, sms = index(lane), index(expert_alignment), index(sms)
+    except TypeError:
+        raise BadConfigError(
+            f"lane, expert_alignment and sms are {lane!r}, {expert_alignment!r} and {sms!r}; they must be integers"
+        ) from None
     return Options(
         lane,
         code_of("layout", layout, LAYOUTS),
@@ -45,13 +51,11 @@ def options(
 
 def _refusal(*tensors: Tensor | None) -> str | None:
     """Returns why a call on views cannot take these tensors. Under torch.compile, it raises that reason."""
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if isinstance(tensor, Tensor) and tensor.requires_grad:
-                if is_compiling():
-                    raise BadCallError(_NO_GRADIENT)
-                return _NO_GRADIENT
-    return None
+    if not needs_gradient(*tensors):
+        return None
+    if is_compiling():
+        raise BadCallError(_NO_GRADIENT)
+    return _NO_GRADIENT
 
 
 def dispatch(

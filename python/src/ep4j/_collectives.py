@@ -86,7 +86,9 @@ def exchange(layer: Layer, function: str, input: Tensor, rows: int, counts: Sequ
 
 def require_one_for_each_rank(rank: Rank, counts: Sequence[object]) -> None:
     if len(counts) != rank.ranks:
-        raise BadCallError(f"rank {rank.rank}: counts has {len(counts)} entries; pass one for each of {rank.ranks} ranks")
+        raise BadCallError(
+            f"rank {rank.rank}: counts has {len(counts)} entries; pass one for each of {rank.ranks} ranks"
+        )
 
 
 def move_experts(rank: Rank, transfers: Sequence[Transfer], weights: Tensor) -> None:

@@ -89,27 +89,29 @@ class ExpertGroup(Layer):
         channel_bytes: int = 0,
         kernel_channels: bool = False,
     ) -> None:
-        spec = _opening.make_spec(
-            dtype,
-            row_types,
-            output_type,
-            layouts,
-            experts=experts,
-            top_k=top_k,
-            hidden=hidden,
-            max_tokens=max_tokens,
-            max_decode_tokens=max_decode_tokens,
-            max_received_rows=max_received_rows,
-            max_expert_alignment=max_expert_alignment,
-            max_scale_bytes=max_scale_bytes,
-            spare_slots=spare_slots,
-            lanes=lanes,
-            channel_bytes=channel_bytes,
-            kernel_channels=kernel_channels,
-        )
-        pointer, self._rendezvous = _opening.open_group(
-            spec, device, process_group, config or {}, config_file, profile, name
-        )
+        config = config or {}
+        with _opening.joining(process_group, config, name) as rendezvous:
+            spec = _opening.make_spec(
+                dtype,
+                row_types,
+                output_type,
+                layouts,
+                experts=experts,
+                top_k=top_k,
+                hidden=hidden,
+                max_tokens=max_tokens,
+                max_decode_tokens=max_decode_tokens,
+                max_received_rows=max_received_rows,
+                max_expert_alignment=max_expert_alignment,
+                max_scale_bytes=max_scale_bytes,
+                spare_slots=spare_slots,
+                lanes=lanes,
+                channel_bytes=channel_bytes,
+                kernel_channels=kernel_channels,
+            )
+            pointer = _opening.open_group(spec, rendezvous, device, config, config_file, profile, name)
+        # ep4j gathers through the rendezvous again when a placement changes.
+        self._rendezvous = rendezvous
         self._adopt(pointer, spec)
 
     def _adopt(self, pointer: int, spec: _structs.Spec) -> None:
@@ -324,7 +326,6 @@ class ExpertGroup(Layer):
         new_ranks = {old: new for old, new in enumerate(shrunk.new_ranks[: self.ranks]) if new >= 0}
         lost_experts = shrunk.lost_experts[: shrunk.lost_expert_count]
         group = object.__new__(ExpertGroup)
-        group._rendezvous = None
         group._adopt(shrunk.group, self._spec)
         self.close()
         return Shrunk(group, new_ranks, lost_experts)

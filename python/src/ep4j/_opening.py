@@ -14,7 +14,7 @@ import torch.distributed as dist
 
 from ep4j import _native, _structs
 from ep4j._arguments import LAYOUTS, code_of
-from ep4j._errors import BadConfigError
+from ep4j._errors import BadConfigError, SetupError
 from ep4j._rendezvous import ALL_GATHER, StoreRendezvous
 from ep4j._tensors import TYPE_CODES
 
@@ -62,19 +62,41 @@ def _device_settings(device: torch.device | str | int | None, settings: Mapping[
     chosen = torch.device(device)
     if chosen.type != "cuda" or not torch.cuda.is_available():
         return {"device": chosen.type}
-    return {"device": "cuda", "device-index": str(torch.cuda.current_device() if chosen.index is None else chosen.index)}
+    return {
+        "device": "cuda",
+        "device-index": str(torch.cuda.current_device() if chosen.index is None else chosen.index),
+    }
+
+
+@contextlib.contextmanager
+def joining(
+    process_group: dist.ProcessGroup | None, config: Mapping[str, Any], name: str
+) -> Iterator[StoreRendezvous | None]:
+    """Yields the rendezvous, or None if ep4j is to find the ranks itself. An exception is passed on to all ranks."""
+    if process_group is None and "ranks" not in config and dist.is_available() and dist.is_initialized():
+        process_group = dist.group.WORLD
+    if process_group is None:
+        yield None
+        return
+    rendezvous = StoreRendezvous(process_group, name)
+    try:
+        yield rendezvous
+    except BaseException as error:
+        cause = rendezvous.error if isinstance(error, SetupError) and rendezvous.error else error
+        with contextlib.suppress(dist.DistError):
+            rendezvous.leave(str(cause) or type(cause).__name__)
+        raise cause from None
 
 
 def open_group(
     spec: _structs.Spec,
+    rendezvous: StoreRendezvous | None,
     device: torch.device | str | int | None,
-    process_group: dist.ProcessGroup | None,
     config: Mapping[str, Any],
     config_file: str | os.PathLike[str] | None,
     profile: str | None,
     name: str,
-) -> tuple[int, StoreRendezvous | None]:
-    """Returns the ep4j_group, and the rendezvous that must live as long as it does."""
+) -> int:
     settings = dict(_flatten(config))
     settings |= _device_settings(device, settings)
     texts = [os.fsencode(f"{key}={value}") for key, value in settings.items()]
@@ -84,23 +106,9 @@ def open_group(
         profile=None if profile is None else profile.encode(),
         name=name.encode(),
     )
-    if process_group is None and "ranks" not in settings and dist.is_available() and dist.is_initialized():
-        process_group = dist.group.WORLD
-    rendezvous = None if process_group is None else StoreRendezvous(process_group, name)
     if rendezvous is not None:
         options.all_gather, options.context = ALL_GATHER, rendezvous.context
         options.rank, options.ranks = rendezvous.rank, rendezvous.ranks
-
     pointer = c_void_p()
-    try:
-        _native.check(_native.library().ep4j_open(byref(spec), byref(options), byref(pointer)))
-    except BaseException as error:
-        if rendezvous is None:
-            raise
-        cause = rendezvous.error
-        with contextlib.suppress(dist.DistError):
-            rendezvous.leave(str(error) or type(error).__name__)
-        if cause is not None:
-            raise cause from None
-        raise
-    return pointer.value or 0, rendezvous
+    _native.check(_native.library().ep4j_open(byref(spec), byref(options), byref(pointer)))
+    return pointer.value or 0

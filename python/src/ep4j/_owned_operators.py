@@ -14,7 +14,7 @@ from ep4j._arguments import MASKED, TOKEN, Options
 from ep4j._batch import Batch, BatchTensors
 from ep4j._layer import Layer
 from ep4j._operators import define
-from ep4j._tensors import with_contiguous_rows
+from ep4j._tensors import needs_gradient, with_contiguous_rows
 
 
 def _placeholders(x: Tensor, tensors: list[Tensor | None]) -> tuple[Tensor, ...]:
@@ -199,6 +199,16 @@ _combine_gradients_op = define(
 )
 
 
+def _not_for_operators(required: dict[str, object], optional: dict[str, object]) -> str | None:
+    """Names an argument that would keep PyTorch from calling the operator, while the other ranks wait in it."""
+    for name, value in (required | {name: value for name, value in optional.items() if value is not None}).items():
+        if not isinstance(value, Tensor):
+            return f"{name} is {type(value).__name__}; pass a tensor"
+        if value.is_meta:
+            return f"{name} is on the meta device; pass a tensor on the group's device"
+    return None
+
+
 def dispatch(
     layer: Layer,
     options: Options,
@@ -210,11 +220,13 @@ def dispatch(
     max_rows: int | None,
     global_ids: bool,
 ) -> Batch:
-    if (options.cast or x.dtype.itemsize == 1) and torch.is_grad_enabled():
-        if x.requires_grad or (weights is not None and weights.requires_grad):
-            _owned.reject_dispatch(
-                layer, options, "quantized rows have no gradient; dispatch them under torch.no_grad(), or detach them"
-            )
+    refusal = _not_for_operators(
+        {"x": x, "topk_ids": ids}, {"topk_weights": weights, "scales": scales, "global_scale": global_scale}
+    )
+    if refusal is None and (options.cast or x.dtype.itemsize == 1) and needs_gradient(x, weights):
+        refusal = "quantized rows have no gradient; dispatch them under torch.no_grad(), or detach them"
+    if refusal is not None:
+        _owned.reject_dispatch(layer, options, refusal)
     *tensors, handle = _dispatch_op(
         x, ids, weights, scales, global_scale, layer._key, list(options), max_rows, global_ids
     )
@@ -224,11 +236,11 @@ def dispatch(
 
 def combine(batch: Batch, handle: Tensor, outputs: Tensor, weights: Tensor | None, bias: Tensor | None) -> Tensor:
     layer, options, row_weights = batch._layer, batch._options, batch._tensors.weights
-    if weights is not None and torch.is_grad_enabled():
-        if weights.requires_grad or outputs.requires_grad or row_weights.requires_grad:
-            _owned.reject_combine(
-                layer, options, handle, "weights at combine have no gradient; pass them to dispatch to train"
-            )
+    refusal = _not_for_operators({"outputs": outputs}, {"weights": weights, "bias": bias})
+    if refusal is None and weights is not None and needs_gradient(weights, outputs, row_weights, bias):
+        refusal = "weights at combine have no gradient; pass them to dispatch to train"
+    if refusal is not None:
+        _owned.reject_combine(layer, options, handle, refusal)
     result: Tensor = _combine_op(
         outputs, row_weights, handle, weights, bias, batch._tokens, layer._key, list(options), batch._exact
     )

@@ -55,6 +55,10 @@ def with_contiguous_rows(tensor: Tensor) -> Tensor:
     return tensor.contiguous()
 
 
+def needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors)
+
+
 class _CudaBytes:
     def __init__(self, address: int, size: int, owner: object) -> None:
         self.__cuda_array_interface__ = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}

@@ -1,0 +1,16 @@
+import pytest
+from ranks import Ranks
+
+
+@pytest.fixture(scope="session")
+def three_ranks():
+    ranks = Ranks(3)
+    yield ranks
+    ranks.stop()
+
+
+@pytest.fixture(scope="session")
+def one_rank():
+    ranks = Ranks(1)
+    yield ranks
+    ranks.stop()
