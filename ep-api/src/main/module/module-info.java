@@ -9,7 +9,7 @@ module io.ep4j {
     exports io.ep4j.spi;
     exports io.ep4j.topology;
     exports io.ep4j.internal.abi to io.ep4j.core, io.ep4j.devices, io.ep4j.backend.proxy, io.ep4j.backend.ibgda;
-    exports io.ep4j.internal.config to io.ep4j.core, io.ep4j.backend.ibgda;
+    exports io.ep4j.internal.config to io.ep4j.core, io.ep4j.devices, io.ep4j.backend.ibgda;
     exports io.ep4j.internal.engine to io.ep4j.core;
     exports io.ep4j.internal.interop to io.ep4j.devices;
     exports io.ep4j.internal.layout to io.ep4j.core, io.ep4j.devices, io.ep4j.backend.proxy, io.ep4j.backend.ibgda;

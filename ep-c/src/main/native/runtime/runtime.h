@@ -35,8 +35,12 @@ class Call {
   // such call. Otherwise it aborts the group, and arranges for the function to run when that call ends.
   bool defer(ep4j_status (*function)(ep4j_group*));
 
-  // Runs the interrupt check for this thread's current call, if one is due. Returns interrupted().
+  // Runs the interrupt check for this thread's current call, if one is due. Returns true if the call has been
+  // interrupted, and is still waiting although the abort of its group has had time to end it.
   static bool check_interrupt();
+
+  // Returns whether this thread is inside a call.
+  static bool is_in_progress();
 
  private:
   Call* outermost_on_group() const;
@@ -47,6 +51,7 @@ class Call {
   ep4j_status status_ = EP4J_OK;
   const char* message_ = "";
   bool interrupted_ = false;
+  int64_t next_check_nanos_ = 0;  // Is 0 until the call first waits.
   ep4j_status (*deferred_)(ep4j_group*) = nullptr;
 };
 

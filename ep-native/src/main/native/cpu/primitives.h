@@ -8,6 +8,8 @@
 
 #include <cstdint>
 
+#include "wait_hook.h"
+
 #define EP_FN inline
 #define EP_ALWAYS_INLINE __attribute__((always_inline)) inline
 #define EP_COLD __attribute__((noinline, cold)) inline
@@ -116,6 +118,7 @@ EP_FN bool back_off(uint32_t attempt) {
 #endif
     return false;
   }
+  if (const auto hook = wait_hook.load(std::memory_order_relaxed)) hook();
   if (attempt < kSpins + kYields) {
     sched_yield();
   } else {

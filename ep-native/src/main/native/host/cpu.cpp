@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "../cpu/kernels.h"
+#include "../cpu/wait_hook.h"
 #include "host.h"
 
 namespace ep::host {
@@ -25,6 +26,8 @@ const CpuKernels* kernels_for(const std::string& instruction_set) {
 int64_t findKernels(const std::string& instruction_set) {
   return reinterpret_cast<int64_t>(kernels_for(instruction_set));
 }
+
+void setWaitHook(int64_t function) { wait_hook = reinterpret_cast<void (*)()>(function); }
 
 void runKernel(int64_t kernels, int kernel, int64_t args) {
   reinterpret_cast<const CpuKernels*>(kernels)->run(static_cast<Kernel>(kernel), reinterpret_cast<const void*>(args));

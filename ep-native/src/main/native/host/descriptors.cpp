@@ -49,12 +49,14 @@ class DescriptorServer {
     checked(listen(listener_.get(), SOMAXCONN), "listen");
     name_.assign(address.sun_path + 1, length - offsetof(sockaddr_un, sun_path) - 1);
     thread_ = std::thread([this] { serve(); });
+    closeInChildren(listener_.get());
   }
 
   ~DescriptorServer() {
     stopping_ = true;
     shutdown(listener_.get(), SHUT_RDWR);
     thread_.join();
+    closeDescriptor(listener_.release());
   }
 
   const std::string& name() const { return name_; }

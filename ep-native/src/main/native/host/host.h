@@ -16,6 +16,10 @@ void commit(int fd, int64_t address, int64_t offset, int64_t bytes);
 // Makes AddressSanitizer report any access to a part of a mapping. Other builds ignore it.
 void forbid(int64_t address, int64_t bytes);
 void unmap(int64_t address, int64_t bytes);
+
+// fork.cpp
+// Makes a forked child close a descriptor, until closeDescriptor() has closed it here.
+void closeInChildren(int fd);
 void closeDescriptor(int fd);
 
 // descriptors.cpp: passes file descriptors to this user's other processes, over an abstract Unix socket.
@@ -27,6 +31,8 @@ int fetchDescriptor(const std::string& socket_name, const std::string& token);
 // cpu.cpp: the CPU's kernels.
 // Returns the kernels for an instruction set, or 0 if this processor lacks it.
 int64_t findKernels(const std::string& instruction_set);
+// Makes the kernels call a function without arguments between the polls of a long wait.
+void setWaitHook(int64_t function);
 void runKernel(int64_t kernels, int kernel, int64_t args);
 void copy(int64_t kernels, int64_t to, int64_t to_pitch, int64_t from, int64_t from_pitch, int64_t row_bytes,
           int64_t rows);

@@ -79,6 +79,4 @@ void unmap(int64_t address, int64_t bytes) {
   checked(munmap(reinterpret_cast<void*>(address), mapped_bytes(bytes)), "munmap");
 }
 
-void closeDescriptor(int fd) { close(fd); }
-
 }  // namespace ep::host

@@ -62,7 +62,7 @@ class ArchitectureTest {
             "ep-backend-rdma-ibgda",
             List.of("ep-api", "ep-core", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
             "ep-c",
-            List.of("ep-api", "ep-core", "ep-native", "com.typesafe.config", "org.slf4j", "org.bytedeco.javacpp"),
+            List.of("ep-api", "ep-core", "ep-native", "com.google.common", "com.typesafe.config", "org.slf4j"),
             "ep-cli",
             List.of("ep-api", "ep-core", "com.typesafe.config", "org.slf4j", "picocli", "com.fasterxml.jackson"));
 

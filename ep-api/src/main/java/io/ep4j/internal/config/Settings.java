@@ -82,7 +82,7 @@ public final class Settings {
      * @throws BadConfigException for an unknown key or a bad value, naming where it came from
      */
     public static Config load(GroupOptions options) {
-        return load(options, System.getenv());
+        return load(options, Variables.current());
     }
 
     /** Does {@link #load(GroupOptions)} with the given environment variables. */

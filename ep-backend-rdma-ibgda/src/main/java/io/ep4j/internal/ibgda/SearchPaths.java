@@ -1,5 +1,6 @@
 package io.ep4j.internal.ibgda;
 
+import io.ep4j.internal.config.Variables;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
@@ -18,7 +19,7 @@ import java.util.stream.Stream;
  */
 record SearchPaths(Path root, Map<String, String> environment) {
     static SearchPaths current() {
-        return new SearchPaths(Path.of("/"), System.getenv());
+        return new SearchPaths(Path.of("/"), Variables.current());
     }
 
     String variable(String name) {

@@ -1,19 +1,86 @@
 package io.ep4j.internal.embedding;
 
+import com.google.common.base.Throwables;
+import com.google.common.util.concurrent.Uninterruptibles;
+import io.ep4j.internal.concurrent.Threads;
+import io.ep4j.internal.concurrent.WaitHook;
+import java.time.Duration;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
+import org.slf4j.LoggerFactory;
 
-/** Runs the calls that wait on sockets and locks: opening, shrinking, changing a placement, and closing. */
+/**
+ * Runs the calls that wait on sockets and locks: opening, shrinking, changing a placement, and closing. Such a wait
+ * cannot run the interrupt check, so the call gets a thread of its own, and the caller's thread runs the check.
+ */
 public final class ColdCalls {
+    private static final Duration POLL_INTERVAL = Duration.ofMillis(20);
+
+    /** How long an interrupted caller waits for the task to give up its ports. */
+    private static final Duration CANCEL_TIMEOUT = Duration.ofMillis(200);
+
     private ColdCalls() {}
 
-    /** Returns the task's result, or throws what it throws. {@code discard} gets a result that nobody waits for. */
+    /**
+     * Returns the task's result, or throws what it throws.
+     *
+     * @param discard gets the result if it comes after the call was interrupted
+     * @throws CancellationException if the call was interrupted. The task may then still be running.
+     */
     public static <T> T call(Supplier<T> task, Consumer<T> discard) {
-        return task.get();
+        Program.refresh();
+        CompletableFuture<T> result = new CompletableFuture<>();
+        Thread thread = Threads.factory("call").newThread(() -> complete(result, task, discard));
+        thread.start();
+        try {
+            await(thread, result);
+            return result.join();
+        } catch (CompletionException e) {
+            Throwables.throwIfUnchecked(e.getCause() == null ? e : e.getCause());
+            throw e;
+        } finally {
+            LogProvider.flush();
+        }
     }
 
     /** Does {@link #call} for a task with no result. */
     public static void run(Runnable task) {
-        task.run();
+        call(
+                () -> {
+                    task.run();
+                    return true;
+                },
+                unused -> {});
+    }
+
+    private static <T> void complete(CompletableFuture<T> result, Supplier<T> task, Consumer<T> discard) {
+        try {
+            T value = task.get();
+            if (!result.complete(value)) {
+                discard.accept(value);
+            }
+        } catch (RuntimeException | Error e) {
+            if (!result.completeExceptionally(e)) {
+                LoggerFactory.getLogger(ColdCalls.class).debug("An interrupted call has ended: {}", e.toString());
+            }
+        }
+    }
+
+    /** The task's own waits are bounded, and so this one is too. */
+    private static void await(Thread thread, CompletableFuture<?> result) {
+        try {
+            while (thread.isAlive()) {
+                WaitHook.run();
+                Uninterruptibles.joinUninterruptibly(thread, POLL_INTERVAL);
+            }
+        } catch (CancellationException e) {
+            if (result.cancel(false)) {
+                thread.interrupt();
+                Uninterruptibles.joinUninterruptibly(thread, CANCEL_TIMEOUT);
+            }
+        }
     }
 }

@@ -19,7 +19,10 @@ public final class Backoff {
     public static void pause(int attempt) {
         if (attempt >= 0 && attempt < SPINS) {
             Thread.onSpinWait();
-        } else if (attempt >= 0 && attempt < SPINS + YIELDS) {
+            return;
+        }
+        WaitHook.run();
+        if (attempt >= 0 && attempt < SPINS + YIELDS) {
             Thread.yield();
         } else {
             LockSupport.parkNanos(SLEEP_NANOS);

@@ -8,6 +8,7 @@ import io.ep4j.internal.cluster.AvailableProviders;
 import io.ep4j.internal.cluster.ProviderInfo;
 import io.ep4j.internal.cluster.ProviderInfo.Kind;
 import io.ep4j.internal.config.Settings;
+import io.ep4j.internal.config.Variables;
 import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.Backend;
@@ -49,7 +50,7 @@ public record Environment(
     public static Environment current() {
         return new Environment(
                 new HostScanner(Path.of("/")),
-                System.getenv(),
+                Variables.current(),
                 PROCESS_ID,
                 load(DeviceProvider.class),
                 load(Backend.class),

@@ -4,6 +4,7 @@ import com.google.common.net.HostAndPort;
 import com.typesafe.config.Config;
 import io.ep4j.BadConfigException;
 import io.ep4j.internal.config.Settings;
+import io.ep4j.internal.config.Variables;
 import io.ep4j.internal.layout.Islands;
 import java.net.InetAddress;
 import java.net.UnknownHostException;
@@ -39,7 +40,7 @@ public final class Launchers {
      * @throws BadConfigException if the description of the job is incomplete or wrong
      */
     public static Optional<JobInfo> detect(Config config) {
-        return detect(config, System.getenv(), Launchers::localHostName);
+        return detect(config, Variables.current(), Launchers::localHostName);
     }
 
     /** Does {@link #detect(Config)} with the given environment variables and fully qualified host name. */

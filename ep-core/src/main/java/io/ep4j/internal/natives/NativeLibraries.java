@@ -13,6 +13,7 @@ import org.slf4j.LoggerFactory;
 /** Loads the JNI libraries that travel in the jars. JavaCPP unpacks them, by default into the user's home. */
 public final class NativeLibraries {
     private static final String CACHE = "org.bytedeco.javacpp.cachedir";
+    private static final String USE_CACHE = "org.bytedeco.javacpp.cacheLibraries";
 
     /**
      * The system's message for each library that failed to load. A class whose initializer has failed does not repeat
@@ -23,6 +24,7 @@ public final class NativeLibraries {
     static {
         if (System.getProperty(CACHE) == null
                 && System.getProperty("org.bytedeco.javacpp.cacheDir") == null
+                && !"false".equals(System.getProperty(USE_CACHE))
                 && !prepareHome()) {
             unpackPrivately();
         }
@@ -84,7 +86,7 @@ public final class NativeLibraries {
             Runtime.getRuntime().addShutdownHook(new Thread(() -> FileUtils.deleteQuietly(folder)));
         } catch (IOException | IllegalStateException e) {
             // Only libraries that are unpacked already, as a bundle's are, can load now.
-            System.setProperty("org.bytedeco.javacpp.cacheLibraries", "false");
+            System.setProperty(USE_CACHE, "false");
             LoggerFactory.getLogger(NativeLibraries.class).debug("No temporary folder for native libraries", e);
         }
     }

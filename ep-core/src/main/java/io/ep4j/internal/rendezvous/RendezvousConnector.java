@@ -12,6 +12,7 @@ import java.net.InetSocketAddress;
 import java.net.ProtocolException;
 import java.net.Socket;
 import java.net.UnknownHostException;
+import java.nio.channels.SocketChannel;
 import java.time.Duration;
 import java.util.regex.Pattern;
 import org.jspecify.annotations.Nullable;
@@ -175,7 +176,8 @@ final class RendezvousConnector {
     private TcpRendezvous tryEachAddress(String host, int port, long timeoutMillis) throws IOException {
         IOException lastFailure = new UnknownHostException(host);
         for (InetAddress address : InetAddress.getAllByName(host)) {
-            Socket socket = new Socket();
+            // An interrupt ends a wait on a channel's socket.
+            Socket socket = SocketChannel.open().socket();
             try {
                 Connector.connect(
                         socket,

@@ -1,7 +1,9 @@
 package io.ep4j.internal.runtime;
 
 import com.google.common.util.concurrent.Uninterruptibles;
+import io.ep4j.internal.concurrent.WaitHook;
 import java.time.Duration;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.ReentrantLock;
 import java.util.function.Supplier;
 
@@ -21,12 +23,19 @@ public final class CloseGuard {
     /**
      * Takes the lock for a call; {@link #leave} must follow. Every call is bounded in time, and so this wait is too.
      */
-    @SuppressWarnings("LockNotBeforeTry")
     void enter() {
-        lock.lock();
+        if (!lock.tryLock()) {
+            awaitLock();
+        }
         if (closed) {
             lock.unlock();
             requireOpen();
+        }
+    }
+
+    private void awaitLock() {
+        while (!Uninterruptibles.tryLockUninterruptibly(lock, WaitHook.INTERVAL_NANOS, TimeUnit.NANOSECONDS)) {
+            WaitHook.run();
         }
     }
 

@@ -2,6 +2,7 @@ package io.ep4j.internal.runtime;
 
 import io.ep4j.Fault;
 import io.ep4j.GroupFailedException;
+import io.ep4j.internal.concurrent.WaitHook;
 import io.ep4j.internal.fault.FaultDescription;
 import io.ep4j.internal.fault.FaultReport;
 import io.ep4j.internal.fault.LocalFailure;
@@ -219,11 +220,16 @@ public final class FailureState implements WatchedRank {
     }
 
     /** Waits for the watchdog to end the group after a kernel has given up. If the watchdog is late, this ends it. */
-    synchronized void awaitFaultReport(String queueName) {
+    void awaitFaultReport(String queueName) {
         long deadline = System.nanoTime() + FAULT_REPORT_TIMEOUT.toNanos();
         try {
             while (!ended && deadline - System.nanoTime() > 0) {
-                TimeUnit.NANOSECONDS.timedWait(this, deadline - System.nanoTime());
+                WaitHook.run();
+                synchronized (this) {
+                    if (!ended) {
+                        TimeUnit.NANOSECONDS.timedWait(this, WaitHook.INTERVAL_NANOS);
+                    }
+                }
             }
         } catch (InterruptedException e) {
             Thread.currentThread().interrupt();

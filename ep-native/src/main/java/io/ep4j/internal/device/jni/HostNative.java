@@ -28,6 +28,8 @@ public final class HostNative {
 
     public static native void unmap(long address, long bytes);
 
+    public static native void closeInChildren(int fd);
+
     public static native void closeDescriptor(int fd);
 
     public static native @StdString String exportDescriptor(@StdString String token, int fd);
@@ -37,6 +39,8 @@ public final class HostNative {
     public static native int fetchDescriptor(@StdString String socketName, @StdString String token);
 
     public static native long findKernels(@StdString String instructionSet);
+
+    public static native void setWaitHook(long function);
 
     public static native void runKernel(long kernels, int kernel, long args);
 

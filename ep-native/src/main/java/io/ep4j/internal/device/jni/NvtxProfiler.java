@@ -1,5 +1,6 @@
 package io.ep4j.internal.device.jni;
 
+import io.ep4j.internal.config.Variables;
 import io.ep4j.internal.monitor.NvtxRanges;
 import io.ep4j.internal.monitor.Operation;
 import java.util.Arrays;
@@ -16,7 +17,7 @@ public final class NvtxProfiler implements NvtxRanges.Profiler {
 
     @Override
     public boolean attach() {
-        String library = System.getenv(VARIABLE);
+        String library = Variables.current().get(VARIABLE);
         if (library == null || library.isEmpty()) {
             return false;
         }

@@ -96,6 +96,7 @@ public final class SharedMapping {
     public void ownDescriptor(int fd) {
         descriptor = fd;
         onRelease(() -> HostNative.closeDescriptor(fd));
+        HostNative.closeInChildren(fd);
     }
 
     /** Adds an action that runs when the last reference is released. The latest action runs first. */
