@@ -94,10 +94,20 @@ def _disconnect(library: ctypes.CDLL) -> None:
 
 def _close_groups_in_worker(library: ctypes.CDLL) -> None:
     if multiprocessing.parent_process() is not None and multiprocessing.get_start_method() != "spawn":
-        multiprocessing.util.Finalize(None, _close_groups, exitpriority=0)
+        multiprocessing.util.Finalize(None, _start_closing, exitpriority=0)
 
 
-def _close_groups() -> None:
+def _start_closing() -> None:
+    # A finalizer runs before the process waits for its threads, which may still use the groups.
+    threading.Thread(target=_close_after_threads, name="ep4j-exit", daemon=False).start()
+
+
+def _close_after_threads() -> None:
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join()
+    # Closing a group makes the calls of daemon threads raise.
+    threading.excepthook = lambda arguments: None
     for group in list(open_groups.values()):
         with contextlib.suppress(EpError):
             group.close()

@@ -7,6 +7,8 @@
 #include "frame.h"
 #include "java.h"
 #include "results.h"
+#include "runtime/callback.h"
+#include "runtime/program.h"
 
 namespace ep4j::java {
 namespace {
@@ -75,8 +77,11 @@ jint all_gather(JNIEnv* env, jclass, jlong function, jlong context, jbyteArray m
   return guarded(env, [&] {
     const std::vector<char> sent = copy_of(env, mine);
     std::vector<char> received = copy_of(env, all);
-    const int32_t status = reinterpret_cast<decltype(ep4j_options::all_gather)>(function)(
-        reinterpret_cast<void*>(context), sent.data(), received.data(), sent.size(), seconds);
+    // What the function needs, such as an interpreter or MPI, may be gone by the time that the program exits.
+    const int32_t status = runtime::is_exiting() ? 1 : runtime::call_program([&] {
+      return reinterpret_cast<decltype(ep4j_options::all_gather)>(function)(
+          reinterpret_cast<void*>(context), sent.data(), received.data(), sent.size(), seconds);
+    });
     env->SetByteArrayRegion(all, 0, env->GetArrayLength(all), reinterpret_cast<const jbyte*>(received.data()));
     return status;
   });

@@ -117,10 +117,10 @@ bool Call::defer(ep4j_status (*function)(ep4j_group*)) {
 bool Call::check_interrupt() {
   Call* call = current;
   if (call == nullptr || call->outer_ != nullptr) return false;
+  if (call->interrupted_) return true;
   const int64_t now = now_nanos();
   if (call->next_check_nanos_ == 0) call->next_check_nanos_ = now + kCheckIntervalNanos;
   if (now < call->next_check_nanos_) return false;
-  if (call->interrupted_) return true;
   if (!is_exiting()) {
     interrupt_check.run([&](auto* check, void* context) { call->interrupted_ = check(context) != 0; });
   }
@@ -131,7 +131,7 @@ bool Call::check_interrupt() {
   }
   if (call->interrupted_ && call->group_ != nullptr) ep4j_abort(call->group_, "the caller was interrupted");
   call->next_check_nanos_ = now_nanos() + kCheckIntervalNanos;
-  return false;
+  return call->interrupted_;
 }
 
 bool Call::is_in_progress() { return current != nullptr; }

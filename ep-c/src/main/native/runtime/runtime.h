@@ -35,8 +35,7 @@ class Call {
   // such call. Otherwise it aborts the group, and arranges for the function to run when that call ends.
   bool defer(ep4j_status (*function)(ep4j_group*));
 
-  // Runs the interrupt check for this thread's current call, if one is due. Returns true if the call has been
-  // interrupted, and is still waiting although the abort of its group has had time to end it.
+  // Runs the interrupt check for this thread's current call, if one is due. Returns interrupted().
   static bool check_interrupt();
 
   // Returns whether this thread is inside a call.

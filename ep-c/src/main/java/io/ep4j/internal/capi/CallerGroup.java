@@ -5,6 +5,7 @@ import io.ep4j.ExpertGroup;
 import io.ep4j.ExpertLayer;
 import io.ep4j.RoutingHandle;
 import io.ep4j.internal.dispatch.ExpertLane;
+import io.ep4j.internal.embedding.OpenGroups;
 import io.ep4j.internal.group.RankGroup;
 import io.ep4j.spi.Memory;
 import java.util.List;
@@ -45,6 +46,7 @@ final class CallerGroup {
         try {
             CallerGroup added = new CallerGroup(group);
             GROUPS.put(added.pointer, added);
+            OpenGroups.add(group);
             return added.pointer;
         } catch (RuntimeException | Error e) {
             try (group) {
@@ -68,6 +70,7 @@ final class CallerGroup {
     /** Closes the group, and gives up the memory that has outlived it. */
     void free() {
         if (GROUPS.remove(pointer) != null) {
+            OpenGroups.remove(group);
             try {
                 group.close();
             } finally {

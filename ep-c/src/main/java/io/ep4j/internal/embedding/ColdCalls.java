@@ -10,7 +10,6 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
-import org.slf4j.LoggerFactory;
 
 /**
  * Runs the calls that wait on sockets and locks: opening, shrinking, changing a placement, and closing. Such a wait
@@ -27,17 +26,28 @@ public final class ColdCalls {
     /**
      * Returns the task's result, or throws what it throws.
      *
-     * @param discard gets the result if it comes after the call was interrupted
+     * @param discard gets the result if the call was interrupted
      * @throws CancellationException if the call was interrupted. The task may then still be running.
      */
+    @SuppressWarnings("FutureReturnValueIgnored") // Nobody is left to hear how an interrupted task ends.
     public static <T> T call(Supplier<T> task, Consumer<T> discard) {
         Program.refresh();
         CompletableFuture<T> result = new CompletableFuture<>();
-        Thread thread = Threads.factory("call").newThread(() -> complete(result, task, discard));
+        Thread thread = Threads.factory("call").newThread(() -> result.completeAsync(task, Runnable::run));
         thread.start();
         try {
-            await(thread, result);
+            // The task's own waits are bounded, and so this one is too.
+            while (thread.isAlive()) {
+                WaitHook.run();
+                Uninterruptibles.joinUninterruptibly(thread, POLL_INTERVAL);
+            }
             return result.join();
+        } catch (CancellationException e) {
+            thread.interrupt();
+            result.thenAcceptAsync(
+                    discard, action -> Threads.factory("call").newThread(action).start());
+            Uninterruptibles.joinUninterruptibly(thread, CANCEL_TIMEOUT);
+            throw e;
         } catch (CompletionException e) {
             Throwables.throwIfUnchecked(e.getCause() == null ? e : e.getCause());
             throw e;
@@ -54,33 +64,5 @@ public final class ColdCalls {
                     return true;
                 },
                 unused -> {});
-    }
-
-    private static <T> void complete(CompletableFuture<T> result, Supplier<T> task, Consumer<T> discard) {
-        try {
-            T value = task.get();
-            if (!result.complete(value)) {
-                discard.accept(value);
-            }
-        } catch (RuntimeException | Error e) {
-            if (!result.completeExceptionally(e)) {
-                LoggerFactory.getLogger(ColdCalls.class).debug("An interrupted call has ended: {}", e.toString());
-            }
-        }
-    }
-
-    /** The task's own waits are bounded, and so this one is too. */
-    private static void await(Thread thread, CompletableFuture<?> result) {
-        try {
-            while (thread.isAlive()) {
-                WaitHook.run();
-                Uninterruptibles.joinUninterruptibly(thread, POLL_INTERVAL);
-            }
-        } catch (CancellationException e) {
-            if (result.cancel(false)) {
-                thread.interrupt();
-                Uninterruptibles.joinUninterruptibly(thread, CANCEL_TIMEOUT);
-            }
-        }
     }
 }
