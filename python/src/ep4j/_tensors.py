@@ -5,6 +5,7 @@ import struct
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from ep4j import _structs
 from ep4j._errors import BadCallError
@@ -72,8 +73,8 @@ def view(described: _structs.Tensor, owner: object) -> Tensor | None:
     dtype = DTYPES[described.type]
     shape, strides = described.shape[: described.dimensions], described.strides[: described.dimensions]
     device = torch.device("cpu") if described.device < 0 else torch.device("cuda", described.device)
-    # Views are cached, and a tensor that was made in inference mode could not be written outside that mode.
-    with torch.inference_mode(False):
+    # Views are cached, so they must be real tensors even during tracing, and writable outside inference mode.
+    with _disable_current_modes(), torch.inference_mode(False):
         if 0 in shape:
             return torch.empty(shape, dtype=dtype, device=device)
         size = (1 + sum((n - 1) * stride for n, stride in zip(shape, strides, strict=True))) * dtype.itemsize
