@@ -21,7 +21,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=GPU)]
 
 # Configs for three ranks.
 ISLAND = {"timeout": "20s", "allow-shared-gpu": True}
-HOSTS = {**ISLAND, "simulate.hosts": [2, 1]}
+HOSTS = {**ISLAND, "simulate.hosts": [2, 1], "path": "proxy"}
 CLUSTERS = [pytest.param(ISLAND, id="island"), pytest.param(HOSTS, id="hosts")]
 
 

@@ -77,7 +77,7 @@ def decode_layer(group, x, ids, weights, local_matrices, **options):
 
 
 def decode_steps(group, make_step):
-    """Gives the layer's arguments to make_step, and checks the function that it returns while those arguments change."""
+    """Gives the layer's arguments to make_step, and checks the step that it returns while those arguments change."""
     all_matrices = matrices(group.device, dtype=torch.bfloat16)
     given = inputs(group.device, 8, dtype=torch.bfloat16)
     step = make_step(*given, local(group, all_matrices))

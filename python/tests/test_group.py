@@ -17,7 +17,7 @@ def reports():
     with ep4j.ExpertGroup(experts=8, top_k=3, hidden=64, max_tokens=4, device="cpu", config=config) as group:
         assert (group.rank, group.ranks, group.device) == (dist.get_rank(), 3, torch.device("cpu"))
         assert (group.first_expert, group.local_experts) == [(0, 3), (3, 3), (6, 2)][group.rank]
-        assert (group.plan.path, group.plan.islands, group.plan.hosts) == ("proxy", ((0, 1), (2,)), 2)
+        assert (group.plan.path, group.plan.islands, group.plan.hosts) == ("low-latency", ((0, 1), (2,)), 2)
         assert "tcp" in str(group.plan)
         assert group.timeout == 7
         group.timeout = 9.5
@@ -113,14 +113,14 @@ def aborted():
     with open_group("cpu", ISLAND) as group:
         if group.rank == 2:
             threading.Timer(0.2, group.abort, ["the job was cancelled"]).start()
-        if group.rank != 0:
             with pytest.raises(ep4j.GroupFailedError, match="the job was cancelled"):
                 group.dispatch(*inputs("cpu", 4))
         dist.barrier()
-        if group.rank == 0:
-            with pytest.raises(ep4j.GroupFailedError, match="the job was cancelled"):
+        if group.rank != 2:
+            with pytest.raises(ep4j.GroupFailedError, match="rank 2") as raised:
                 moe(group, *inputs("cpu", 4), matrices("cpu")[:3])
+            assert (raised.value.kind, raised.value.culprits) == ("CLOSED", (2,))
 
 
-def test_abort_ends_the_waits_of_all_ranks(three_ranks):
+def test_abort_ends_a_wait_and_the_other_ranks_name_it(three_ranks):
     three_ranks.run(aborted)

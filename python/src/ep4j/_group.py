@@ -50,7 +50,7 @@ class ExpertGroup(Layer):
 
     Args:
         experts, top_k, hidden: The layer's shape. Leave them out for a group that has only collectives and channels.
-        max_tokens: The usual number of tokens on a rank. It is a limit only with `views`, `max_rows` or layout "masked".
+        max_tokens: The usual number of tokens on a rank. Only `views`, `max_rows` and layout "masked" enforce it.
         dtype: The type of the tokens and of the experts' outputs.
         device: The default is PyTorch's current GPU, or the CPU if there is no GPU.
         config: Config keys and their values, such as {"timeout": "30s"}.
@@ -320,7 +320,7 @@ class ExpertGroup(Layer):
         self._rank.check(self._rank.library.ep4j_abort(self._rank.pointer, reason.encode(errors="replace")))
 
     def shrink(self) -> Shrunk:
-        """Opens a new group of the ranks that are left, and closes this one with its layers. Every survivor calls it."""
+        """Opens a group of the ranks that are left, and closes this one with its layers. Every survivor calls it."""
         rank, shrunk = self._rank, _structs.Shrunk()
         rank.check(rank.library.ep4j_shrink(rank.pointer, byref(shrunk)))
         new_ranks = {old: new for old, new in enumerate(shrunk.new_ranks[: self.ranks]) if new >= 0}

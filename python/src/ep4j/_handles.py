@@ -22,7 +22,7 @@ class Handles:
         self._forget_freed()
         address = memory.data_ptr()
         self._by_address[address] = handle
-        weakref.finalize(memory.untyped_storage(), self._freed.append, (address, handle)).atexit = False
+        weakref.finalize(memory.untyped_storage(), self._freed.append, (address, handle))
 
     def find(self, memory: Tensor) -> int:
         try:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-_library = torch.library.Library("ep4j", "DEF")  # type: ignore[no-untyped-call]
+_library = torch.library.Library("ep4j", "DEF")
 
 
 def define(
@@ -15,9 +15,9 @@ def define(
     backward: Callable[..., Any] | None = None,
     save: Callable[..., None] | None = None,
 ) -> Any:
-    """Returns the new operator. Unlike torch.library.custom_op, this never imports the compiler, which takes seconds."""
-    name = _library.define(schema)  # type: ignore[no-untyped-call]
-    _library.impl(name, function, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    """Returns the new operator. torch.library.custom_op would import the compiler, which takes seconds."""
+    name = _library.define(schema)
+    _library.impl(name, function, "CompositeExplicitAutograd")
     operator = getattr(torch.ops.ep4j, name).default
     torch.library.register_fake(operator, fake, lib=_library)
     if backward is not None:

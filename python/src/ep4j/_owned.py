@@ -84,8 +84,11 @@ def dispatch(
     try:
         named = {"x": x, "topk_ids": ids, "topk_weights": weights, "scales": scales, "global_scale": global_scale}
         tokens, *others = (describe(tensor, name) for name, tensor in named.items())
+        if max_rows is not None:
+            # The buffers come before the call, so a mistake in their format is found on this rank alone.
+            _borrowed.views(layer, options, _borrowed.row_format(x, scales))
     except BadCallError as error:
-        reject_dispatch(layer, options, str(error))
+        reject_dispatch(layer, options, str(error).removeprefix(f"rank {rank.rank}: "))
     args = dispatch_args(stream, layer._pointer, options, tokens, *others)  # type: ignore[arg-type]
 
     if max_rows is None:

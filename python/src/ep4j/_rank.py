@@ -37,7 +37,7 @@ class _Memory:
     """Frees a closed group's memory once no view refers to this object."""
 
     def __init__(self, group: int) -> None:
-        weakref.finalize(self, _free, group).atexit = False
+        weakref.finalize(self, _free, group).atexit = False  # type: ignore[misc]
 
 
 _unfreed: deque[int] = deque()

@@ -25,7 +25,7 @@ class StoreRendezvous:
         self.ranks = dist.get_world_size(process_group)
         store = process_group.get_group_store()
         opened = store.add(f"ep4j/{name}/opened/{self.rank}", 1)
-        self._store = dist.PrefixStore(f"ep4j/{name}/{opened}", store)
+        self._store = dist.distributed_c10d.PrefixStore(f"ep4j/{name}/{opened}", store)
         self._rounds = 0
         self._left = False
         # Why the latest all-gather failed. An exception cannot pass through C.

@@ -7,7 +7,7 @@ from typing import Any
 AllGather = ctypes.CFUNCTYPE(c_int32, c_void_p, c_void_p, c_void_p, c_size_t, c_double)
 
 
-def _fields(type: Any, names: str) -> list[tuple[str, Any]]:
+def _fields(type: Any, names: str) -> list[Any]:
     return [(name, type) for name in names.split()]
 
 
