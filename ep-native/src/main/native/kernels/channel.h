@@ -71,13 +71,12 @@ EP_FN void channel_send(const KernelArgs& args, char*) {
   const int peer = args.channel_peer;
   const ep4j::detail::Range range{args.channel_to, args.channel_from, args.channel_bytes};
   if (!ep4j::detail::begin<ep4j::Block>(channels, peer)) return;
-  char* peer_window = channels->peers[peer].window;
-  if (peer_window != nullptr)
+  if (char* peer_window = channels->peers[peer].window)
     copy_bytes(peer_window + range.peer_offset, channels->window + range.local_offset, range.bytes);
   if (!arrive_and_is_last(args) || thread_id() != 0) return;
 
   bool sent;
-  if (peer_window != nullptr) {
+  if (channels->peers[peer].window != nullptr) {
     sent = !args.channel_signal || ep4j::signal<ep4j::Thread>(channels, peer);
   } else {
     sent = args.channel_signal ? post_with_signal(channels, peer, range) : ep4j::detail::post(channels, peer, range, 0);

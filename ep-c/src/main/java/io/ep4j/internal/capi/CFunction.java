@@ -59,6 +59,7 @@ final class CFunction {
             case "ep4j_signal" -> ChannelFunctions::signal;
             case "ep4j_wait" -> ChannelFunctions::await;
             case "ep4j_flush" -> ChannelFunctions::flush;
+            case "ep4j_get_channels" -> ChannelFunctions::getChannels;
             default -> throw new IllegalArgumentException("the jars have no function " + name);
         };
     }

@@ -30,6 +30,13 @@ final class ChannelFunctions {
         channel(call, call.int64(2)).flush();
     }
 
+    static void getChannels(Call call) {
+        ExpertGroup group = call.group().group;
+        Fields channels = call.target(1, "channels");
+        call.requireValid();
+        channels.putInt64(group.kernelChannelsAddress());
+    }
+
     private static Channel channel(Call call, long stream) {
         return call.group().onStream(stream).channel(call.int32(1));
     }

@@ -85,7 +85,7 @@ final class OpenFunctions {
         if (lanes != 0) {
             spec.lanes(lanes);
         }
-        return spec.channelBytes(fields.int64()).build();
+        return spec.channelBytes(fields.int64()).kernelChannels(fields.flag()).build();
     }
 
     private static GroupOptions readOptions(Call call, Fields fields) {

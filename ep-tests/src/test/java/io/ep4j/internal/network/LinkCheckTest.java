@@ -47,6 +47,9 @@ class LinkCheckTest {
         assertOpenFails(Defect.DROPS_PUTS, 2, 1, "no test put came from rank 1 within 11000 ms");
         // Rank 2 also misses a put, but the backend's own report is the better explanation.
         assertOpenFails(Defect.REPORTS_LOSS, 1, 2, "the cable was pulled");
+        assertThatThrownBy(() -> open(Defect.DRAINS_ON_STREAM, "1s").close())
+                .isInstanceOf(SetupException.class)
+                .hasMessageStartingWith("rank 1 could not serve the spec's kernelChannels: backend sockets declares");
     }
 
     private static void assertOpenFails(Defect defect, int reporter, int peer, String cause) {
@@ -65,6 +68,7 @@ class LinkCheckTest {
                 .with("simulate.hosts", "1,1,1,1")
                 .with("network.backend", "sockets")
                 .with("timeout", timeout);
-        return ExpertGroup.openLocal(GroupSpec.withoutExperts(), RANKS, options);
+        GroupSpec spec = GroupSpec.builder().channelBytes(8).kernelChannels(true).build();
+        return ExpertGroup.openLocal(spec, RANKS, options);
     }
 }

@@ -1,5 +1,6 @@
 package io.ep4j.internal.network;
 
+import com.typesafe.config.Config;
 import io.ep4j.spi.Availability;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Network;
@@ -18,6 +19,7 @@ import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.LockSupport;
 import java.util.stream.IntStream;
@@ -33,7 +35,9 @@ public final class SocketBackend implements NetworkBackend {
         DROPS_PUTS,
         /** As on a link whose ends disagree on the MTU, only the first 9000 bytes and the signal arrive. */
         TRUNCATES_PUTS,
-        REPORTS_LOSS
+        REPORTS_LOSS,
+        /** The network contradicts the trait that the backend declares. */
+        DRAINS_ON_STREAM
     }
 
     static volatile Defect defect = Defect.NONE;
@@ -47,6 +51,11 @@ public final class SocketBackend implements NetworkBackend {
     @Override
     public String name() {
         return "sockets";
+    }
+
+    @Override
+    public Set<Trait> traits(Config config) {
+        return Set.of(Trait.POLLS_OUTBOXES);
     }
 
     @Override
@@ -98,6 +107,11 @@ public final class SocketBackend implements NetworkBackend {
 
         private static CompletableFuture<Void> onNewThread(Runnable work) {
             return CompletableFuture.runAsync(work, task -> new Thread(task).start());
+        }
+
+        @Override
+        public boolean drainsOnStream() {
+            return defect == Defect.DRAINS_ON_STREAM && request.rendezvous().rank() == 1;
         }
 
         private void sendAll() {
