@@ -14,6 +14,8 @@
   <properties>
     <maven.install.skip>true</maven.install.skip>
     <maven.source.skip>true</maven.source.skip>
+    <maven.test.skip>false</maven.test.skip>
+    <skipTests>${maven.test.skip}</skipTests>
   </properties>
 
   <dependencies>
@@ -93,6 +95,44 @@
   </build>
 
   <profiles>
+    <!-- Checks and tests the Python package on the jars of this build, unless -Dtest picks out Java tests. -->
+    <profile>
+      <id>python</id>
+      <activation>
+        <property>
+          <name>!test</name>
+        </property>
+      </activation>
+      <build>
+        <plugins>
+          <plugin>
+            <groupId>org.codehaus.mojo</groupId>
+            <artifactId>exec-maven-plugin</artifactId>
+            <executions>
+              <execution>
+                <id>python</id>
+                <phase>verify</phase>
+                <goals>
+                  <goal>exec</goal>
+                </goals>
+                <configuration>
+                  <skip>${skipTests}</skip>
+                  <executable>${project.basedir}/../tools/check-python</executable>
+                  <environmentVariables>
+                    <JAVA_HOME>${java.home}</JAVA_HOME>
+                  </environmentVariables>
+                  <classpathScope>runtime</classpathScope>
+                  <arguments>
+                    <argument>--jars</argument>
+                    <classpath/>
+                  </arguments>
+                </configuration>
+              </execution>
+            </executions>
+          </plugin>
+        </plugins>
+      </build>
+    </profile>
     <!-- Gathers the jars that the tests depend on, and a launcher, in target/lib, for tools/bundle. -->
     <profile>
       <id>dist</id>
