@@ -316,7 +316,7 @@ class ExpertGroup(Layer):
         self._rank.check(self._rank.library.ep4j_set_timeout(self._rank.pointer, seconds))
 
     def abort(self, reason: str) -> None:
-        """Ends the group, from any thread. This rank's waits end at once, and the other ranks are told the reason."""
+        """Ends the group, from any thread. This rank's waits end at once, with the reason in their errors."""
         self._rank.check(self._rank.library.ep4j_abort(self._rank.pointer, reason.encode(errors="replace")))
 
     def shrink(self) -> Shrunk:
