@@ -2,8 +2,8 @@
  * rules that it shares with the Java API.
  *
  * - A function returns EP4J_OK or an error code. ep4j_error_message() then gives the rank, the cause and the fix.
- * - A struct that starts with struct_size can grow in later releases. Start it as {sizeof(the struct)}, which makes
- *   every other field zero. Zero or NULL always selects a field's default.
+ * - A struct that starts with struct_size can grow in later releases. Set that field to sizeof(the struct), and make
+ *   every field that you do not set zero. Zero or NULL always selects a field's default.
  * - Text and arrays that a call returns are valid until another call on that thread has returned text or arrays. Those
  *   of an error are valid until the thread's next error.
  * - A stream is a cudaStream_t or CUstream, and NULL is the default stream. CPU ranks ignore it. If two calls on one

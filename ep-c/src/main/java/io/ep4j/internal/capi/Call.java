@@ -89,7 +89,7 @@ final class Call {
         if (state == NULL_POINTER) {
             reject("NULL for " + name + "; pass a valid pointer");
         } else if (state == BAD_SIZE) {
-            reject(name + " with an invalid struct_size; start the struct as {sizeof(the struct)}");
+            reject(name + " with an invalid struct_size; set that field to sizeof(the struct)");
         } else if (state == UNKNOWN_FIELDS) {
             reject(
                     name

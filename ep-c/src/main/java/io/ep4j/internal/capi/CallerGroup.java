@@ -7,6 +7,7 @@ import io.ep4j.RoutingHandle;
 import io.ep4j.internal.dispatch.ExpertLane;
 import io.ep4j.internal.embedding.OpenGroups;
 import io.ep4j.internal.group.RankGroup;
+import io.ep4j.internal.runtime.Timeouts;
 import io.ep4j.spi.Memory;
 import java.util.List;
 import java.util.Map;
@@ -128,7 +129,7 @@ final class CallerGroup {
 
     /** The caller's kernels may still be using views. If they do not end, this throws, and leaks the memory. */
     private void releaseMemory() {
-        group.device().synchronizeAll(group.timeout());
+        group.device().synchronizeAll(new Timeouts(group.timeout()).host());
         viewedMemory.forEach(Memory::close);
     }
 
