@@ -2,24 +2,18 @@
 
 import os
 import shutil
-import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from programs import BUNDLE, EXAMPLES, INCLUDE, LINK, TESTS, WARNINGS, free_address, run, start_and_wait
 
-TESTS = Path(__file__).parent
-BUNDLE = TESTS.parent / "src/ep4j/_bundle"
 CASES = TESTS / "device_header/cases.cu"
-EXAMPLE = TESTS.parents[1] / "examples/c/all_gather.cu"
+EXAMPLE = EXAMPLES / "all_gather.cu"
 
 NVCC = shutil.which("nvcc") or shutil.which("nvcc", path=os.environ.get("CUDA_HOME", "/usr/local/cuda") + "/bin")
 HAS_GPU = bool(shutil.which("nvidia-smi")) and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
 NEEDS_GPU = [pytest.mark.gpu, pytest.mark.skipif(not (HAS_GPU and NVCC), reason="needs a GPU and nvcc")]
-
-# Ranks that are threads share the GPU, so no rank's launch may queue behind another's kernel, or load a module.
-ENVIRONMENT = {**os.environ, "CUDA_MODULE_LOADING": "EAGER", "CUDA_DEVICE_MAX_CONNECTIONS": "32"}
 
 ALL_GATHERS = ["all_gather_by_threads", "all_gather_by_warps", "all_gather_by_blocks"]
 EVERYWHERE = [*ALL_GATHERS, "flush", "with_host_calls", "silent_peer", "abort"]
@@ -48,23 +42,6 @@ GROUPS = {
 }
 
 
-def start_and_wait(command, **environment):
-    return subprocess.run(
-        ["timeout", "--kill-after=5", "90", *map(str, command)],
-        env=ENVIRONMENT | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-
-
-def run(command, **environment):
-    """Returns a command's output, and fails the test with that output unless the command succeeds."""
-    result = start_and_wait(command, **environment)
-    assert result.returncode == 0, f"{command} ended with {result.returncode}:\n{result.stdout}"
-    return result.stdout
-
-
 def run_cases(command, cases):
     """Returns the output and the cases that did not pass. A failure ends the program, so the rest get a new process."""
     output, failed = "", []
@@ -80,16 +57,15 @@ def run_cases(command, cases):
 
 def build_with_nvcc(source, program, *flags):
     link = [f"-L{BUNDLE}/lib", "-lep4j", f"-Xlinker=-rpath={BUNDLE}/lib"]
-    run([NVCC, "-std=c++17", *flags, f"-I{BUNDLE}/include", source, *link, "-o", program])
+    run([NVCC, "-std=c++17", *flags, INCLUDE, source, *link, "-o", program])
     return program
 
 
 @pytest.fixture(scope="module")
 def cpu_cases(tmp_path_factory):
     program = tmp_path_factory.mktemp("cpu") / "cases"
-    flags = ["-std=c++17", "-O1", "-pthread", "-Wall", "-Wextra", "-Werror", "-fsanitize=alignment"]
-    link = [f"-L{BUNDLE}/lib", "-lep4j", f"-Wl,-rpath={BUNDLE}/lib", "-fno-sanitize-recover"]
-    run(["g++", *flags, f"-I{BUNDLE}/include", "-xc++", CASES, *link, "-o", program])
+    flags = ["-std=c++17", "-O1", "-pthread", *WARNINGS, "-fsanitize=alignment", "-fno-sanitize-recover"]
+    run(["g++", *flags, INCLUDE, "-xc++", CASES, *LINK, "-o", program])
     return program
 
 
@@ -121,8 +97,7 @@ def test_the_same_kernels_work_in_every_kind_of_group(device, group, request):
     [pytest.param("2", "in 1 island", marks=NEEDS_GPU), pytest.param("1,1", "on 2 hosts", marks=NEEDS_GPU)],
 )
 def test_the_example_runs_as_two_processes(hosts, plan, gpu_programs):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        coordinator = f"127.0.0.1:{free.getsockname()[1]}"
+    coordinator = free_address()
 
     def run_rank(rank):
         job = {"EP4J_RANK": str(rank), "EP4J_RANKS": "2", "EP4J_COORDINATOR": coordinator, "EP4J_SIMULATE_HOSTS": hosts}

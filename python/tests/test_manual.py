@@ -32,7 +32,7 @@ def run_snippets(page):
                 torch.testing.assert_close(names["y"].float(), expected, atol=0.05, rtol=0.02)
 
 
-@pytest.mark.parametrize("page", ["docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_snippets_run(one_rank, page):
     one_rank.run(run_snippets, page)
 

@@ -63,6 +63,11 @@ class ExpertGroup(Layer):
         plan: How data travels between the ranks.
     """
 
+    rank: int
+    ranks: int
+    device: torch.device
+    plan: Plan
+
     def __init__(
         self,
         *,
@@ -119,7 +124,7 @@ class ExpertGroup(Layer):
         self._spec = spec
         self._number = next(_numbers)
         self.rank, self.ranks, self.device = rank.rank, rank.ranks, rank.device
-        self.plan: Plan = _reports.read_plan(pointer, rank.ranks)
+        self.plan = _reports.read_plan(pointer, rank.ranks)
         setup = zlib.crc32(bytes(spec) + self.plan.explanation.encode())
         self._name = f"group {self._number} ({setup:08x}), rank {rank.rank} of {rank.ranks}"
         super().__init__(rank, 0, self._name, spec.experts, spec.top_k, spec.hidden)

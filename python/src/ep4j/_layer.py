@@ -56,6 +56,12 @@ class Layer:
         local_experts: How many expert slots this rank has, which may be none.
     """
 
+    experts: int
+    top_k: int
+    hidden: int
+    first_expert: int
+    local_experts: int
+
     def __init__(self, rank: Rank, pointer: int, key: str, experts: int, top_k: int, hidden: int) -> None:
         self._rank = rank
         self._pointer = pointer
@@ -65,8 +71,8 @@ class Layer:
         self.top_k = top_k
         self.hidden = hidden
         info = rank.info(pointer)
-        self.first_expert: int = info.first_expert
-        self.local_experts: int = info.local_experts
+        self.first_expert = info.first_expert
+        self.local_experts = info.local_experts
         _by_key[self._key] = self
 
     def placement(self) -> list[list[int]]:

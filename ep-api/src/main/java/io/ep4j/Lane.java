@@ -46,7 +46,8 @@ public interface Lane {
     /**
      * Starts an owned dispatch, which delivers into the caller's tensors. The batch may have any number of tokens and
      * any skew: what does not fit the window passes through it in rounds. This call waits on the host until every rank
-     * has counted its tokens, and so cannot be captured in a graph. The smallest round has one token from each rank. If the capacity cannot hold that round's rows in the worst case, the capacity limits the whole batch.
+     * has counted its tokens, and so cannot be captured in a graph. The smallest round has one token from each rank.
+     * If the capacity cannot hold that round's rows in the worst case, the capacity limits the whole batch.
      *
      * <p>An owned dispatch uses the throughput protocol, in layout {@code TOKEN} or {@code EXPERT}. The lane's last
      * borrowed batch must be closed.
@@ -73,7 +74,8 @@ public interface Lane {
      * Combines the outputs for the batch of a handle. This works at any time, on any lane, in any order and any number
      * of times. The lane's last borrowed batch must be closed. All ranks pass handles of the same dispatch.
      *
-     * @param outputs a row in the spec's output type for each row of the batch, in the batch's layout. After a dispatch into a fixed-size buffer, it has at least that buffer's rows. It is only read
+     * @param outputs a row in the spec's output type for each row of the batch, in the batch's layout. After a dispatch
+     *     into a fixed-size buffer, it has at least that buffer's rows. It is only read
      * @param result {@code [tokens, hidden]} in the spec's output type
      */
     void combine(RoutingHandle handle, Tensor outputs, Tensor result, CombineOptions options);

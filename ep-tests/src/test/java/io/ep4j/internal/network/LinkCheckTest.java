@@ -68,7 +68,8 @@ class LinkCheckTest {
                 .with("simulate.hosts", "1,1,1,1")
                 .with("network.backend", "sockets")
                 .with("timeout", timeout);
-        GroupSpec spec = GroupSpec.builder().channelBytes(8).kernelChannels(true).build();
+        GroupSpec spec =
+                GroupSpec.builder().channelBytes(8).kernelChannels(true).build();
         return ExpertGroup.openLocal(spec, RANKS, options);
     }
 }

@@ -1,4 +1,4 @@
-/* What the C API's tests share. CApiTest builds and runs them. */
+/* What the C API's tests share. test_c_api.py builds and runs them. */
 #ifndef HARNESS_H
 #define HARNESS_H
 
