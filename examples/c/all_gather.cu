@@ -1,5 +1,8 @@
 // An all-gather inside one CUDA kernel. The kernel is the same whether a peer is on this host or on another.
-// Start one process for each rank, as in `mpirun -n 2 ./all_gather`. docs/kernels.md explains the calls.
+// docs/kernels.md explains the calls.
+//
+//   nvcc -std=c++17 -arch=native -I$BUNDLE/include all_gather.cu -L$BUNDLE/lib -lep4j -o all_gather
+//   LD_LIBRARY_PATH=$BUNDLE/lib mpirun -n 2 ./all_gather
 #include <ep4j.h>
 
 #include <cstdio>

@@ -1,4 +1,4 @@
-"""The C and Python APIs keep everything that public-api.txt records. EP4J_API_ADD=1 records additions."""
+"""The C and Python APIs keep everything that public-api.txt records. EP4J_TEST_API_ADD=1 records additions."""
 
 import dataclasses
 import importlib
@@ -67,7 +67,7 @@ def test_nothing_is_removed_and_every_addition_is_recorded(tmp_path):
         lines.update(python_lines(module, importlib.import_module(module)))
     recorded = set(RECORD.read_text().splitlines())
     assert not [line for line in recorded - lines if not has_grown(line, lines)]
-    if os.environ.get("EP4J_API_ADD") == "1":
+    if os.environ.get("EP4J_TEST_API_ADD") == "1":
         recorded |= lines
         RECORD.write_text("".join(f"{line}\n" for line in sorted(recorded)))
     assert not lines - recorded
