@@ -196,6 +196,10 @@ final class TcpControlPlane implements ControlPlane {
                 // The port is free, or something else listens there now.
                 break;
             } catch (SocketTimeoutException e) {
+                // A listener that closes in the middle of TCP's handshake can drop the connection without a reset.
+                if (Connector.isRefused(addressOf(peer))) {
+                    break;
+                }
                 throw new NoReplyException(
                         Fault.Kind.FROZEN, "accepted a connection but gave no answer in " + Format.duration(timeout));
             } catch (Connector.UnreachableException e) {
@@ -218,11 +222,14 @@ final class TcpControlPlane implements ControlPlane {
     /** Connects a new socket to a peer, sends the first frame, and returns the reply. */
     private byte[] exchange(Socket socket, int peer, byte[] request, Duration timeout) throws IOException {
         outgoing.add(socket);
-        InetSocketAddress address = new InetSocketAddress(
-                directory.addresses().get(peer), directory.ports().get(peer));
-        Connector.connect(socket, address, directory.secret(), directory.purpose(peer), timeout, timeout);
+        Connector.connect(socket, addressOf(peer), directory.secret(), directory.purpose(peer), timeout, timeout);
         Frames.write(socket.getOutputStream(), RecordCodec.encode(new FirstFrame(rank, request)));
         return Frames.read(socket.getInputStream(), MAX_FRAME_BYTES);
+    }
+
+    private InetSocketAddress addressOf(int peer) {
+        return new InetSocketAddress(
+                directory.addresses().get(peer), directory.ports().get(peer));
     }
 
     private String describeAddress(int peer) {

@@ -60,6 +60,16 @@ public final class Connector {
         }
     }
 
+    /** Returns whether the host promptly refuses a TCP connection, which means that nothing listens on the port. */
+    public static boolean isRefused(InetSocketAddress address) {
+        try (Socket socket = new Socket()) {
+            connectTcp(socket, address, Duration.ZERO);
+            return false;
+        } catch (IOException e) {
+            return e instanceof ConnectException;
+        }
+    }
+
     private static void connectTcp(Socket socket, InetSocketAddress address, Duration timeout) throws IOException {
         try {
             socket.setTcpNoDelay(true);

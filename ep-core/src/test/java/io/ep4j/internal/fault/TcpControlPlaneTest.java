@@ -3,6 +3,7 @@ package io.ep4j.internal.fault;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatExceptionOfType;
 import static org.assertj.core.api.Assertions.catchThrowable;
+import static org.assertj.core.api.Assertions.catchThrowableOfType;
 
 import io.ep4j.Fault;
 import io.ep4j.SetupException;
@@ -23,6 +24,8 @@ import io.ep4j.internal.rendezvous.RankThreads;
 import io.ep4j.topology.Plan;
 import java.io.ByteArrayOutputStream;
 import java.io.IOException;
+import java.net.InetAddress;
+import java.net.ServerSocket;
 import java.net.Socket;
 import java.nio.ByteBuffer;
 import java.time.Duration;
@@ -32,6 +35,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
@@ -173,6 +177,21 @@ class TcpControlPlaneTest {
                 }
                 return thread;
             });
+        }
+    }
+
+    @Test
+    void aListenerThatClosesAndLeavesTheConnectionSilentIsGoneAndNotFrozen() throws IOException {
+        ServerSocket dying = new ServerSocket(0, 1, InetAddress.getByName(LOOPBACK));
+        List<Integer> ports = Collections.nCopies(RANKS, dying.getLocalPort());
+        ControlPlane plane =
+                plane(0, new Directory(Collections.nCopies(RANKS, LOOPBACK), ports, "secret", "now", List.of(), true));
+        CompletableFuture<NoReplyException> asking = CompletableFuture.supplyAsync(() ->
+                catchThrowableOfType(NoReplyException.class, () -> plane.request(1, PLAIN, Duration.ofSeconds(2))));
+        try (Socket silent = dying.accept()) {
+            dying.close();
+            assertThat(asking.join().kind).isEqualTo(Fault.Kind.DIED);
+            assertThat(silent.getInputStream().read()).isEqualTo(-1);
         }
     }
 
