@@ -42,11 +42,11 @@ public final class LogProvider implements SLF4JServiceProvider {
 
     private final IMarkerFactory markers = new BasicMarkerFactory();
 
-    /** Waits briefly until the messages so far have reached the program. */
-    static void flush() {
+    /** Waits briefly until the messages so far have reached the program, and returns whether they have. */
+    static boolean flush() {
         CountDownLatch delivered = new CountDownLatch(1);
         DELIVERY.execute(delivered::countDown);
-        Uninterruptibles.awaitUninterruptibly(delivered, FLUSH_TIMEOUT);
+        return Uninterruptibles.awaitUninterruptibly(delivered, FLUSH_TIMEOUT);
     }
 
     @Override
