@@ -332,9 +332,12 @@ final class ShrinkProtocol {
             }
         }
 
-        /** Makes the shrink fail on every rank that is ready, and returns this rank's error. */
+        /**
+         * Makes the shrink fail on every rank that is ready, and returns this rank's error. This rank stays their
+         * leader until they have the reason, or one of them would lead and find a reason of its own.
+         */
         private SetupException failAll(String reason) {
-            enter(ShrinkState.FAILED);
+            enter(ShrinkState.OPENING);
             exclude(ready.stream().filter(other -> other != rank).toList(), reason);
             return cannotShrink(reason);
         }
