@@ -1,7 +1,6 @@
-import os
-
 import pytest
 from ranks import Ranks
+from skips import pytest_runtest_makereport  # noqa: F401
 
 
 @pytest.fixture(scope="session")
@@ -16,11 +15,3 @@ def one_rank():
     ranks = Ranks(1)
     yield ranks
     ranks.stop()
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item):
-    report = yield
-    if report.skipped and os.environ.get("CI") == "true" and not item.get_closest_marker("gpu"):
-        report.outcome, report.longrepr = "failed", f"in CI only the GPU's tests may be skipped: {report.longrepr}"
-    return report

@@ -109,7 +109,7 @@ def test_no_gradient_is_lost_silently(three_ranks):
 
 def local_mistakes():
     for keywords, text in [
-        ({"top_k": 0}, "topK is 0"),
+        ({"top_k": 0}, "top_k is 0"),
         ({"experts": 2**32 + 8}, "experts is 4294967304"),
         ({"hidden": 64.0}, "hidden is 64.0"),
         ({"dtype": torch.float64}, "torch.float64"),

@@ -41,8 +41,8 @@ class Options(NamedTuple):
 
 _TENSOR = f"{len(ABSENT)}s"
 _DISPATCH = struct.Struct("NP" + _TENSOR * 5 + "PPPP9i0P")
-_BUFFERS = struct.Struct("N" + _TENSOR * 10 + "i0P")
-_COMBINE = struct.Struct("NP" + _TENSOR * 6 + "PP4i0P")
+_BUFFERS = struct.Struct("N" + _TENSOR * 12 + "i0P")
+_COMBINE = struct.Struct("NP" + _TENSOR * 7 + "PP6i0P")
 
 
 def dispatch_args(
@@ -76,8 +76,8 @@ def dispatch_args(
     )
 
 
-def buffers(tensors: list[bytes], global_ids: bool) -> bytes:
-    return _BUFFERS.pack(_BUFFERS.size, *tensors, *[ABSENT] * (10 - len(tensors)), global_ids)
+def buffers(tensors: list[bytes], handle_memory: bytes, global_ids: bool) -> bytes:
+    return _BUFFERS.pack(_BUFFERS.size, *tensors, *[ABSENT] * (11 - len(tensors)), handle_memory, global_ids)
 
 
 def combine_args(
@@ -93,6 +93,9 @@ def combine_args(
     unweighted: bool = False,
     send_only: bool = False,
     reject: int = 0,
+    second_bias: bytes = ABSENT,
+    by_last_choice: bool = False,
+    summed_gradients: bool = False,
 ) -> bytes:
     return _COMBINE.pack(
         _COMBINE.size,
@@ -101,6 +104,7 @@ def combine_args(
         result,
         weights,
         bias,
+        second_bias,
         weight_gradients,
         row_weight_gradients,
         handle,
@@ -109,6 +113,8 @@ def combine_args(
         unweighted,
         options.sms,
         send_only,
+        by_last_choice,
+        summed_gradients,
     )
 
 

@@ -103,12 +103,14 @@ def combine(
     bias: Tensor | None,
     send_only: bool = False,
     refusal: str | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Combines the lane's open batch, and returns the tensor that gets the result."""
     rank = layer._rank
     lane = rank.lane(options.lane)
     stream = lane.streams.current()
-    out = torch.empty(tokens, layer.hidden, dtype=rank.output_type, device=rank.device)
+    if out is None:
+        out = torch.empty(tokens, layer.hidden, dtype=rank.output_type, device=rank.device)
     try:
         if refusal is not None:
             raise BadCallError(refusal)

@@ -1,8 +1,8 @@
 """The calls whose batch is in ordinary tensors, with a handle for its routing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_void_p
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from ep4j._tensors import describe
 
 # Takes the sizes, and the keywords dtype and device.
 _Allocate = Callable[..., Tensor]
+_Tensors = TypeVar("_Tensors", bound=Sequence[Tensor | None])
 
 
 def allocate(
@@ -56,8 +57,8 @@ def allocate(
     ]
 
 
-def _buffers(tensors: list[Tensor | None], global_ids: bool = False) -> bytes:
-    return buffers([describe(tensor, "a buffer") for tensor in tensors], global_ids)
+def _buffers(tensors: Sequence[Tensor | None], memory: Tensor | None = None, global_ids: bool = False) -> bytes:
+    return buffers([describe(tensor, "a buffer") for tensor in tensors], describe(memory, "a handle"), global_ids)
 
 
 def _handle_memory(layer: Layer, size: int) -> Tensor:
@@ -78,6 +79,30 @@ def dispatch(
     """Returns the batch's tensors in the order of BatchTensors, and then its handle."""
     if options.layout == MASKED:
         return _dispatch_masked(layer, options, x, ids, weights, scales, global_scale)
+    # With max_rows no rank knows where the rows end, so whatever lies beyond them must be harmless in a gradient.
+    make = torch.empty if max_rows is None else torch.zeros
+
+    def make_tensors(rows: int, expert_counts: list[int]) -> list[Tensor | None]:
+        return allocate(layer, options, x, ids, scales, rows, make)
+
+    tensors, memory = deliver(layer, options, x, ids, weights, scales, global_scale, max_rows, global_ids, make_tensors)
+    return [*tensors, memory]
+
+
+def deliver(
+    layer: Layer,
+    options: Options,
+    x: Tensor,
+    ids: Tensor,
+    weights: Tensor | None,
+    scales: Tensor | None,
+    global_scale: Tensor | None,
+    max_rows: int | None,
+    global_ids: bool,
+    make_tensors: Callable[[int, list[int]], _Tensors],
+) -> tuple[_Tensors, Tensor]:
+    """Dispatches into the tensors of make_tensors, and returns those and the handle. That function gets the number of
+    rows, and each local expert's count if the host has waited. It returns tensors in the order of ep4j_buffers."""
     rank = layer._rank
     stream = _borrowed.free_lane(rank, options.lane).streams.current()
     handle = c_void_p()
@@ -96,13 +121,12 @@ def dispatch(
         rank.check(rank.library.ep4j_begin_dispatch(rank.pointer, args, byref(counts)))
     try:
         if max_rows is None:
-            tensors = allocate(layer, options, x, ids, scales, counts.rows, torch.empty)
+            tensors = make_tensors(counts.rows, counts.expert_counts[: layer.local_experts])
             memory = _handle_memory(layer, counts.handle_bytes)
         else:
-            # No rank knows where the rows end, so whatever lies beyond them must be harmless in a gradient.
-            tensors = allocate(layer, options, x, ids, scales, max_rows, torch.zeros)
+            tensors = make_tensors(max_rows, [])
             memory = _handle_memory(layer, rank.handle_bytes)
-        given, failure = _buffers([*tensors, memory], global_ids), None
+        given, failure = _buffers(tensors, memory, global_ids), None
     except BaseException as error:
         # Without buffers the call is rejected on every rank, so no rank waits for this one.
         given, failure = _buffers([]), error
@@ -114,7 +138,7 @@ def dispatch(
         raise failure
     rank.check(status)
     rank.handles.add(memory, handle.value or 0)
-    return [*tensors, memory]
+    return tensors, memory
 
 
 def _dispatch_masked(
@@ -158,18 +182,33 @@ def _fill(tensor: Tensor, rows: Tensor, value: int) -> Tensor:
 def replay(layer: Layer, options: Options, x: Tensor, handle: Tensor, rows: int, exact: bool) -> Tensor:
     """Dispatches other tokens with a handle's routing, and returns their rows."""
     rank = layer._rank
-    saved = rank.handles.find(handle)
     if options.layout == MASKED:
-        _borrowed.dispatch(layer, options, x, None, replay=saved)
+        _borrowed.dispatch(layer, options, x, None, replay=rank.handles.find(handle))
         views = _borrowed.views(layer, options, _borrowed.row_format(x, None))
         result = _fill(views.rows.clone(memory_format=torch.contiguous_format), _unused_rows(views), 0)
         _borrowed.close_batch(rank, options.lane)
         return result
-    stream = _borrowed.free_lane(rank, options.lane).streams.current()
     result = x.new_empty(rows, x.shape[1]) if exact else x.new_zeros(rows, x.shape[1])
-    args = dispatch_args(stream, layer._pointer, options, describe(x, "x"), replay=saved)
-    rank.check(rank.library.ep4j_dispatch_into(rank.pointer, args, _buffers([result]), None))
+    replay_into(layer, options, x, None, handle, [result])
     return result
+
+
+def replay_into(
+    layer: Layer, options: Options, x: Tensor, scales: Tensor | None, handle: Tensor, tensors: Sequence[Tensor | None]
+) -> None:
+    """Dispatches other tokens with a handle's routing, into tensors that are in the order of ep4j_buffers."""
+    rank = layer._rank
+    lane = _borrowed.free_lane(rank, options.lane)
+    args = dispatch_args(
+        lane.streams.current(),
+        layer._pointer,
+        options,
+        describe(x, "x"),
+        scales=describe(scales, "scales"),
+        replay=rank.handles.find(handle),
+    )
+    rank.check(rank.library.ep4j_dispatch_into(rank.pointer, args, _buffers(tensors), None))
+    lane.streams.record_use([handle])
 
 
 def combine(
@@ -181,9 +220,14 @@ def combine(
     weights: Tensor | None = None,
     bias: Tensor | None = None,
     gradients: tuple[Tensor, Tensor] | None = None,
+    *,
+    unweighted: bool = False,
+    second_bias: Tensor | None = None,
+    by_last_choice: bool = False,
+    summed_gradients: bool = False,
 ) -> Tensor:
-    """Returns each token's sum. With gradients, the sum is unweighted, and the first of them, which has an entry for
-    each top-k choice, is filled from the second, which has one for each row's weight."""
+    """Returns each token's sum. The first of the gradients, which has an entry for each top-k choice, is filled from
+    the second, which has one for each row's weight. The keywords are those of ep4j_combine_args."""
     rank = layer._rank
     lane = _borrowed.free_lane(rank, options.lane)
     stream = lane.streams.current()
@@ -200,7 +244,10 @@ def combine(
             describe(of_choices, "the gradient of topk_weights"),
             describe(of_rows, "the gradient of the batch's weights"),
             rank.handles.find(handle),
-            unweighted=gradients is not None,
+            unweighted,
+            second_bias=describe(second_bias, "the second bias"),
+            by_last_choice=by_last_choice,
+            summed_gradients=summed_gradients,
         )
     except BadCallError as error:
         reject_combine(layer, options, handle, str(error))

@@ -155,7 +155,9 @@ def _combine_gradients(
     d_weights = d_row_weights.new_empty(tokens, found.top_k)
     gradients = d_weights, d_row_weights.contiguous()
     d_rows = with_contiguous_rows(d_rows)
-    return _owned.combine(found, Options(*options), d_rows, handle, tokens, gradients=gradients), d_weights
+    return _owned.combine(
+        found, Options(*options), d_rows, handle, tokens, gradients=gradients, unweighted=True
+    ), d_weights
 
 
 def _fake_combine_gradients(

@@ -301,6 +301,8 @@ typedef struct ep4j_buffers {
   ep4j_tensor expert_counts;
   ep4j_tensor expert_ends;
   ep4j_tensor row_count;
+  ep4j_tensor source_choices;
+  ep4j_tensor source_counts;
   ep4j_tensor handle_memory; /* Needed except in a replay. */
   int32_t global_ids;
 } ep4j_buffers;
@@ -333,6 +335,8 @@ ep4j_status ep4j_free_handle(ep4j_group* group, ep4j_handle* handle);
 
 /* Combine */
 
+enum { EP4J_ORDER_FIRST_CHOICE = 0, EP4J_ORDER_LAST_CHOICE = 1 };
+
 typedef struct ep4j_combine_args {
   size_t struct_size;
   void* stream;
@@ -340,6 +344,7 @@ typedef struct ep4j_combine_args {
   ep4j_tensor result;  /* [tokens, hidden] */
   ep4j_tensor weights; /* [tokens, top_k], in place of the dispatch's. */
   ep4j_tensor bias;
+  ep4j_tensor second_bias;
   ep4j_tensor weight_gradients;
   ep4j_tensor row_weight_gradients;
   ep4j_handle* handle; /* If NULL, the call combines the lane's borrowed batch, and then closes that batch. */
@@ -348,6 +353,8 @@ typedef struct ep4j_combine_args {
   int32_t unweighted;
   int32_t sms;
   int32_t send_only; /* As in a dispatch. It needs a borrowed batch. */
+  int32_t sum_order;
+  int32_t summed_weight_gradients;
 } ep4j_combine_args;
 
 ep4j_status ep4j_combine(ep4j_group* group, const ep4j_combine_args* args);

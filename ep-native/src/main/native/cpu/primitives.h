@@ -37,6 +37,7 @@ EP_FN int num_warps() { return 1; }
 EP_FN int block_id() { return 0; }
 EP_FN int num_blocks() { return 1; }
 
+EP_FN void sync_warp() {}
 EP_FN void sync_block() {}
 EP_FN bool block_any(bool value) { return value; }
 EP_FN uint32_t warp_ballot(bool value) { return value; }
@@ -60,6 +61,7 @@ EP_FN uint32_t as_bits(float value) { return bit_cast<uint32_t>(value); }
 // Only the kernel's one thread writes these words, so no read-modify-write needs to be atomic.
 EP_FN void atomic_or(uint32_t* word, uint32_t bits) { *word |= bits; }
 EP_FN void atomic_max(uint32_t* word, uint32_t value) { *word = *word < value ? value : *word; }
+EP_FN void atomic_add(int32_t* word, int32_t value) { *word += value; }
 EP_FN void atomic_add(uint64_t* word, uint64_t value) { __atomic_store_n(word, *word + value, __ATOMIC_RELAXED); }
 EP_FN uint32_t atomic_exchange(uint32_t* word, uint32_t value) {
   return __atomic_exchange_n(word, value, __ATOMIC_RELAXED);

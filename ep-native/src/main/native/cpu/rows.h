@@ -182,7 +182,7 @@ EP_ALWAYS_INLINE void sum_in_strides(const SumOperand* operands, int count, char
 
 // The CPU's loop for sum_rows() in row_loops.h. It sums 2 or 4 vector pairs of every operand at a time.
 template <class Type>
-inline void sum_span(const SumOperand* operands, int count, char* to, CacheHint hint, Span span) {
+inline void sum_span(const SumOperand* operands, int count, char* to, CacheHint hint, Span span, bool) {
   if (count == 2 && operands[0].weight == 1 && operands[1].weight == 1) {
     // With only two operands the loop's overhead is noticeable, unless the compiler knows their count and their
     // weights.

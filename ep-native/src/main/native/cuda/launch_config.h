@@ -13,10 +13,9 @@ constexpr unsigned kWarpThreads = 32;
 constexpr unsigned kSharedBytes = 57 << 10;
 
 inline unsigned shared_bytes(Kernel kernel) {
-  const bool moves_rows = kernel == Kernel::kDispatch || kernel == Kernel::kCombine ||
-                          kernel == Kernel::kExtendedCombine || kernel == Kernel::kOwnedDispatch ||
-                          kernel == Kernel::kHandle;
-  return moves_rows ? kSharedBytes : 0;
+  const bool needs_none =
+      kernel == Kernel::kCollectiveRound || kernel == Kernel::kChannelSend || kernel == Kernel::kChannelWait;
+  return needs_none ? 0 : kSharedBytes;
 }
 
 inline unsigned block_threads(Kernel kernel, const void* args) {

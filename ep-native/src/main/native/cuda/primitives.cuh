@@ -26,6 +26,7 @@ EP_FN int num_warps() { return blockDim.x / kWarpSize; }
 EP_FN int block_id() { return blockIdx.x; }
 EP_FN int num_blocks() { return gridDim.x; }
 
+EP_FN void sync_warp() { __syncwarp(); }
 EP_FN void sync_block() { __syncthreads(); }
 // A block barrier that returns whether any thread passed true.
 EP_FN bool block_any(bool value) { return __syncthreads_or(value); }
@@ -52,6 +53,7 @@ EP_FN uint32_t as_bits(float value) { return __float_as_uint(value); }
 
 EP_FN void atomic_or(uint32_t* word, uint32_t bits) { atomicOr(word, bits); }
 EP_FN void atomic_max(uint32_t* word, uint32_t value) { atomicMax(word, value); }
+EP_FN void atomic_add(int32_t* word, int32_t value) { atomicAdd(word, value); }
 EP_FN void atomic_add(uint64_t* word, uint64_t value) { atomicAdd(reinterpret_cast<unsigned long long*>(word), value); }
 EP_FN uint32_t atomic_exchange(uint32_t* word, uint32_t value) { return atomicExch(word, value); }
 

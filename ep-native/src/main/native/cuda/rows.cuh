@@ -391,11 +391,11 @@ EP_FN void sum_many(const SumOperand* operands, int count, char* to, int begin, 
 // Warp: the GPU's loop for sum_rows() in row_loops.h. The fewer operands there are, the more vectors of each are in
 // flight.
 template <class Type>
-EP_FN void sum_span(const SumOperand* operands, int count, char* to, CacheHint, Span span) {
+EP_FN void sum_span(const SumOperand* operands, int count, char* to, CacheHint, Span span, bool unaligned) {
   using Element = typename Type::Element;
   constexpr int kElementBytes = sizeof(Element);
   const int begin = span.begin * kElementBytes;
-  const bool aligned = is_aligned(to) && (count == 0 || is_aligned(operands[count - 1].row));
+  const bool aligned = !unaligned && is_aligned(to) && (count == 0 || is_aligned(operands[count - 1].row));
   const int end = aligned ? span.end * kElementBytes / kVectorBytes * kVectorBytes : begin;
   if (count <= 2) {
     sum_few<Type, 2, 4>(operands, count, to, begin, end);

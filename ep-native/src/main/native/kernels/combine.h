@@ -10,8 +10,8 @@
 
 namespace ep::EP_TARGET {
 
-// kExtended is true in the kernel EXTENDED_COMBINE. The plain kernel leaves that code out, because a short combine
-// waits for each cache line of its instructions.
+// kExtended is true in the kernels EXTENDED_COMBINE and GENERAL_COMBINE. The plain kernel leaves that code out,
+// because a short combine waits for each cache line of its instructions.
 template <bool kExtended>
 EP_FN bool brings_weights(const KernelArgs& args) {
   return kExtended && args.brings_weights;
@@ -123,12 +123,20 @@ struct GatewayReduceMover : RowMover<SumOperand> {
   EP_FN Row locate(int number) const { return locate_record(args, dispatch_call, number, args.partial_sum_bytes); }
 
   EP_FN SumOperand list_entry(const Row& sum, int k, ResolvedChoice&) const {
+    if (EP_RARE(args.carries_gradients)) store_gradient(sum, k);
+    return operand(sum, k);
+  }
+
+  EP_FN void store_gradient(const Row& sum, int k) const {
     const auto choice_at = [&](int j) { return forwarded_choices(args, sum.link, sum.index)[j]; };
+    partial_sum_gradients(args, sum.address)[k] =
+        gradient_in_scope(args, source_of(args, sum), gateway_scope(args), k, choice_at);
+  }
+
+  EP_FN SumOperand operand(const Row& sum, int k) const {
     const int source = source_of(args, sum);
-    if (EP_RARE(args.carries_gradients)) {
-      partial_sum_gradients(args, sum.address)[k] = gradient_in_scope(args, source, gateway_scope(args), k, choice_at);
-    }
-    const ResolvedChoice choice = resolve(args, source, gateway_scope(args), choice_at(k));
+    const ResolvedChoice choice =
+        resolve(args, source, gateway_scope(args), forwarded_choices(args, sum.link, sum.index)[k]);
     if (!brings_weights<kExtended>(args) || choice.window == nullptr) return output_operand<kExtended>(args, choice);
     const uint32_t token = args.forwarded_tokens[forwarded_index(args, sum.link, sum.index)];
     if (token >= static_cast<uint32_t>(args.round_tokens)) {
@@ -150,7 +158,7 @@ struct GatewayReduceMover : RowMover<SumOperand> {
 // Reads:     the choices that FORWARD saved, and the outputs in the gateway's scope.
 // Writes:    the partial sums, in the staging where the records arrived.
 // Signals:   the chunk's signal on every network in link, with a put of the partial sums.
-template <bool kExtended>
+template <bool kExtended, class Mover>
 EP_FN void gateway_reduce(const KernelArgs& args, uint64_t call, char* shared) {
   const uint64_t dispatch_call = call - 1;
   bool rejected = outputs_invalid(args);
@@ -164,7 +172,7 @@ EP_FN void gateway_reduce(const KernelArgs& args, uint64_t call, char* shared) {
   }
 
   const int records = rejected ? 0 : records_before_link(args, args.in_network_links);
-  move_rows(args, shared, records, kSumPieceUnits, GatewayReduceMover<kExtended>{{args}, dispatch_call});
+  move_rows(args, shared, records, kSumPieceUnits, Mover{GatewayReduceMover<kExtended>{{args}, dispatch_call}});
   if (!arrive_and_is_last(args)) return;
   post_puts(args, args.kind, args.in_network_links, [&](int link) {
     Put put = chunk_put(args, args.in_links[link], call, dispatch_call, signal_word(call, args.kind, 0));
@@ -213,15 +221,24 @@ struct FinalReduceMover : RowMover<SumOperand> {
     return {args.result + token * args.result_pitch, token, kNone};
   }
 
-  // A choice gives a partial sum from another island, or an output in this island, or neither.
+  EP_FN char* partial_sum(RecordPosition record) const {
+    return out_records(args, dispatch_call, record.link) + record.index * args.partial_sum_bytes;
+  }
+
   EP_FN SumOperand list_entry(const Row& result, int k, ResolvedChoice&) const {
-    const int token = result.index;
-    const auto partial_sum_at = [&](RecordPosition record) {
-      return out_records(args, dispatch_call, record.link) + record.index * args.partial_sum_bytes;
-    };
-    if (EP_RARE(args.carries_gradients)) result_gradient(args, token, k) = own_gradient(args, token, k, partial_sum_at);
+    if (EP_RARE(args.carries_gradients)) store_gradient(result.index, k);
+    return operand(result.index, k);
+  }
+
+  EP_FN void store_gradient(int token, int k) const {
+    result_gradient(args, token, k) =
+        own_gradient(args, token, k, [&](RecordPosition record) { return partial_sum(record); });
+  }
+
+  // A choice gives a partial sum from another island, or an output in this island, or neither.
+  EP_FN SumOperand operand(int token, int k) const {
     const RecordPosition record = args.out_network_links > 0 ? own_record(args, token, k) : RecordPosition{kNone, 0};
-    if (record.link != kNone && record.link < args.out_network_links) return {partial_sum_at(record), 1.0f};
+    if (record.link != kNone && record.link < args.out_network_links) return {partial_sum(record), 1.0f};
     const ResolvedChoice choice = resolve(args, args.rank, Scope::kIsland, own_choice(args, token, k));
     if (!brings_weights<kExtended>(args) || choice.window == nullptr) return output_operand<kExtended>(args, choice);
     return {output_row(args, choice.window, choice.row), row_weight(args, token, k)};
@@ -241,14 +258,15 @@ struct FinalReduceMover : RowMover<SumOperand> {
 // Waits for: every rank's announcement, and the chunk's signal on every network out link.
 // Reads:     the outputs in this island's windows, the partial sums in the staging, and the bias.
 // Writes:    the caller's result, and the gradients of the routing weights if the call carries them.
-template <bool kExtended>
+template <bool kExtended, class Mover>
 EP_FN void final_reduce(const KernelArgs& args, uint64_t call, char* shared) {
   const Chunk chunk = own_chunk(args);
   bool valid = has_batch(args);
   if (valid) valid = await_outputs(args, call);
   if (args.last_launch) report_finished(args);
   if (EP_RARE(!valid)) return fill_nan(args, chunk.first, chunk.first + chunk.tokens);
-  move_rows(args, shared, chunk.tokens, kSumPieceUnits, FinalReduceMover<kExtended>{{args}, call - 1, chunk.first});
+  move_rows(args, shared, chunk.tokens, kSumPieceUnits,
+            Mover{FinalReduceMover<kExtended>{{args}, call - 1, chunk.first}});
 }
 
 }  // namespace ep::EP_TARGET

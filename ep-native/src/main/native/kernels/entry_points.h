@@ -10,6 +10,7 @@
 #include "collective.h"
 #include "combine.h"
 #include "compute_offsets.h"
+#include "general_combine.h"
 #include "handle.h"
 #include "kernel_list.h"
 #include "pull.h"
@@ -53,6 +54,7 @@ EP_FN void owned_dispatch(const KernelArgs& args, char* shared) {
     if (!args.reuses_routing) args.routing->valid = false;
   }
   if (runs && routes && args.summary != nullptr && args.first_token == 0 && !args.reuses_routing) save_summary(args);
+  if (runs && routes && args.first_token == 0) clear_source_counts(args);
   if (runs && routes) route<true>(args, call, shared);
   if (runs && computes) runs = compute_offsets<true>(args, call);
   if (computes && args.counting) report_finished(args);
@@ -73,18 +75,22 @@ EP_FN void handle(const KernelArgs& args, char* shared) {
   if (has_phase(args, Phase::kCheckHandles)) check_handles(args);
 }
 
-template <bool kExtended>
+template <bool kExtended, class GatewayMover = GatewayReduceMover<kExtended>,
+          class FinalMover = FinalReduceMover<kExtended>>
 EP_FN void combine_phases(const KernelArgs& args, char* shared) {
   prefetch_tables(args);
   // On its lane, a combine is always the next call after its dispatch.
   const uint64_t call = args.state->dispatch_call + 1;
   if (has_phase(args, Phase::kCopyOutputs)) copy_outputs(args);
   if (has_phase(args, Phase::kLocalReduce)) local_reduce<kExtended>(args, call, shared);
-  if (has_phase(args, Phase::kGatewayReduce)) gateway_reduce<kExtended>(args, call, shared);
-  if (has_phase(args, Phase::kFinalReduce)) final_reduce<kExtended>(args, call, shared);
+  if (has_phase(args, Phase::kGatewayReduce)) gateway_reduce<kExtended, GatewayMover>(args, call, shared);
+  if (has_phase(args, Phase::kFinalReduce)) final_reduce<kExtended, FinalMover>(args, call, shared);
 }
 
 EP_FN void combine(const KernelArgs& args, char* shared) { combine_phases<false>(args, shared); }
 EP_FN void extended_combine(const KernelArgs& args, char* shared) { combine_phases<true>(args, shared); }
+EP_FN void general_combine(const KernelArgs& args, char* shared) {
+  combine_phases<true, GeneralGatewayMover, GeneralFinalMover>(args, shared);
+}
 
 }  // namespace ep::EP_TARGET

@@ -6,6 +6,7 @@
   KERNEL(kDispatch, dispatch, KernelArgs)                \
   KERNEL(kCombine, combine, KernelArgs)                  \
   KERNEL(kExtendedCombine, extended_combine, KernelArgs) \
+  KERNEL(kGeneralCombine, general_combine, KernelArgs)   \
   KERNEL(kOwnedDispatch, owned_dispatch, KernelArgs)     \
   KERNEL(kHandle, handle, KernelArgs)                    \
   KERNEL(kCollectiveRound, collective_round, RoundArgs)  \

@@ -16,15 +16,11 @@ constexpr int kTaperRounds = 5;
 // elements.
 constexpr int kMinTaperElements = 1 << 19;
 
-// A row's list has one entry more than the row has choices. Combine keeps the bias there, and the odd pitch spreads the
-// lists over the banks of shared memory.
-EP_FN int list_pitch(const KernelArgs& args) { return args.top_k + 1; }
-
 // Divides rows into work items. A round has one work item for each block, and all items of a round have the same size.
 class WorkSchedule {
  public:
-  EP_FN WorkSchedule(const KernelArgs& args, int rows) : rows_(rows) {
-    const int max_item_rows = min(kMaxItemRows, kMaxItemEntries / list_pitch(args));
+  EP_FN WorkSchedule(const KernelArgs& args, int rows, int extra_entries) : rows_(rows) {
+    const int max_item_rows = min(kMaxItemRows, kMaxItemEntries / (args.top_k + extra_entries));
     const int block_rows = ceil_div(rows, num_blocks());
     const int rounds = ceil_div(block_rows, max_item_rows);
     item_rows_ = ceil_div(block_rows, max(rounds, 1));
@@ -85,7 +81,7 @@ struct WorkItem {
     row_count = schedule.first_row(item + 1) - first_row;
   }
 };
-static_assert(kMaxItemEntries > kMaxTopK && sizeof(SumOperand) <= sizeof(Target));
+static_assert(sizeof(SumOperand) <= sizeof(Target));
 
 // Cuts a work item's rows into pieces of `max_units` units, or into smaller pieces if some warp would get none.
 template <class Entry>
@@ -114,23 +110,23 @@ EP_FN void for_each_choice(const KernelArgs& args, int rows, Visit visit) {
   }
 }
 
-// Block: removes the null entries from each row's list.
-template <class Entry>
-EP_FN void compact_lists(WorkItem<Entry>& item, int rows, int pitch) {
+// Block: removes the null entries from each row's list, and has the mover complete the list.
+template <class Entry, class Mover>
+EP_FN void compact_lists(WorkItem<Entry>& item, int rows, int pitch, const Mover& mover) {
   for (int r = thread_id(); r < rows; r += num_threads()) {
     Entry* list = item.lists + r * pitch;
     int count = 0;
-    for (int k = 0; k < pitch; ++k) {
+    for (int k = 0; k <= mover.args.top_k; ++k) {
       const Entry entry = list[k];
       list[count] = entry;
       count += entry.row != nullptr;
     }
-    item.list_lengths[r] = count;
+    item.list_lengths[r] = mover.complete_list(item.rows[r], list, count);
   }
 }
 
 // The base of a phase's mover, which tells move_rows() what to move. A list entry is a Target or a SumOperand. Besides
-// the two optional members below, a mover has:
+// the optional members below, a mover has:
 //   Row locate(index)                    finds a row.
 //   Entry list_entry(row, k, resolved)   gives the entry for top-k position k, with a null row for none. It may leave
 //                                        the resolved choice in `resolved`, for store_metadata().
@@ -138,10 +134,15 @@ EP_FN void compact_lists(WorkItem<Entry>& item, int rows, int pitch) {
 template <class ListEntry>
 struct RowMover {
   using Entry = ListEntry;
+  // A row's list has room for this many more entries than the row has choices. An odd number spreads the lists over
+  // the banks of shared memory.
+  static constexpr int kExtraEntries = 1;
   const KernelArgs& args;
 
   // Gives an entry that follows those of the choices.
   EP_FN Entry extra_entry(const Row&) const { return {}; }
+  // May reorder and extend a row's list once it has no null entries. Returns its new length.
+  EP_FN int complete_list(Row&, Entry*, int count) const { return count; }
   // Is called for each top-k position, once the row's list is complete.
   EP_FN void store_metadata(const Row&, int, const ResolvedChoice*, const Entry*, int) const {}
 };
@@ -151,10 +152,11 @@ struct RowMover {
 template <class Mover>
 EP_FN void move_rows(const KernelArgs& args, char* shared, int rows, int max_units, const Mover& mover) {
   auto& item = *at<WorkItem<typename Mover::Entry>>(shared, 0);
-  const int pitch = list_pitch(args);
+  const int pitch = args.top_k + Mover::kExtraEntries;
+  static_assert(kMaxTopK + Mover::kExtraEntries <= kMaxItemEntries);
   if (rows == 0) return;
   if (thread_id() == 0) {
-    item.schedule = WorkSchedule(args, rows);
+    item.schedule = WorkSchedule(args, rows, Mover::kExtraEntries);
     item.start(block_id());
   }
   for (sync_block(); item.first_row != kNone; sync_block()) {
@@ -168,7 +170,7 @@ EP_FN void move_rows(const KernelArgs& args, char* shared, int rows, int max_uni
       item.lists[r * pitch + args.top_k] = mover.extra_entry(row);
     });
     sync_block();
-    compact_lists(item, count, pitch);
+    compact_lists(item, count, pitch, mover);
     sync_block();
     for_each_choice(args, count, [&](int r, int k) {
       mover.store_metadata(item.rows[r], k, item.choices + r * pitch, item.lists + r * pitch, item.list_lengths[r]);

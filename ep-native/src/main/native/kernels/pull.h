@@ -99,6 +99,13 @@ EP_FN void write_caller_padding(const KernelArgs& args, int row) {
   if (args.out_weights) args.out_weights[row] = 0;
   if (args.out_source_ranks) args.out_source_ranks[row] = kNone;
   if (args.out_source_tokens) args.out_source_tokens[row] = kNone;
+  if (args.out_source_choices) args.out_source_choices[row] = kNone;
+}
+
+// Block: zeroes the counts that PULL adds to. In an accepted call this must precede the first round's announcement.
+EP_FN void clear_source_counts(const KernelArgs& args) {
+  if (args.out_source_counts == nullptr || block_id() != 0) return;
+  for (int source = thread_id(); source < args.ranks; source += num_threads()) args.out_source_counts[source] = 0;
 }
 
 // Grid: writes the parts of the caller's tensors that belong to no token: the counts, the padding rows, and -1 in the
@@ -113,6 +120,7 @@ EP_FN void write_batch_frame(const KernelArgs& args, bool accepted) {
   }
   for (int64_t i = int64_t{rows} * ids_per_row(args) + first; i < args.out_id_count; i += stride)
     store_id(args, i, kNone);
+  if (!accepted) clear_source_counts(args);
   if (!accepted || args.out_alignment == 1) return;
   for_each_padding_row(args, batch_ends(args), args.out_alignment, [&](int row) { write_caller_padding(args, row); });
 }
@@ -152,8 +160,11 @@ struct PullMover : RowMover<Target> {
     if (args.out_source_ranks) args.out_source_ranks[to] = source;
     if (args.out_source_tokens)
       args.out_source_tokens[to] = args.first_token + at<int32_t>(args.window, args.source_tokens_at)[row.index];
+    const RowSource origin = row_source(args, args.window, row.index);
+    const int row_list = origin.row_list;
+    if (args.out_source_choices) args.out_source_choices[to] = origin.k;
+    if (args.out_source_counts && row_list != kSecondary) atomic_add(&args.out_source_counts[source], 1);
     if (args.reuses_routing) return;
-    const int row_list = row_source(args, args.window, row.index).row_list;
     args.saved_rows[row.index] = {to, row_list == kOnlyRow && source == args.rank ? kOwnOnlyRow : row_list};
   }
 

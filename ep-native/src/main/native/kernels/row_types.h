@@ -46,6 +46,11 @@ struct TargetList {
 struct SumOperand {
   const char* row;
   float weight;
+  bool in_own_island;  // Only GENERAL_COMBINE sets and reads this.
+
+  SumOperand() = default;
+  EP_FN SumOperand(const char* operand_row, float operand_weight)
+      : row(operand_row), weight(operand_weight), in_own_island(false) {}
 };
 
 // Returns the bytes in an element of a row.

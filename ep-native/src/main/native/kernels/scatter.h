@@ -98,7 +98,7 @@ EP_FN void prefetch_tokens(const KernelArgs& args) {
   constexpr int kBytesPerBlock = 160 << 10;
   const int tokens = own_chunk(args).tokens;
   const int bytes = args.hidden * size_of(args.input_type);
-  const int token = WorkSchedule(args, tokens).first_row(block_id()) + thread_id();
+  const int token = WorkSchedule(args, tokens, RowMover<Target>::kExtraEntries).first_row(block_id()) + thread_id();
   if (token < tokens && (thread_id() + int64_t{1}) * bytes <= kBytesPerBlock)
     prefetch_row(args.input + token * args.input_pitch, bytes);
 }

@@ -91,6 +91,7 @@ struct alignas(16) RowSource {
   int32_t holder;    // The rank that holds the token.
   int32_t held_row;  // The token's row in that rank's window.
   int32_t row_list;  // The index of the row list that the receiving row leads, or kOnlyRow, or kSecondary.
+  int32_t k;         // The top-k position of the choice that made the receiving row.
 };
 
 // A row's RowSource is kept in the row's output, which no rank uses during a dispatch.
@@ -115,7 +116,7 @@ EP_FN void store_routing(const KernelArgs& args, int source, int token, int k, c
     at<int32_t>(own.window, args.source_tokens_at)[own.row] = token;
     if (!by_token) at<float>(own.window, args.weights_at)[own.row] = own.weight;
     if (args.layout == Layout::kExpert) at<int32_t>(own.window, args.row_experts_at)[own.row] = local_slot;
-    if (kOwned) row_source(args, own.window, own.row) = {args.rank, held_row, own.row_list};
+    if (kOwned) row_source(args, own.window, own.row) = {args.rank, held_row, own.row_list, k};
   }
   // Every rank that receives the token gets an entry for choice k, which is kNone unless the choice is that rank's.
   EP_NO_UNROLL

@@ -51,6 +51,14 @@ public final class BatchBuffers {
         return with(copy -> copy.sourceTokens = value);
     }
 
+    public BatchBuffers withSourceChoices(Tensor value) {
+        return with(copy -> copy.sourceChoices = value);
+    }
+
+    public BatchBuffers withSourceCounts(Tensor value) {
+        return with(copy -> copy.sourceCounts = value);
+    }
+
     public BatchBuffers withExpertCounts(Tensor value) {
         return with(copy -> copy.expertCounts = value);
     }
@@ -106,6 +114,22 @@ public final class BatchBuffers {
     /** Returns each row's token index in its source rank's whole batch, INT32 {@code [N]}. */
     public @Nullable Tensor sourceTokens() {
         return values.sourceTokens;
+    }
+
+    /**
+     * Returns the top-k position of the first choice that made each row, INT32 {@code [N]}, with -1 on padding. {@link
+     * Dispatched} has no such tensor.
+     */
+    public @Nullable Tensor sourceChoices() {
+        return values.sourceChoices;
+    }
+
+    /**
+     * Returns how many tokens came from each rank, INT32 {@code [ranks]}. A token that has several rows counts once.
+     * {@link Dispatched} has no such tensor.
+     */
+    public @Nullable Tensor sourceCounts() {
+        return values.sourceCounts;
     }
 
     /** Returns the tokens of each local expert, INT32 {@code [localExperts]}. */
@@ -166,6 +190,12 @@ public final class BatchBuffers {
 
         @Nullable
         Tensor sourceTokens;
+
+        @Nullable
+        Tensor sourceChoices;
+
+        @Nullable
+        Tensor sourceCounts;
 
         @Nullable
         Tensor expertCounts;

@@ -1,5 +1,6 @@
 package io.ep4j;
 
+import java.util.Objects;
 import java.util.function.Consumer;
 import org.jspecify.annotations.Nullable;
 
@@ -35,6 +36,18 @@ public final class CombineOptions {
 
     public CombineOptions withBias(Tensor value) {
         return with(copy -> copy.bias = value);
+    }
+
+    public CombineOptions withSecondBias(Tensor value) {
+        return with(copy -> copy.secondBias = value);
+    }
+
+    public CombineOptions withSumOrder(SumOrder value) {
+        return with(copy -> copy.sumOrder = Objects.requireNonNull(value));
+    }
+
+    public CombineOptions withSummedWeightGradients(boolean value) {
+        return with(copy -> copy.summedWeightGradients = value);
     }
 
     public CombineOptions withWeightGradients(Tensor value) {
@@ -77,11 +90,30 @@ public final class CombineOptions {
     }
 
     /**
-     * Returns a tensor that is added last to each token's sum, such as a shared expert's output. It has the shape and
-     * type of the result, and may be the result itself.
+     * Returns a tensor that is added to each token's sum, such as a shared expert's output. It has the shape and type
+     * of the result. In the default {@link #sumOrder()} it is added last, and may be the result itself.
      */
     public @Nullable Tensor bias() {
         return values.bias;
+    }
+
+    /** Returns another tensor like {@link #bias()}, which is added just after that one. */
+    public @Nullable Tensor secondBias() {
+        return values.secondBias;
+    }
+
+    /** Returns the order in which a token's sum is added. All ranks pass the same. */
+    public SumOrder sumOrder() {
+        return values.sumOrder;
+    }
+
+    /**
+     * Returns whether each of the {@link #weightGradients()} is the sum of that top-k position over all ranks that
+     * received the token, and not only the value from the rank of that choice's expert. It needs layout {@code TOKEN}.
+     * All ranks pass the same.
+     */
+    public boolean summedWeightGradients() {
+        return values.summedWeightGradients;
     }
 
     /**
@@ -138,6 +170,13 @@ public final class CombineOptions {
 
         @Nullable
         Tensor bias;
+
+        @Nullable
+        Tensor secondBias;
+
+        SumOrder sumOrder = SumOrder.FIRST_CHOICE;
+
+        boolean summedWeightGradients;
 
         @Nullable
         Tensor weightGradients;

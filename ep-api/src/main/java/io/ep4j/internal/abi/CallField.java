@@ -80,6 +80,14 @@ public enum CallField implements Field {
     CHUNK("int32_t"),
     /** In a dispatch, whether this launch is the last to store rows. In other calls, whether it is the last of all. */
     LAST_LAUNCH("bool"),
+    SUM_ORDER("SumOrder"),
+    SECOND_BIAS("const char*"),
+    SECOND_BIAS_PITCH("int64_t"),
+    /** Whether some rows of a bias do not start on a multiple of 16 bytes. */
+    BIASES_UNALIGNED("bool"),
+    /** Whether each weight gradient is the sum over all ranks that have the token, in layout token. */
+    SUMS_GRADIENTS("bool"),
+
     CHANNEL_PEER("int32_t"),
     /** The offset of a put's source in the caller's bytes of this rank's channel window. */
     CHANNEL_FROM("int64_t"),

@@ -68,6 +68,8 @@ public enum HandleField implements Field {
     OUT_WEIGHTS("float*"),
     OUT_SOURCE_RANKS("int32_t*"),
     OUT_SOURCE_TOKENS("int32_t*"),
+    OUT_SOURCE_CHOICES("int32_t*"),
+    OUT_SOURCE_COUNTS("int32_t*"),
     OUT_EXPERT_COUNTS("int32_t*"),
     OUT_EXPERT_ENDS("int32_t*"),
     OUT_ROW_COUNT("int32_t*");

@@ -4,6 +4,7 @@ import io.ep4j.Cast;
 import io.ep4j.DataType;
 import io.ep4j.Layout;
 import io.ep4j.ScaleFormat;
+import io.ep4j.SumOrder;
 import java.io.IOException;
 import java.nio.file.Files;
 import java.nio.file.Path;
@@ -24,6 +25,7 @@ public final class HeaderWriter {
             DataType.class,
             Layout.class,
             ScaleFormat.class,
+            SumOrder.class,
             Cast.class,
             Kernel.class,
             Phase.class,

@@ -8,6 +8,8 @@ public enum Kernel {
     COMBINE,
     /** Does the same for a combine that brings its own weights, or reads some outputs in the caller's tensor. */
     EXTENDED_COMBINE,
+    /** Does that too, with any order of the sums, a second bias, or weight gradients summed over the ranks. */
+    GENERAL_COMBINE,
     /** Runs some or all phases of an owned dispatch's count, or of one of its rounds. */
     OWNED_DISPATCH,
     /** Runs one phase that saves a batch in a handle, or prepares a combine from a handle. */

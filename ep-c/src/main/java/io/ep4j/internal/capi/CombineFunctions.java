@@ -4,6 +4,7 @@ import io.ep4j.CombineOptions;
 import io.ep4j.Dispatched;
 import io.ep4j.Pending;
 import io.ep4j.RoutingHandle;
+import io.ep4j.SumOrder;
 import io.ep4j.Tensor;
 
 /** {@code ep4j_combine}, from a handle or from the lane's borrowed batch. */
@@ -24,6 +25,9 @@ final class CombineFunctions {
         int sms = fields.count("sms");
         options = sms == 0 ? options : options.withSms(sms);
         boolean sendOnly = fields.flag();
+        SumOrder order = fields.constant(Constants.SUM_ORDERS, "sum_order");
+        options = order == options.sumOrder() ? options : options.withSumOrder(order);
+        options = fields.flag() ? options.withSummedWeightGradients(true) : options;
         call.rejectForCaller(reject);
         if (handle == null) {
             ofBatch(call, lane, result, outputs == null ? options : options.withOutputs(outputs), sendOnly);
@@ -64,11 +68,13 @@ final class CombineFunctions {
     private static CombineOptions readTensors(Fields fields) {
         Tensor weights = fields.optionalTensor("weights");
         Tensor bias = fields.optionalTensor("bias");
+        Tensor secondBias = fields.optionalTensor("second_bias");
         Tensor gradients = fields.optionalTensor("weight_gradients");
         Tensor rowGradients = fields.optionalTensor("row_weight_gradients");
         CombineOptions options = CombineOptions.defaults();
         options = weights == null ? options : options.withWeights(weights);
         options = bias == null ? options : options.withBias(bias);
+        options = secondBias == null ? options : options.withSecondBias(secondBias);
         options = gradients == null ? options : options.withWeightGradients(gradients);
         return rowGradients == null ? options : options.withRowWeightGradients(rowGradients);
     }

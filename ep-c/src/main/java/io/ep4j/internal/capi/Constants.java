@@ -8,6 +8,7 @@ import io.ep4j.Layout;
 import io.ep4j.Protocol;
 import io.ep4j.Reduction;
 import io.ep4j.ScaleFormat;
+import io.ep4j.SumOrder;
 import java.util.List;
 import org.jspecify.annotations.Nullable;
 
@@ -62,6 +63,9 @@ record Constants<E>(String example, int first, List<E> values) {
 
     static final Constants<ScaleFormat> SCALE_FORMATS = new Constants<>(
             "EP4J_SCALES_FP32", 0, List.of(ScaleFormat.FP32, ScaleFormat.POWER_OF_TWO, ScaleFormat.PACKED_UE8M0));
+
+    static final Constants<SumOrder> SUM_ORDERS =
+            new Constants<>("EP4J_ORDER_FIRST_CHOICE", 0, List.of(SumOrder.FIRST_CHOICE, SumOrder.LAST_CHOICE));
 
     static final Constants<Reduction> REDUCTIONS =
             new Constants<>("EP4J_SUM", 0, List.of(Reduction.SUM, Reduction.MIN, Reduction.MAX));

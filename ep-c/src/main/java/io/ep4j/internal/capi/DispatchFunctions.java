@@ -158,6 +158,8 @@ final class DispatchFunctions {
         buffers = with(buffers, BatchBuffers::withExpertCounts, fields.optionalTensor("expert_counts"));
         buffers = with(buffers, BatchBuffers::withExpertEnds, fields.optionalTensor("expert_ends"));
         buffers = with(buffers, BatchBuffers::withRowCount, fields.optionalTensor("row_count"));
+        buffers = with(buffers, BatchBuffers::withSourceChoices, fields.optionalTensor("source_choices"));
+        buffers = with(buffers, BatchBuffers::withSourceCounts, fields.optionalTensor("source_counts"));
         buffers = with(buffers, BatchBuffers::withHandleMemory, fields.optionalTensor("handle_memory"));
         return fields.flag() ? buffers.withGlobalIds(true) : buffers;
     }

@@ -41,6 +41,8 @@ final class BufferArguments {
                 .add(buffers.weights())
                 .add(buffers.sourceRanks())
                 .add(buffers.sourceTokens())
+                .add(buffers.sourceChoices())
+                .add(buffers.sourceCounts())
                 .add(buffers.expertCounts())
                 .add(buffers.expertEnds())
                 .add(buffers.rowCount());
@@ -81,6 +83,12 @@ final class BufferArguments {
         error = error != null ? error : optional("a buffer for source tokens", buffers.sourceTokens(), INT32, rows, 0);
         error = error != null
                 ? error
+                : optional("a buffer for source choices", buffers.sourceChoices(), INT32, rows, 0);
+        error = error != null
+                ? error
+                : optional("a buffer for source counts", buffers.sourceCounts(), INT32, format.layer.shape.ranks(), 0);
+        error = error != null
+                ? error
                 : optional("a buffer for expert counts", buffers.expertCounts(), INT32, experts, 0);
         error = error != null ? error : optional("a buffer for expert ends", buffers.expertEnds(), INT32, experts, 0);
         return error != null ? error : optional("a buffer for the row count", buffers.rowCount(), INT32, 1, 0);
@@ -113,6 +121,8 @@ final class BufferArguments {
         args.set(HandleField.OUT_WEIGHTS, TensorArguments.address(buffers.weights()));
         args.set(HandleField.OUT_SOURCE_RANKS, TensorArguments.address(buffers.sourceRanks()));
         args.set(HandleField.OUT_SOURCE_TOKENS, TensorArguments.address(buffers.sourceTokens()));
+        args.set(HandleField.OUT_SOURCE_CHOICES, TensorArguments.address(buffers.sourceChoices()));
+        args.set(HandleField.OUT_SOURCE_COUNTS, TensorArguments.address(buffers.sourceCounts()));
         args.set(HandleField.OUT_EXPERT_COUNTS, TensorArguments.address(buffers.expertCounts()));
         args.set(HandleField.OUT_EXPERT_ENDS, TensorArguments.address(buffers.expertEnds()));
         args.set(HandleField.OUT_ROW_COUNT, TensorArguments.address(buffers.rowCount()));

@@ -4,6 +4,7 @@ import io.ep4j.CombineOptions;
 import io.ep4j.DataType;
 import io.ep4j.GroupSpec;
 import io.ep4j.Layout;
+import io.ep4j.SumOrder;
 import io.ep4j.Tensor;
 import io.ep4j.internal.abi.ErrorCode;
 import io.ep4j.internal.runtime.HostError;
@@ -40,14 +41,14 @@ final class CombineChecks {
 
     /** Checks the inputs of a borrowed batch's combine. */
     @Nullable
-    String batchInputs(Tensor outputs, CombineOptions options, Batch batch) {
+    String batchInputs(Tensor outputs, Tensor result, CombineOptions options, Batch batch) {
         if (options.rowWeightGradients() != null) {
             return "combine got row weight gradients with an open batch; write them to the batch's weightGradients() instead";
         }
         Tensor inWindow = batch.tensors.outputs;
         String error = outputs(outputs, inWindow);
         error = error != null || isSameMemory(outputs, inWindow) ? error : rules.outsideOutputs("outputs", outputs);
-        return error != null ? error : options(options, batch.tensors, batch.tokens);
+        return error != null ? error : options(options, batch.tensors, result);
     }
 
     /** Checks a combine from a handle, which is null if it is not this rank's. */
@@ -61,17 +62,17 @@ final class CombineChecks {
         SavedBatch batch = handle.batch();
         error = HostError.ofArgument(result(
                 result, batch.tokens(), batch.tensors().layer.shape.spec().hidden()));
-        return error != null ? error : handleInputs(outputs, options, batch);
+        return error != null ? error : handleInputs(outputs, result, options, batch);
     }
 
-    private @Nullable HostError handleInputs(Tensor outputs, CombineOptions options, SavedBatch batch) {
+    private @Nullable HostError handleInputs(Tensor outputs, Tensor result, CombineOptions options, SavedBatch batch) {
         if (options.outputs() != null) {
             return HostError.ofArgument(
                     "combine got outputs both as an argument and in its options; leave withOutputs out");
         }
         String error = outputs(outputs, batch.tensors().outputs);
         error = error != null ? error : rules.outsideOutputs("outputs", outputs);
-        error = error != null ? error : options(options, batch.tensors(), batch.tokens());
+        error = error != null ? error : options(options, batch.tensors(), result);
         error = error != null
                 ? error
                 : rowGradients(
@@ -101,14 +102,30 @@ final class CombineChecks {
         return error != null ? error : rules.outsideWindow("row weight gradients", gradients);
     }
 
-    private @Nullable String options(CombineOptions options, BatchTensors format, int tokens) {
+    private @Nullable String bias(String name, @Nullable Tensor bias, Tensor result, SumOrder order) {
+        if (bias == null) {
+            return null;
+        }
+        if (order == SumOrder.LAST_CHOICE && bias.elements() > 0 && bias.address() == result.address()) {
+            return "combine got " + name
+                    + " that is the result itself, which the order LAST_CHOICE does not allow; pass a separate result";
+        }
+        return rules.rows(name, bias, outputTypes, result.size(0), result.size(1));
+    }
+
+    /** Checks the options against a valid result. */
+    private @Nullable String options(CombineOptions options, BatchTensors format, Tensor result) {
         GroupSpec layer = format.layer.shape.spec();
-        Tensor bias = options.bias();
+        int tokens = (int) result.size(0);
         Tensor gradients = options.weightGradients();
         String error = weights(options, format, tokens);
-        error = error != null || bias == null ? error : rules.rows("a bias", bias, outputTypes, tokens, layer.hidden());
+        error = error != null ? error : bias("a bias", options.bias(), result, options.sumOrder());
+        error = error != null ? error : bias("a second bias", options.secondBias(), result, options.sumOrder());
         if (error != null || gradients == null) {
             return error;
+        }
+        if (options.summedWeightGradients() && format.format.layout() != Layout.TOKEN) {
+            return "combine was asked for summed weight gradients, but only a row of layout TOKEN has all of its token's weights; leave that option out";
         }
         error = rules.matrix("weight gradients", gradients, TensorRules.only(DataType.FP32), tokens, layer.topK());
         return error != null ? error : rules.outsideWindow("weight gradients", gradients);

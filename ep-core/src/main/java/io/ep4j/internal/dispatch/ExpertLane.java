@@ -374,6 +374,7 @@ public final class ExpertLane extends CallQueue implements Lane {
                 .add(outputs)
                 .add(result)
                 .add(options.bias())
+                .add(options.secondBias())
                 .add(options.weights())
                 .add(options.weightGradients())
                 .add(options.rowWeightGradients());
@@ -430,8 +431,8 @@ public final class ExpertLane extends CallQueue implements Lane {
         Tensor outputs = Objects.requireNonNullElse(options.outputs(), batch.tensors.outputs);
         String resultError = combineChecks.result(
                 result, batch.tokens, batch.tensors.layer.shape.spec().hidden());
-        String error =
-                errorOfCall(resultError != null ? resultError : combineChecks.batchInputs(outputs, options, batch));
+        String error = errorOfCall(
+                resultError != null ? resultError : combineChecks.batchInputs(outputs, result, options, batch));
 
         int sequence = nextSequence();
         // A rejected combine fills its result with NaN, unless the result is itself the bad argument.

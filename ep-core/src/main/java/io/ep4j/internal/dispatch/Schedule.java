@@ -1,5 +1,6 @@
 package io.ep4j.internal.dispatch;
 
+import io.ep4j.SumOrder;
 import io.ep4j.internal.abi.BatchField;
 import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.CallKind;
@@ -162,11 +163,17 @@ abstract class Schedule {
     }
 
     private Kernel kernelOf(Phase phase) {
-        if (phase.kernel() == Kernel.COMBINE
-                && (bringsWeights() || args.call.get(CallField.SUMS_WHILE_GATHERING) != 0)) {
-            return Kernel.EXTENDED_COMBINE;
+        if (phase.kernel() != Kernel.COMBINE) {
+            return isOwned() ? Kernel.OWNED_DISPATCH : phase.kernel();
         }
-        return isOwned() ? Kernel.OWNED_DISPATCH : phase.kernel();
+        if (args.call.get(CallField.SUM_ORDER) != SumOrder.FIRST_CHOICE.ordinal()
+                || args.call.get(CallField.SECOND_BIAS) != 0
+                || args.call.get(CallField.SUMS_GRADIENTS) != 0) {
+            return Kernel.GENERAL_COMBINE;
+        }
+        return bringsWeights() || args.call.get(CallField.SUMS_WHILE_GATHERING) != 0
+                ? Kernel.EXTENDED_COMBINE
+                : Kernel.COMBINE;
     }
 
     final boolean bringsWeights() {

@@ -75,9 +75,17 @@ final class TensorArguments {
             call.set(CallField.BIAS, row(bias, first));
             call.set(CallField.BIAS_PITCH, pitch(bias, 0));
         }
+        Tensor secondBias = options.secondBias();
+        if (secondBias != null) {
+            call.set(CallField.SECOND_BIAS, row(secondBias, first));
+            call.set(CallField.SECOND_BIAS_PITCH, pitch(secondBias, 0));
+        }
+        call.set(CallField.BIASES_UNALIGNED, isUnaligned(bias) || isUnaligned(secondBias));
+        call.set(CallField.SUM_ORDER, options.sumOrder());
         Tensor gradients = options.weightGradients();
         if (gradients != null) {
             call.set(CallField.CARRIES_GRADIENTS, true);
+            call.set(CallField.SUMS_GRADIENTS, options.summedWeightGradients());
             call.set(CallField.RESULT_GRADIENTS, row(gradients, first));
             call.set(CallField.GRADIENT_ROW_STRIDE, gradients.stride(0));
             call.set(CallField.GRADIENT_STRIDE, gradients.stride(1));
@@ -100,6 +108,10 @@ final class TensorArguments {
 
     static long address(@Nullable Tensor tensor) {
         return tensor == null ? 0 : tensor.address();
+    }
+
+    private static boolean isUnaligned(@Nullable Tensor matrix) {
+        return matrix != null && !BufferArguments.isAligned(matrix);
     }
 
     private static void weights(Struct<CallField> call, Tensor weights, long first) {

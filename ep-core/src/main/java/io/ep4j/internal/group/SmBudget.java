@@ -54,7 +54,8 @@ final class SmBudget {
             return 1;
         }
         int ranks = context.ranksOnDevice();
-        int lanes = context.spec().lanes();
+        int lanes =
+                context.config().getBoolean("concurrent-lanes") ? context.spec().lanes() : 1;
         int streams = ranks * lanes;
         String users = ranks + " ranks × " + lanes + " lanes on " + device.id();
         if (streams > device.independentStreams()) {

@@ -5,6 +5,7 @@ import io.ep4j.DataType;
 import io.ep4j.DispatchOptions;
 import io.ep4j.Layout;
 import io.ep4j.ScaleFormat;
+import io.ep4j.SumOrder;
 
 /**
  * Packs the options of a dispatch or combine into a signature, and unpacks them for messages. A signature is a number
@@ -35,6 +36,8 @@ public final class Signatures {
     private static final int WEIGHTED = 1;
     private static final int GRADIENTS = 2;
     private static final int BRINGS_WEIGHTS = 4;
+    private static final int BY_LAST_CHOICE = 8;
+    private static final int SUMS_GRADIENTS = 16;
 
     private Signatures() {}
 
@@ -77,13 +80,17 @@ public final class Signatures {
     public static int ofCombine(boolean weighted, CombineOptions options) {
         return (weighted ? WEIGHTED : 0)
                 | (options.weightGradients() != null ? GRADIENTS : 0)
-                | (options.weights() != null ? BRINGS_WEIGHTS : 0);
+                | (options.weights() != null ? BRINGS_WEIGHTS : 0)
+                | (options.sumOrder() == SumOrder.LAST_CHOICE ? BY_LAST_CHOICE : 0)
+                | (options.weightGradients() != null && options.summedWeightGradients() ? SUMS_GRADIENTS : 0);
     }
 
     static String describeCombine(long signature) {
         return ((signature & WEIGHTED) == 0 ? "a plain sum" : "a weighted sum")
                 + ((signature & BRINGS_WEIGHTS) == 0 ? "" : " by the combine's own weights")
-                + ((signature & GRADIENTS) == 0 ? "" : " with weight gradients");
+                + ((signature & GRADIENTS) == 0 ? "" : " with weight gradients")
+                + ((signature & SUMS_GRADIENTS) == 0 ? "" : " summed over the ranks")
+                + ((signature & BY_LAST_CHOICE) == 0 ? "" : " in the order LAST_CHOICE");
     }
 
     /** Clamps a value that is out of range. Only a peer's signature can have one, and that is only put in a message. */

@@ -126,8 +126,8 @@ class ChannelsTest {
         }
     }
 
-    /** python/tests/test_device_header.py runs kernels on this address. */
-    @OnTargets
+    /** test_device_header.py runs kernels on this address. A job's network sends only when drained, and so cannot. */
+    @OnTargets(threadsOnly = true)
     void onlyASpecWithKernelChannelsGivesTheirAddress(Target target) {
         assertThatThrownBy(() -> GroupSpec.builder().kernelChannels(true).build())
                 .isInstanceOf(BadConfigException.class)
@@ -138,8 +138,7 @@ class ChannelsTest {
                     .hasMessageContaining("kernelChannels"));
         }
         GroupSpec.Builder spec = GroupSpec.builder().channelBytes(PART).kernelChannels(true);
-        Target polled = target.forSecondGroup();
-        try (TestGroup testGroup = TestGroup.open(polled, spec, polled.ranks())) {
+        try (TestGroup testGroup = TestGroup.open(target, spec, target.ranks())) {
             testGroup.run(rank -> {
                 HostTensor channels = HostTensor.download(
                         rank,

@@ -15,9 +15,12 @@ import io.ep4j.internal.cli.reference.HostRow;
 import io.ep4j.internal.cli.reference.Inputs;
 import io.ep4j.internal.cli.tensor.HostTensor;
 import java.util.Arrays;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Objects;
+import java.util.Set;
 import java.util.function.UnaryOperator;
+import java.util.stream.IntStream;
 import java.util.stream.Stream;
 
 /**
@@ -45,6 +48,8 @@ public final class OwnedStep extends HandleStep {
     public Tensor rowWeights;
     public final Tensor sourceRanks;
     public final Tensor sourceTokens;
+    public final Tensor sourceChoices;
+    public final Tensor sourceCounts;
     public final Tensor expertCounts;
     public final Tensor expertEnds;
     public final Tensor rowCount;
@@ -86,6 +91,8 @@ public final class OwnedStep extends HandleStep {
         rowWeights = group.allocate(DataType.FP32, idShape);
         sourceRanks = group.allocate(DataType.INT32, size);
         sourceTokens = group.allocate(DataType.INT32, size);
+        sourceChoices = group.allocate(DataType.INT32, size);
+        sourceCounts = group.allocate(DataType.INT32, group.ranks());
         expertCounts = group.allocate(DataType.INT32, localExperts());
         expertEnds = group.allocate(DataType.INT32, localExperts());
         rowCount = group.allocate(DataType.INT32, 1);
@@ -107,13 +114,13 @@ public final class OwnedStep extends HandleStep {
     }
 
     private Stream<Tensor> tensorsByRow() {
-        return Stream.of(rows, scales, rowIds, rowWeights, sourceRanks, sourceTokens)
+        return Stream.of(rows, scales, rowIds, rowWeights, sourceRanks, sourceTokens, sourceChoices)
                 .filter(Objects::nonNull);
     }
 
     /** Overwrites all that dispatch writes but the handle, so that a check cannot pass on an earlier batch. */
     public void overwriteBuffers() {
-        Stream.concat(tensorsByRow(), Stream.of(expertCounts, expertEnds, rowCount))
+        Stream.concat(tensorsByRow(), Stream.of(sourceCounts, expertCounts, expertEnds, rowCount))
                 .forEach(this::overwrite);
     }
 
@@ -135,6 +142,8 @@ public final class OwnedStep extends HandleStep {
                 .withWeights(given(rowWeights))
                 .withSourceRanks(given(sourceRanks))
                 .withSourceTokens(given(sourceTokens))
+                .withSourceChoices(given(sourceChoices))
+                .withSourceCounts(sourceCounts)
                 .withExpertCounts(expertCounts)
                 .withRowCount(rowCount);
         buffers = scales == null ? buffers : buffers.withScales(given(scales));
@@ -213,7 +222,38 @@ public final class OwnedStep extends HandleStep {
                     .as("the experts' counts that rank %d's host got", rank())
                     .isEqualTo(routing.expertCounts().longs());
         }
+        checkSources(routing);
         checkNothingIsOverrun();
+    }
+
+    /** Checks each row's top-k position and each rank's tokens against routing that has been checked already. */
+    private void checkSources(HostRouting routing) {
+        HostTensor positions = download(given(sourceChoices));
+        long[] counts = new long[group.ranks()];
+        Set<Long> seen = new HashSet<>();
+        for (int row = 0; row < routing.rowCount(); row++) {
+            int source = (int) routing.sourceRanks().getLong(row);
+            int token = (int) routing.sourceTokens().getLong(row);
+            assertThat(positions.getLong(row))
+                    .as("the top-k position of row %d on rank %d", row, rank())
+                    .isEqualTo(source < 0 ? -1 : firstChoice(routing.requireExpertIds(), row, source, token));
+            if (source >= 0 && seen.add((long) source << 32 | token)) {
+                counts[source]++;
+            }
+        }
+        assertThat(download(sourceCounts).longs())
+                .as("the tokens that rank %d got", rank())
+                .isEqualTo(counts);
+    }
+
+    private int firstChoice(HostTensor localIds, int row, int source, int token) {
+        int topK = inputs.topK();
+        return IntStream.range(0, topK)
+                .filter(k -> options.layout() == Layout.TOKEN
+                        ? localIds.getLong(row * topK + k) >= 0
+                        : inputs.ids(source).getLong(token * topK + k) == heldExperts.get((int) localIds.getLong(row)))
+                .findFirst()
+                .orElseThrow();
     }
 
     /** Checks that dispatch wrote nothing past the ends of the buffers that it got. */
