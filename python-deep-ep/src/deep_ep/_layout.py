@@ -1,0 +1,54 @@
+"""V1's dispatch layout. ep4j routes by the ids alone, so the layout is only for the caller."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from deep_ep._groups import Groups, domain_size
+
+
+class DispatchLayout(NamedTuple):
+    tokens_per_rank: Tensor
+    tokens_per_island: Tensor | None
+    tokens_per_expert: Tensor
+    is_token_in_rank: Tensor
+
+
+def compute(groups: Groups, ids: Tensor, experts: int) -> DispatchLayout:
+    """An id that is out of range counts nowhere. The dispatch reports it."""
+    # Such ids and -1 go to an extra expert on an extra rank.
+    ids = ids.long().masked_fill((ids < 0) | (ids >= experts), experts)
+    per_expert = ids.new_zeros(experts + 1, dtype=torch.int32)
+    per_expert.scatter_add_(0, ids.reshape(-1), per_expert.new_ones(1).expand(ids.numel()))
+    each, larger = divmod(experts, groups.ranks)
+    owners = ids // (each + 1) if larger else ids // each
+    if larger:
+        # The first ranks have one expert more than the others.
+        owners = (
+            torch.maximum(owners, (ids - larger) // each) if each else ids.masked_fill(ids == experts, groups.ranks)
+        )
+    in_rank = ids.new_zeros(ids.shape[0], groups.ranks + 1, dtype=torch.bool).scatter_(1, owners, True)
+    in_rank = in_rank[:, :-1].contiguous()
+    islands, size = domain_size(groups.islands)
+    per_island = in_rank.view(-1, islands, size).any(2).sum(0, dtype=torch.int32) if islands > 1 else None
+    layout = DispatchLayout(in_rank.sum(0, dtype=torch.int32), per_island, per_expert[:-1], in_rank)
+    vars(in_rank)["follows_ids"] = True
+    return layout
+
+
+def require_to_follow_ids(groups: Groups, is_token_in_rank: Tensor, ids: Tensor, experts: int) -> None:
+    """DeepEP sends tokens where `is_token_in_rank` says. If the caller has made it, this waits to check it."""
+    if "follows_ids" in vars(is_token_in_rank):
+        return
+    if not torch.equal(is_token_in_rank.bool(), compute(groups, ids, experts).is_token_in_rank):
+        raise NotImplementedError(
+            f"rank {groups.rank}: is_token_in_rank differs from the ranks that topk_idx names, and ep4j's deep_ep"
+            " routes by topk_idx; set the ids that should not be sent to -1"
+        )
+
+
+def ids_of_ranks(groups: Groups, is_token_in_rank: Tensor, experts: int) -> Tensor:
+    """Returns ids that send each token to the same ranks, for a dispatch that has none."""
+    first = torch.tensor([groups.first_expert(experts, rank) for rank in range(groups.ranks)], device="cpu")
+    return first.to(is_token_in_rank.device).where(is_token_in_rank.bool(), -1)
