@@ -19,10 +19,10 @@ class StoreRendezvous:
     does not come between the caller's own collectives."""
 
     def __init__(self, process_group: dist.ProcessGroup, name: str) -> None:
-        self.rank = dist.get_rank(process_group)
-        if self.rank < 0:
+        # dist.new_group returns a number to a process that is not a member.
+        if not isinstance(process_group, dist.ProcessGroup):
             raise SetupError("this process is not in process_group; open the group only on its members")
-        self.ranks = dist.get_world_size(process_group)
+        self.rank, self.ranks = process_group.rank(), process_group.size()
         store = process_group.get_group_store()
         opened = store.add(f"ep4j/{name}/opened/{self.rank}", 1)
         self._store = dist.distributed_c10d.PrefixStore(f"ep4j/{name}/{opened}", store)
