@@ -23,6 +23,7 @@ import java.util.stream.LongStream;
 public final class ApiOnly {
     private static final int[][] ISLAND_SIZES = {{1}, {8}, {8, 8}, {3, 2, 1}, {1, 1, 1, 1}};
     private static final long BUDGET_BYTES = 4L << 30;
+    private static final long EXCHANGE_UNIT_BYTES = 64 << 10;
 
     private ApiOnly() {}
 
@@ -71,11 +72,13 @@ public final class ApiOnly {
                 for (int[] islands : ISLAND_SIZES) {
                     Sizing sizing = Sizing.of(path, islands).withOptions(options);
                     Footprint footprint = sizing.footprint(spec);
-                    // Between islands, the staging and the gateways' tables may grow from one release to the next.
+                    // Small tables may grow from one release to the next, and so may what a gateway needs.
+                    long exchangeUnits = footprint.exchangeBytes() / EXCHANGE_UNIT_BYTES;
                     String sizes = islands.length == 1
-                            ? footprint + ", largest maxTokens " + sizing.largestMaxTokens(spec, BUDGET_BYTES)
-                            : List.of(footprint.rowBytes(), footprint.outputBytes(), footprint.exchangeBytes())
-                                    .toString();
+                            ? footprint.windowBytes() + ", " + footprint.stagingBytes() + ", largest maxTokens "
+                                    + sizing.largestMaxTokens(spec, BUDGET_BYTES) + ", "
+                            : "";
+                    sizes += List.of(footprint.rowBytes(), footprint.outputBytes(), exchangeUnits);
                     System.out.printf(
                             "%s on %s, path %s, islands %s: %s%n", name, device, path, Arrays.toString(islands), sizes);
                 }

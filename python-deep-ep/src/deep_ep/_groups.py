@@ -71,7 +71,9 @@ class OpenGroup(NamedTuple):
 
 def find_islands(process_group: dist.ProcessGroup) -> Islands:
     """Returns the ranks of each island. Every rank calls this. It raises SetupError where ep4j cannot run."""
-    with ep4j.ExpertGroup(process_group=process_group, name="deep-ep-islands") as group:
+    # This small group must not be the one that starts NVSHMEM, because the first group fixes the size of its heap.
+    config = {"path": "auto", "network.backend": "proxy"}
+    with ep4j.ExpertGroup(process_group=process_group, config=config, name="deep-ep-islands") as group:
         return group.plan.islands
 
 
