@@ -251,7 +251,8 @@ public final class OwnedStep extends HandleStep {
         return IntStream.range(0, topK)
                 .filter(k -> options.layout() == Layout.TOKEN
                         ? localIds.getLong(row * topK + k) >= 0
-                        : inputs.ids(source).getLong(token * topK + k) == heldExperts.get((int) localIds.getLong(row)))
+                        : inputs.ids(source).getLong(token * topK + k)
+                                == inputs.placement().first(rank()) + localIds.getLong(row))
                 .findFirst()
                 .orElseThrow();
     }
