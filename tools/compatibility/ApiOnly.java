@@ -23,7 +23,7 @@ import java.util.stream.LongStream;
 public final class ApiOnly {
     private static final int[][] ISLAND_SIZES = {{1}, {8}, {8, 8}, {3, 2, 1}, {1, 1, 1, 1}};
     private static final long BUDGET_BYTES = 4L << 30;
-    private static final long EXCHANGE_UNIT_BYTES = 64 << 10;
+    private static final long CHANNELS_UNIT_BYTES = 64 << 10;
 
     private ApiOnly() {}
 
@@ -60,9 +60,9 @@ public final class ApiOnly {
                 .maxTokens(21)
                 .maxDecodeTokens(5)
                 .rowTypes(DataType.FP32)
-                .channelBytes(1000)
                 .build();
-        return new TreeMap<>(Map.of("prefill", prefill, "decode", decode, "ragged", ragged));
+        GroupSpec channels = ragged.toBuilder().channelBytes(1000).build();
+        return new TreeMap<>(Map.of("prefill", prefill, "decode", decode, "ragged", ragged, "channels", channels));
     }
 
     private static void printSizes(String name, GroupSpec spec) {
@@ -72,13 +72,15 @@ public final class ApiOnly {
                 for (int[] islands : ISLAND_SIZES) {
                     Sizing sizing = Sizing.of(path, islands).withOptions(options);
                     Footprint footprint = sizing.footprint(spec);
-                    // Small tables may grow from one release to the next, and so may what a gateway needs.
-                    long exchangeUnits = footprint.exchangeBytes() / EXCHANGE_UNIT_BYTES;
-                    String sizes = islands.length == 1
-                            ? footprint.windowBytes() + ", " + footprint.stagingBytes() + ", largest maxTokens "
-                                    + sizing.largestMaxTokens(spec, BUDGET_BYTES) + ", "
-                            : "";
-                    sizes += List.of(footprint.rowBytes(), footprint.outputBytes(), exchangeUnits);
+                    // A spec with channels has a table for the device header, which the release lacks.
+                    long exchange = footprint.exchangeBytes() / (spec.channelBytes() > 0 ? CHANNELS_UNIT_BYTES : 1);
+                    String sizes = List.of(footprint.rowBytes(), footprint.outputBytes(), exchange)
+                            .toString();
+                    // Between islands, the staging and the gateways' tables may grow from one release to the next.
+                    if (islands.length == 1) {
+                        sizes += ", window " + footprint.windowBytes() + ", staging " + footprint.stagingBytes()
+                                + ", largest maxTokens " + sizing.largestMaxTokens(spec, BUDGET_BYTES);
+                    }
                     System.out.printf(
                             "%s on %s, path %s, islands %s: %s%n", name, device, path, Arrays.toString(islands), sizes);
                 }
