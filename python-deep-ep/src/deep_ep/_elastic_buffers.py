@@ -103,7 +103,7 @@ class _Base:
 
     def get_physical_domain_size(self) -> tuple[int, int]:
         """Returns the number of islands, and the ranks in each. Unequal islands are reported as one."""
-        return domain_size(self._groups.islands)
+        return self._groups.domain_size
 
     def get_logical_domain_size(self) -> tuple[int, int]:
         return self.get_physical_domain_size()

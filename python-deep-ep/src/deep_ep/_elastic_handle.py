@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from deep_ep._events import EventHandle
-from deep_ep._groups import domain_size
 from deep_ep._rows import round_up
 from deep_ep._throughput import Received, Route
 
@@ -45,7 +44,7 @@ class EPHandle:
             if expert_alignment > 1:
                 counts = (counts + (expert_alignment - 1)) // expert_alignment * expert_alignment
             self.psum_num_recv_tokens_per_expert = counts.cumsum(0, dtype=torch.int32)
-        islands, size = domain_size(route.groups.islands)
+        islands, size = route.groups.domain_size
         by_position = received.source_counts.view(islands, size).sum(0) if islands > 1 else received.source_counts
         self.psum_num_recv_tokens_per_scaleup_rank = by_position.cumsum(0, dtype=torch.int32)
 

@@ -111,6 +111,7 @@ class Groups:
         """Without explicitly_destroy, the groups close once neither the buffer nor a throughput handle is left."""
         self.rank, self.ranks = process_group.rank(), process_group.size()
         self.islands = find_islands(process_group)
+        self.domain_size = domain_size(self.islands)
         self._process_group = process_group
         self._config = {"concurrent-lanes": False, **(config or {})}
         self._by_shape: dict[Shape, list[OpenGroup]] = {}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from deep_ep._groups import Groups, domain_size
+from deep_ep._groups import Groups
 
 
 class DispatchLayout(NamedTuple):
@@ -21,20 +21,25 @@ def compute(groups: Groups, ids: Tensor, experts: int) -> DispatchLayout:
     ids = ids.long().masked_fill((ids < 0) | (ids >= experts), experts)
     per_expert = ids.new_zeros(experts + 1, dtype=torch.int32)
     per_expert.scatter_add_(0, ids.reshape(-1), per_expert.new_ones(1).expand(ids.numel()))
-    each, larger = divmod(experts, groups.ranks)
-    owners = ids // (each + 1) if larger else ids // each
-    if larger:
-        # The first ranks have one expert more than the others.
-        owners = (
-            torch.maximum(owners, (ids - larger) // each) if each else ids.masked_fill(ids == experts, groups.ranks)
-        )
+    owners = _owners(ids, experts, groups.ranks)
     in_rank = ids.new_zeros(ids.shape[0], groups.ranks + 1, dtype=torch.bool).scatter_(1, owners, True)
     in_rank = in_rank[:, :-1].contiguous()
-    islands, size = domain_size(groups.islands)
+    islands, size = groups.domain_size
     per_island = in_rank.view(-1, islands, size).any(2).sum(0, dtype=torch.int32) if islands > 1 else None
     layout = DispatchLayout(in_rank.sum(0, dtype=torch.int32), per_island, per_expert[:-1], in_rank)
     vars(in_rank)["follows_ids"] = True
     return layout
+
+
+def _owners(ids: Tensor, experts: int, ranks: int) -> Tensor:
+    """Returns each expert's rank. The id `experts`, which is one past the last expert, gets the rank `ranks`."""
+    each, larger = divmod(experts, ranks)
+    if not larger:
+        return ids // each
+    if not each:
+        return ids.masked_fill(ids == experts, ranks)
+    # The first `larger` ranks have one expert more than the others.
+    return torch.maximum(ids // (each + 1), (ids - larger) // each)
 
 
 def require_to_follow_ids(groups: Groups, is_token_in_rank: Tensor, ids: Tensor, experts: int) -> None:

@@ -14,12 +14,12 @@ from deep_ep._streams import follow_earlier_calls
 from ep4j import _borrowed
 from ep4j._arguments import CASTS, MASKED, PROTOCOLS, SCALE_FORMATS, Options
 from ep4j._batch import BatchTensors
-from ep4j._calls import Cast, ScaleFormat
+from ep4j._calls import Cast, Layout, ScaleFormat
 from ep4j._tensors import with_contiguous_rows
 
 Hook = Callable[[], None]
 
-_MASKED_ONLY: frozenset[Any] = frozenset(["masked"])
+_MASKED_ONLY: frozenset[Layout] = frozenset(["masked"])
 _NVFP4_SCALE_BLOCK = 16
 
 
@@ -69,7 +69,7 @@ class LowLatencyHandle(Sequence[Any]):
     def _ranges(self) -> Tensor:
         """[local_experts, ranks]. An entry's high half is the first row, and its low half is the number of rows."""
         sources, ranks = self.views.source_ranks, self.lane.group.ranks
-        in_use = torch.arange(sources.shape[1], device=sources.device) < self.views.expert_counts.unsqueeze(1)
+        in_use = ~self.views.unused_rows()
         counts = sources.new_zeros(sources.shape[0], ranks, dtype=torch.int64)
         counts.scatter_add_(1, sources.clamp(0, ranks - 1).long(), in_use.long())
         return (counts.cumsum(1) - counts) << 32 | counts

@@ -47,17 +47,11 @@ class Rows:
         holds_pairs = usual_hidden == 2 * width or (values.dtype in _FP4_PAIR_TYPES and usual_hidden != width)
         self.hidden = 2 * width if holds_pairs and values.dtype.itemsize == 1 else width
 
-        row_type, scale_type = values.dtype if values.dtype in WIDE_TYPES else torch.uint8, torch.uint8
-        if scales is not None:
-            row_type = torch.uint8
-            blocks = divide_up(width, _FP8_SCALE_BLOCK)
-            if values.dtype == torch.float8_e4m3fn and scales.dtype.itemsize == 4 and scales.shape[1] == blocks:
-                row_type, scale_type, self.hidden = values.dtype, torch.float32, width
-            elif values.dtype == torch.float8_e4m3fn and (scales.dtype, scales.shape[1]) == (
-                torch.int32,
-                divide_up(blocks, 4),
-            ):
-                row_type, scale_type, self.hidden = values.dtype, torch.int32, width
+        scale_type = torch.uint8 if scales is None else _scale_type(values, scales)
+        if scale_type != torch.uint8:
+            row_type, self.hidden = values.dtype, width
+        else:
+            row_type = values.dtype if scales is None and values.dtype in WIDE_TYPES else torch.uint8
         self.values = _as_type(with_contiguous_rows(values.detach()), row_type)
         self.scales = None if scales is None else _as_type(scales.detach(), scale_type)
         self.output_type = values.dtype if values.dtype in WIDE_TYPES else torch.bfloat16
@@ -81,6 +75,18 @@ class Rows:
         if column_major_scales and self.scale_bytes:
             scales = _column_major(scales, (scales.shape[0], scales.shape[1])).copy_(scales)
         return values, scales.squeeze(1) if self._given[1].dim() == 1 else scales
+
+
+def _scale_type(values: Tensor, scales: Tensor) -> torch.dtype:
+    """Returns float32 or int32 (packed UE8M0) for ep4j's own formats of FP8 scales, and uint8 for any other scales."""
+    if values.dtype != torch.float8_e4m3fn:
+        return torch.uint8
+    blocks = divide_up(values.shape[1], _FP8_SCALE_BLOCK)
+    if scales.dtype.itemsize == 4 and scales.shape[1] == blocks:
+        return torch.float32
+    if scales.dtype == torch.int32 and scales.shape[1] == divide_up(blocks, 4):
+        return torch.int32
+    return torch.uint8
 
 
 def _as_type(matrix: Tensor, dtype: torch.dtype) -> Tensor:

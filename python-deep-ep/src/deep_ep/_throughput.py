@@ -38,6 +38,10 @@ class Form(NamedTuple):
     alignment: int = 1
     sums_in_fp32: bool = False
 
+    def sum_type(self, output_type: torch.dtype) -> torch.dtype:
+        """Returns the type in which a combine sends outputs that the caller has in `output_type`."""
+        return torch.float32 if self.sums_in_fp32 else output_type
+
 
 class Received(NamedTuple):
     """The tensors of a batch, in the order of ep4j_buffers."""
@@ -80,7 +84,7 @@ class Route:
         self, rows: Rows, weights: Tensor | None, sms: int, column_major_scales: bool = False
     ) -> tuple[Tokens, Received]:
         """Routes by the ids. The received weights are None if these are."""
-        found = self._find_group(rows, rows.hidden, rows.output_type)
+        found = self._find_group(rows, rows.hidden, self.form.sum_type(rows.output_type))
         received, _ = self._deliver(found, rows, weights, sms, column_major_scales)
         return rows.restore(received.values, received.scales, column_major_scales), received
 
@@ -155,15 +159,15 @@ class Route:
         return result.to(x.dtype), gradients[0] if gradients else None
 
     def _handle_for(self, outputs: Tensor, sms: int) -> tuple[OpenGroup, Tensor]:
-        hidden, output_type = outputs.shape[1], torch.float32 if self.form.sums_in_fp32 else outputs.dtype
+        hidden, sum_type = outputs.shape[1], self.form.sum_type(outputs.dtype)
         for found, handle in self._handles:
-            if (found.shape.hidden, found.shape.output_type) == (hidden, output_type):
+            if (found.shape.hidden, found.shape.output_type) == (hidden, sum_type):
                 return found, handle
         one_byte = Rows(self.ids.new_zeros(self.ids.shape[0], 1, dtype=torch.uint8))
-        found = self._find_group(one_byte, hidden, output_type)
+        found = self._find_group(one_byte, hidden, sum_type)
         return found, self._deliver(found, one_byte, None, sms, False)[1]
 
-    def _find_group(self, rows: Rows, hidden: int, output_type: torch.dtype) -> OpenGroup:
+    def _find_group(self, rows: Rows, hidden: int, sum_type: torch.dtype) -> OpenGroup:
         form, ranks, top_k = self.form, self.groups.ranks, self.ids.shape[1]
         tokens = max(form.max_tokens, _MIN_TOKENS)
         if form.max_rows is None:
@@ -172,7 +176,6 @@ class Route:
         else:
             capacity = divide_up(form.max_rows * tokens, max(form.max_tokens, 1))
         purpose: Purpose = "counted" if form.max_rows is None else "fixed"
-        sum_type = torch.float32 if form.sums_in_fp32 else output_type
         shape = Shape(purpose, rows.values.device, form.experts, top_k, hidden, sum_type)
         row_types = frozenset((rows.output_type, torch.float8_e4m3fn, torch.uint8))
         alignment = max(form.alignment, _USUAL_ALIGNMENT)

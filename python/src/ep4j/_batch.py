@@ -30,6 +30,10 @@ class BatchTensors(NamedTuple):
     row_count: Tensor
     outputs: Tensor | None = None
 
+    def unused_rows(self) -> Tensor:
+        """For layout "masked", returns bool [local_experts, rows], which is True beyond each expert's count."""
+        return torch.arange(self.rows.shape[1], device=self.rows.device) >= self.expert_counts.unsqueeze(1)
+
 
 class Batch:
     """The rows that one dispatch brought to this rank.

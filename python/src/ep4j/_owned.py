@@ -158,7 +158,7 @@ def _dispatch_masked(
     _borrowed.dispatch(layer, options, x, ids, weights, scales, global_scale, keep_in=handle.value or 0)
     views = _borrowed.views(layer, options, _borrowed.row_format(x, scales))
     tensors = allocate(layer, options, x, ids, scales, 0, torch.empty)
-    unused = _unused_rows(views)
+    unused = views.unused_rows()
     for name, view, tensor in zip(BatchTensors._fields, views, tensors, strict=False):
         if view is not None and tensor is not None:
             tensor.copy_(view)
@@ -166,10 +166,6 @@ def _dispatch_masked(
                 _fill(tensor, unused, -1 if name.startswith("source") else 0)
     _borrowed.close_batch(rank, options.lane)
     return [*tensors, memory]
-
-
-def _unused_rows(views: BatchTensors) -> Tensor:
-    return torch.arange(views.rows.shape[1], device=views.rows.device) >= views.expert_counts.unsqueeze(1)
 
 
 def _fill(tensor: Tensor, rows: Tensor, value: int) -> Tensor:
@@ -185,7 +181,7 @@ def replay(layer: Layer, options: Options, x: Tensor, handle: Tensor, rows: int,
     if options.layout == MASKED:
         _borrowed.dispatch(layer, options, x, None, replay=rank.handles.find(handle))
         views = _borrowed.views(layer, options, _borrowed.row_format(x, None))
-        result = _fill(views.rows.clone(memory_format=torch.contiguous_format), _unused_rows(views), 0)
+        result = _fill(views.rows.clone(memory_format=torch.contiguous_format), views.unused_rows(), 0)
         _borrowed.close_batch(rank, options.lane)
         return result
     result = x.new_empty(rows, x.shape[1]) if exact else x.new_zeros(rows, x.shape[1])
