@@ -12,7 +12,7 @@ import pytest
 
 import deep_ep
 import deep_ep.utils.event
-from deep_ep._unsupported import Method
+from deep_ep._unsupported import UnsupportedMethod
 
 ROOT = Path(__file__).parents[2]
 RECORDED = re.findall(r"^([\w.]+)\((.*)\)$", (Path(__file__).parent / "signatures.txt").read_text(), re.MULTILINE)
@@ -20,7 +20,7 @@ RECORDED = re.findall(r"^([\w.]+)\((.*)\)$", (Path(__file__).parent / "signature
 
 def is_unsupported(name):
     owner, _, method = name.rpartition(".")
-    return bool(owner) and isinstance(inspect.getattr_static(getattr(deep_ep, owner), method), Method)
+    return bool(owner) and isinstance(inspect.getattr_static(getattr(deep_ep, owner), method), UnsupportedMethod)
 
 
 @pytest.mark.parametrize(("name", "recorded"), RECORDED, ids=[name for name, _ in RECORDED])

@@ -9,11 +9,11 @@ from torch import Tensor
 from deep_ep import _layout, _unsupported
 from deep_ep._config import Config
 from deep_ep._events import EventHandle, EventOverlap
-from deep_ep._groups import Groups, is_capturing
+from deep_ep._groups import BufferGroups, is_capturing
 from deep_ep._low_latency import Hook, LowLatencyCalls, LowLatencyHandle
-from deep_ep._rows import Rows, Tokens, device_of, round_up
-from deep_ep._streams import Call, communication_stream
-from deep_ep._throughput import DEFAULT_WINDOW_TOKENS, Bias, Form, Route
+from deep_ep._rows import DispatchInput, Tokens, device_of, round_up
+from deep_ep._streams import StreamScope, communication_stream
+from deep_ep._throughput import DEFAULT_WINDOW_TOKENS, BatchFormat, Bias, DispatchRouting
 from ep4j._calls import Cast, ScaleFormat
 
 _RANK_MASKS = "rank masks; a lost rank ends the buffer"
@@ -24,7 +24,7 @@ class Handle:
     """What `Buffer.dispatch` returns for later calls. Of the entries of DeepEP's tuples, it has the two that say where
     each source's rows end: [0] has that in this rank's column, and [-4] as a vector."""
 
-    def __init__(self, route: Route, source_counts: Tensor) -> None:
+    def __init__(self, route: DispatchRouting, source_counts: Tensor) -> None:
         self.route = route
         self._source_counts = source_counts
 
@@ -75,7 +75,7 @@ class Buffer:
         self.low_latency_mode = low_latency_mode
         self.explicitly_destroy = explicitly_destroy
         self.enable_shrink = enable_shrink
-        self._groups = Groups(group, explicitly_destroy)
+        self._groups = BufferGroups(group, explicitly_destroy)
         self._low_latency = LowLatencyCalls(self._groups)
 
     def destroy(self) -> None:
@@ -126,7 +126,7 @@ class Buffer:
     ) -> tuple[Tensor, Tensor | None, Tensor, Tensor, EventOverlap]:
         """Returns this rank's tokens for each rank, island and expert, whether each token goes to each rank, and the
         event. The count for each island is None unless there are several islands, all of one size."""
-        with Call(topk_idx.device, async_finish, previous_event) as call:
+        with StreamScope(topk_idx.device, async_finish, previous_event) as call:
             layout = _layout.compute(self._groups, topk_idx, num_experts)
             call.uses(topk_idx, layout)
         return (*layout, call.event)
@@ -156,8 +156,8 @@ class Buffer:
         many rows, the host does not wait, and the list is empty.
         """
         sms = (config or Buffer).num_sms
-        with Call(device_of(x), async_finish, previous_event) as call:
-            rows = Rows(x)
+        with StreamScope(device_of(x), async_finish, previous_event) as call:
+            rows = DispatchInput(x)
             if handle is not None:
                 if topk_idx is not None or topk_weights is not None:
                     raise ValueError("dispatch got both a handle and topk_idx or topk_weights; pass one or the other")
@@ -168,13 +168,15 @@ class Buffer:
                 raise ValueError("dispatch needs a handle, or the tensors of get_dispatch_layout")
             else:
                 experts = num_tokens_per_expert.numel()
-                form = Form(experts, num_worst_tokens or DEFAULT_WINDOW_TOKENS, num_worst_tokens or None)
+                form = BatchFormat(experts, num_worst_tokens or DEFAULT_WINDOW_TOKENS, num_worst_tokens or None)
                 if topk_idx is None:
-                    route = Route(self._groups, _layout.ids_of_ranks(self._groups, is_token_in_rank, experts), form)
+                    route = DispatchRouting(
+                        self._groups, _layout.ids_of_ranks(self._groups, is_token_in_rank, experts), form
+                    )
                 else:
                     if not is_capturing():
-                        _layout.require_to_follow_ids(self._groups, is_token_in_rank, topk_idx, experts)
-                    route = Route(self._groups, topk_idx.clone(), form)
+                        _layout.require_ranks_match_ids(self._groups, is_token_in_rank, topk_idx, experts)
+                    route = DispatchRouting(self._groups, topk_idx.clone(), form)
                 tokens, received = route.dispatch(rows, None if topk_idx is None else topk_weights, sms)
                 ids, weights, counts = received.ids, received.weights, route.expert_counts
                 if weights is not None and ids is not None:
@@ -208,7 +210,7 @@ class Buffer:
     ) -> tuple[Tensor, Tensor | None, EventOverlap]:
         """Returns the sum of each token's rows and of up to two biases, the sum of its rows' `topk_weights`, and the
         event. The rows are not multiplied by the weights."""
-        with Call(x.device, async_finish, previous_event) as call:
+        with StreamScope(x.device, async_finish, previous_event) as call:
             results = handle.route.combine(x, topk_weights, bias, (config or Buffer).num_sms, summed_weights=True)
             call.uses(x, topk_weights, bias, handle.route.ids, results)
         return (*results, call.event)
@@ -250,7 +252,7 @@ class Buffer:
         if use_fp8 and round_scale:
             scale_format = "packed_ue8m0" if use_ue8m0 else "power_of_two"
         stats = cumulative_local_expert_recv_stats
-        with Call(x.device, _is_asynchronous(async_finish, return_recv_hook)) as call:
+        with StreamScope(x.device, _is_asynchronous(async_finish, return_recv_hook)) as call:
             global_scale = x_global_scale.reshape(-1)[:1] if use_nvfp4 and x_global_scale is not None else None
             tokens, counts, handle, hook = self._low_latency.dispatch(
                 x,
@@ -299,7 +301,7 @@ class Buffer:
             if handle.outputs is None:
                 raise ValueError("zero_copy needs the outputs in get_next_low_latency_combine_buffer(handle)")
             x = handle.outputs
-        with Call(x.device, _is_asynchronous(async_finish, return_recv_hook)) as call:
+        with StreamScope(x.device, _is_asynchronous(async_finish, return_recv_hook)) as call:
             result, hook = self._low_latency.combine(x, topk_idx, topk_weights, handle, out, return_recv_hook)
             call.uses(x, topk_idx, topk_weights, handle.ids, result)
         return result, call.event, hook
@@ -308,10 +310,10 @@ class Buffer:
         """Returns the tensor into which the experts write their outputs for a combine with `zero_copy`."""
         return self._low_latency.combine_buffer(handle)
 
-    get_local_buffer_tensor = _unsupported.Method("access to the raw buffer")
-    low_latency_update_mask_buffer = _unsupported.Method(_RANK_MASKS)
-    low_latency_query_mask_buffer = _unsupported.Method(_RANK_MASKS)
-    low_latency_clean_mask_buffer = _unsupported.Method(_RANK_MASKS)
+    get_local_buffer_tensor = _unsupported.UnsupportedMethod("access to the raw buffer")
+    low_latency_update_mask_buffer = _unsupported.UnsupportedMethod(_RANK_MASKS)
+    low_latency_query_mask_buffer = _unsupported.UnsupportedMethod(_RANK_MASKS)
+    low_latency_clean_mask_buffer = _unsupported.UnsupportedMethod(_RANK_MASKS)
 
 
 def _is_asynchronous(async_finish: bool, return_recv_hook: bool) -> bool:

@@ -9,10 +9,10 @@ from torch import Tensor
 from deep_ep import _unsupported
 from deep_ep._elastic_handle import EPHandle
 from deep_ep._events import EventHandle, EventOverlap
-from deep_ep._groups import Groups, domain_size, find_islands
-from deep_ep._rows import Rows, Tokens, device_of, divide_up, round_up
-from deep_ep._streams import Call, Event, communication_stream, follow_earlier_calls
-from deep_ep._throughput import DEFAULT_WINDOW_TOKENS, Bias, Form, Route
+from deep_ep._groups import BufferGroups, domain_size, find_islands
+from deep_ep._rows import DispatchInput, Tokens, device_of, divide_up, round_up
+from deep_ep._streams import Event, StreamScope, communication_stream, follow_earlier_calls
+from deep_ep._throughput import DEFAULT_WINDOW_TOKENS, BatchFormat, Bias, DispatchRouting
 
 Dispatched = tuple[Tokens, Tensor | None, Tensor | None, EPHandle, EventOverlap]
 Combined = tuple[Tensor, Tensor | None, EventOverlap]
@@ -38,9 +38,9 @@ def get_logical_domain_size(group: dist.ProcessGroup, allow_hybrid_mode: bool = 
     return get_physical_domain_size(group)
 
 
-class _Base:
-    """What the two buffers share. Memory is allocated at the first call of each shape, so `num_bytes` is only kept as
-    an attribute. Results are always deterministic. ep4j chooses the links and the queue pairs."""
+class _ElasticBufferBase:
+    """What ElasticBuffer and EPBuffer share. Memory is allocated at the first call of each shape, so `num_bytes` is
+    only an attribute. Results are always deterministic. ep4j chooses the links and the queue pairs."""
 
     def __init__(
         self,
@@ -71,7 +71,7 @@ class _Base:
         self._hidden = hidden
         # DeepEP's default leaves the timeout to ep4j's config.
         is_default = timeout_seconds == _DEFAULT_TIMEOUT_SECONDS
-        self._groups = Groups(group, explicitly_destroy, {} if is_default else {"timeout": f"{timeout_seconds}s"})
+        self._groups = BufferGroups(group, explicitly_destroy, {} if is_default else {"timeout": f"{timeout_seconds}s"})
         self.num_rdma_ranks, self.num_nvlink_ranks = self.get_physical_domain_size()
         self.num_scaleout_ranks, self.num_scaleup_ranks = self.get_logical_domain_size()
         self.scaleout_rank_idx, self.scaleup_rank_idx = divmod(self.rank_idx, self.num_scaleup_ranks)
@@ -125,18 +125,20 @@ class _Base:
         return self.num_allocated_qps
 
     def barrier(self, use_comm_stream: bool = True, with_cpu_sync: bool = False, sequential: bool = True) -> None:
-        """Holds up the current stream until every rank's has reached its barrier, and with `with_cpu_sync` the host."""
+        """Makes the current stream wait for every rank's barrier. With `with_cpu_sync`, the host waits too."""
         group = self._groups.any_group()
         follow_earlier_calls(group.device)
         group.barrier()
         if with_cpu_sync:
             group.check()
 
-    def _form(self, experts: int, top_k: int, max_tokens: int, alignment: int, expand: bool, waits: bool) -> Form:
-        # A gateway sums its island's outputs. Only in FP32 does that round nothing.
+    def _form(
+        self, experts: int, top_k: int, max_tokens: int, alignment: int, expand: bool, waits: bool
+    ) -> BatchFormat:
+        # A gateway always sums its island's outputs. If the caller forbids rounding that partial sum, it is in FP32.
         in_fp32 = len(self._groups.islands) > 1 and not (self.allow_multiple_reduction and self.allow_hybrid_mode)
         window = min(self.num_max_tokens_per_rank or DEFAULT_WINDOW_TOKENS, 2 * DEFAULT_WINDOW_TOKENS)
-        form = Form(experts, window, None, "expert" if expand else "token", alignment if expand else 1, in_fp32)
+        form = BatchFormat(experts, window, None, "expert" if expand else "token", alignment if expand else 1, in_fp32)
         if waits:
             return form
         if max_tokens <= 0:
@@ -165,9 +167,9 @@ class _Base:
         expand: bool,
         column_major_scales: bool,
     ) -> Dispatched:
-        with Call(device_of(x), asynchronous, events[0]) as call:
+        with StreamScope(device_of(x), asynchronous, events[0]) as call:
             _wait_for(events[1])
-            rows = Rows(x, self._hidden)
+            rows = DispatchInput(x, self._hidden)
             if handle is not None:
                 _require_same_routing(handle, topk_idx, num_experts, alignment, expand)
                 sms, weights = num_sms or handle.num_sms, None
@@ -183,7 +185,7 @@ class _Base:
                 max_tokens = self.num_max_tokens_per_rank if max_tokens is None else max_tokens
                 sms = num_sms or self.get_theoretical_num_sms(num_experts, top_k)
                 form = self._form(num_experts, top_k, max_tokens, alignment, expand, waits is None or bool(waits))
-                route = Route(self._groups, topk_idx.clone() if copies_ids else topk_idx, form)
+                route = DispatchRouting(self._groups, topk_idx.clone() if copies_ids else topk_idx, form)
                 tokens, received = route.dispatch(rows, topk_weights, sms, column_major_scales)
                 ids, weights = received.ids, received.weights
                 if total_counts is not None:
@@ -204,7 +206,7 @@ class _Base:
         events: tuple[Event, Event],
         asynchronous: bool,
     ) -> Combined:
-        with Call(x.device, asynchronous, events[0]) as call:
+        with StreamScope(x.device, asynchronous, events[0]) as call:
             _wait_for(events[1])
             sms = num_sms or handle.num_sms
             results = handle._route.combine(x, topk_weights, bias, sms, rank_sums=bool(self.allow_multiple_reduction))
@@ -227,7 +229,7 @@ def _require_same_routing(
             raise ValueError(f"{name} is {value}, but the handle's is {getattr(handle, name)}; pass the same")
 
 
-class ElasticBuffer(_Base):
+class ElasticBuffer(_ElasticBufferBase):
     """Dispatch and combine with DeepEP 2.1's arguments and results."""
 
     def __init__(
@@ -329,24 +331,24 @@ class ElasticBuffer(_Base):
         events = previous_event, previous_event_before_epilogue
         return self._combine(x, handle, topk_weights, bias, num_sms, events, async_with_compute_stream)
 
-    get_engram_storage_size_hint = _unsupported.Method(_ENGRAM)
-    engram_write = _unsupported.Method(_ENGRAM)
-    engram_fetch = _unsupported.Method(_ENGRAM)
-    get_pp_buffer_size_hint = _unsupported.Method(_PIPELINE)
-    pp_set_config = _unsupported.Method(_PIPELINE)
-    pp_send = _unsupported.Method(_PIPELINE)
-    pp_recv = _unsupported.Method(_PIPELINE)
-    get_agrs_num_max_session_bytes = _unsupported.Method(_AGRS)
-    get_agrs_buffer_size_hint = _unsupported.Method(_AGRS)
-    create_agrs_session = _unsupported.Method(_AGRS)
-    destroy_agrs_session = _unsupported.Method(_AGRS)
-    agrs_new_session = _unsupported.Method(_AGRS)
-    agrs_set_config = _unsupported.Method(_AGRS)
-    agrs_get_inplace_tensor = _unsupported.Method(_AGRS)
-    all_gather = _unsupported.Method(_AGRS)
+    get_engram_storage_size_hint = _unsupported.UnsupportedMethod(_ENGRAM)
+    engram_write = _unsupported.UnsupportedMethod(_ENGRAM)
+    engram_fetch = _unsupported.UnsupportedMethod(_ENGRAM)
+    get_pp_buffer_size_hint = _unsupported.UnsupportedMethod(_PIPELINE)
+    pp_set_config = _unsupported.UnsupportedMethod(_PIPELINE)
+    pp_send = _unsupported.UnsupportedMethod(_PIPELINE)
+    pp_recv = _unsupported.UnsupportedMethod(_PIPELINE)
+    get_agrs_num_max_session_bytes = _unsupported.UnsupportedMethod(_AGRS)
+    get_agrs_buffer_size_hint = _unsupported.UnsupportedMethod(_AGRS)
+    create_agrs_session = _unsupported.UnsupportedMethod(_AGRS)
+    destroy_agrs_session = _unsupported.UnsupportedMethod(_AGRS)
+    agrs_new_session = _unsupported.UnsupportedMethod(_AGRS)
+    agrs_set_config = _unsupported.UnsupportedMethod(_AGRS)
+    agrs_get_inplace_tensor = _unsupported.UnsupportedMethod(_AGRS)
+    all_gather = _unsupported.UnsupportedMethod(_AGRS)
 
 
-class EPBuffer(_Base):
+class EPBuffer(_ElasticBufferBase):
     """Dispatch and combine with DeepEP 2.5's arguments and results. They are those of `ElasticBuffer`, except that with
     `defer_epilogue` a call returns only its event, and the event's `current_stream_wait` returns the other results."""
 
@@ -442,9 +444,9 @@ class EPBuffer(_Base):
         results = self._combine(x, handle, topk_weights, bias, num_sms, events, async_with_compute_stream)
         return _deferred(results) if defer_epilogue else results
 
-    lb_get_theoretical_num_sms = _unsupported.Method(_BALANCING)
-    lb_prefetch_weights = _unsupported.Method(_BALANCING)
-    lb_reduce_grads = _unsupported.Method(_BALANCING)
+    lb_get_theoretical_num_sms = _unsupported.UnsupportedMethod(_BALANCING)
+    lb_prefetch_weights = _unsupported.UnsupportedMethod(_BALANCING)
+    lb_reduce_grads = _unsupported.UnsupportedMethod(_BALANCING)
 
 
 def _deferred(results: Dispatched | Combined) -> EventOverlap:

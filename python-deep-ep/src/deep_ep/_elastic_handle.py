@@ -7,7 +7,7 @@ from torch import Tensor
 
 from deep_ep._events import EventHandle
 from deep_ep._rows import round_up
-from deep_ep._throughput import Received, Route
+from deep_ep._throughput import DispatchRouting, ReceivedTensors
 
 
 class EPHandle:
@@ -26,7 +26,12 @@ class EPHandle:
     """
 
     def __init__(
-        self, route: Route, received: Received, expert_alignment: int, num_max_tokens_per_rank: int, num_sms: int
+        self,
+        route: DispatchRouting,
+        received: ReceivedTensors,
+        expert_alignment: int,
+        num_max_tokens_per_rank: int,
+        num_sms: int,
     ) -> None:
         self.do_expand = route.form.layout == "expert"
         self.num_experts = route.form.experts

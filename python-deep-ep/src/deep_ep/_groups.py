@@ -15,14 +15,17 @@ import torch.distributed as dist
 import ep4j
 from ep4j._calls import Layout
 
-# A "counted" group serves dispatches that wait for their counts, and a "fixed" group those into tensors of a fixed
-# size. A "low-latency" group serves those calls, and a "repeat" group the combines whose batch is no longer open.
+# Which calls a group serves:
+#   "counted": throughput dispatches in which the host waits for the counts, and their combines.
+#   "fixed": throughput dispatches into tensors of a fixed size, and their combines.
+#   "low-latency": low-latency dispatches and combines.
+#   "repeat": low-latency combines whose batch is no longer in its lane, so that the ids must be dispatched again.
 Purpose = Literal["counted", "fixed", "low-latency", "repeat"]
 Islands = tuple[tuple[int, ...], ...]
 
 
-class Shape(NamedTuple):
-    """What a group and a call must have exactly the same."""
+class GroupShape(NamedTuple):
+    """The values in which a group must equal a call to serve that call."""
 
     purpose: Purpose
     device: torch.device
@@ -33,8 +36,8 @@ class Shape(NamedTuple):
     decode_tokens: int = 0
 
 
-class Room(NamedTuple):
-    """What a group must have at least."""
+class GroupCapacity(NamedTuple):
+    """The sizes and formats that a group supports, or that a call needs."""
 
     tokens: int
     rows: int
@@ -43,17 +46,17 @@ class Room(NamedTuple):
     scale_bytes: int = 0
     alignment: int = 1
 
-    def covers(self, need: "Room") -> bool:
+    def covers(self, need: "GroupCapacity") -> bool:
         # For sets, <= asks for a subset.
         return all(needed <= present for needed, present in zip(need, self, strict=True))  # type: ignore[operator]
 
-    def grown_to(self, need: "Room") -> "Room":
-        """Sizes at least double, so that a growing batch opens few groups."""
+    def grown_to(self, need: "GroupCapacity") -> "GroupCapacity":
+        """Returns a capacity that covers both. A size that grows at least doubles, so that few groups are opened."""
 
         def grown(present: int, needed: int) -> int:
             return present if needed <= present else max(needed, 2 * present)
 
-        return Room(
+        return GroupCapacity(
             grown(self.tokens, need.tokens),
             grown(self.rows, need.rows),
             self.layouts | need.layouts,
@@ -64,8 +67,8 @@ class Room(NamedTuple):
 
 
 class OpenGroup(NamedTuple):
-    shape: Shape
-    room: Room
+    shape: GroupShape
+    capacity: GroupCapacity
     group: ep4j.ExpertGroup
 
 
@@ -102,7 +105,7 @@ def _close_when_dropped(groups: list[ep4j.ExpertGroup]) -> None:
         _close_all(groups)
 
 
-class Groups:
+class BufferGroups:
     """The groups of one buffer."""
 
     def __init__(
@@ -114,7 +117,7 @@ class Groups:
         self.domain_size = domain_size(self.islands)
         self._process_group = process_group
         self._config = {"concurrent-lanes": False, **(config or {})}
-        self._by_shape: dict[Shape, list[OpenGroup]] = {}
+        self._by_shape: dict[GroupShape, list[OpenGroup]] = {}
         self._opened: list[ep4j.ExpertGroup] = []
         self._closed = False
         if not explicitly_destroy:
@@ -123,13 +126,13 @@ class Groups:
     def first_expert(self, experts: int, rank: int) -> int:
         return rank * (experts // self.ranks) + min(rank, experts % self.ranks)
 
-    def find(self, shape: Shape, need: Room) -> OpenGroup:
+    def find(self, shape: GroupShape, need: GroupCapacity) -> OpenGroup:
         """Returns the smallest group that serves a call. If there is none, every rank opens one."""
         candidates = self._by_shape.setdefault(shape, [])
         for candidate in candidates:
-            if candidate.room.covers(need):
+            if candidate.capacity.covers(need):
                 return candidate
-        room = candidates[-1].room.grown_to(need) if candidates else need
+        capacity = candidates[-1].capacity.grown_to(need) if candidates else need
         group = self._open(
             f"{shape.experts} experts, top-{shape.top_k}, hidden {shape.hidden} and {need.tokens} tokens",
             device=shape.device,
@@ -139,14 +142,14 @@ class Groups:
             output_type=shape.output_type,
             max_decode_tokens=shape.decode_tokens,
             lanes=2 if shape.purpose == "low-latency" else 1,
-            max_tokens=room.tokens,
-            max_received_rows=room.rows,
-            layouts=room.layouts,
-            row_types=room.row_types,
-            max_scale_bytes=room.scale_bytes,
-            max_expert_alignment=room.alignment,
+            max_tokens=capacity.tokens,
+            max_received_rows=capacity.rows,
+            layouts=capacity.layouts,
+            row_types=capacity.row_types,
+            max_scale_bytes=capacity.scale_bytes,
+            max_expert_alignment=capacity.alignment,
         )
-        candidates.append(OpenGroup(shape, room, group))
+        candidates.append(OpenGroup(shape, capacity, group))
         return candidates[-1]
 
     def any_group(self) -> ep4j.ExpertGroup:

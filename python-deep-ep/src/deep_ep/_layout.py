@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from deep_ep._groups import Groups
+from deep_ep._groups import BufferGroups
 
 
 class DispatchLayout(NamedTuple):
@@ -15,8 +15,8 @@ class DispatchLayout(NamedTuple):
     is_token_in_rank: Tensor
 
 
-def compute(groups: Groups, ids: Tensor, experts: int) -> DispatchLayout:
-    """An id that is out of range counts nowhere. The dispatch reports it."""
+def compute(groups: BufferGroups, ids: Tensor, experts: int) -> DispatchLayout:
+    """An id that is out of range is not counted. The dispatch that follows reports such an id."""
     # Such ids and -1 go to an extra expert on an extra rank.
     ids = ids.long().masked_fill((ids < 0) | (ids >= experts), experts)
     per_expert = ids.new_zeros(experts + 1, dtype=torch.int32)
@@ -42,8 +42,9 @@ def _owners(ids: Tensor, experts: int, ranks: int) -> Tensor:
     return torch.maximum(ids // (each + 1), (ids - larger) // each)
 
 
-def require_to_follow_ids(groups: Groups, is_token_in_rank: Tensor, ids: Tensor, experts: int) -> None:
-    """DeepEP sends tokens where `is_token_in_rank` says. If the caller has made it, this waits to check it."""
+def require_ranks_match_ids(groups: BufferGroups, is_token_in_rank: Tensor, ids: Tensor, experts: int) -> None:
+    """DeepEP routes by `is_token_in_rank`, and ep4j by the ids, so the two must agree. Checking makes the host wait for
+    the GPU, so a tensor that `compute` returned is not checked."""
     if "follows_ids" in vars(is_token_in_rank):
         return
     if not torch.equal(is_token_in_rank.bool(), compute(groups, ids, experts).is_token_in_rank):
@@ -53,7 +54,7 @@ def require_to_follow_ids(groups: Groups, is_token_in_rank: Tensor, ids: Tensor,
         )
 
 
-def ids_of_ranks(groups: Groups, is_token_in_rank: Tensor, experts: int) -> Tensor:
+def ids_of_ranks(groups: BufferGroups, is_token_in_rank: Tensor, experts: int) -> Tensor:
     """Returns ids that send each token to the same ranks, for a dispatch that has none."""
     first = torch.tensor([groups.first_expert(experts, rank) for rank in range(groups.ranks)], device="cpu")
     return first.to(is_token_in_rank.device).where(is_token_in_rank.bool(), -1)

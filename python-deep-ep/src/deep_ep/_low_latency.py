@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import ep4j
-from deep_ep._groups import Groups, Room, Shape
+from deep_ep._groups import BufferGroups, GroupCapacity, GroupShape
 from deep_ep._rows import Tokens, divide_up, round_up
 from deep_ep._streams import follow_earlier_calls
 from ep4j import _borrowed
@@ -41,7 +41,8 @@ class _Lane:
             receive()
 
     def hook(self, afterwards: Hook | None = None) -> Hook:
-        """Returns the function that receives the call just sent. The lane's next call does so if the caller has not."""
+        """Returns the function that runs the receive half of the call just sent. If the caller never calls that
+        function, the lane's next call runs the receive half first."""
 
         def receive() -> None:
             _borrowed.receive(self.group._rank, self.options.lane)
@@ -56,7 +57,7 @@ class LowLatencyHandle(Sequence[Any]):
     """Reads like DeepEP's tuple: each row's source token, the rows' ranges by source rank, the most tokens of a rank,
     the hidden size, and the number of experts."""
 
-    def __init__(self, shape: Shape, ids: Tensor, lane: _Lane, views: BatchTensors) -> None:
+    def __init__(self, shape: GroupShape, ids: Tensor, lane: _Lane, views: BatchTensors) -> None:
         self.shape = shape
         self.ids = ids
         self.ids_version = _version_of(ids)
@@ -90,12 +91,12 @@ def _version_of(tensor: Tensor) -> int | None:
 class LowLatencyCalls:
     """The low-latency calls of one buffer."""
 
-    def __init__(self, groups: Groups) -> None:
+    def __init__(self, groups: BufferGroups) -> None:
         self._groups = groups
         self._lanes: dict[ep4j.ExpertGroup, list[_Lane]] = {}
 
-    def _next_lane(self, shape: Shape, row_type: torch.dtype, scale_bytes: int = 0) -> _Lane:
-        need = Room(shape.decode_tokens, 0, _MASKED_ONLY, frozenset([row_type]), scale_bytes)
+    def _next_lane(self, shape: GroupShape, row_type: torch.dtype, scale_bytes: int = 0) -> _Lane:
+        need = GroupCapacity(shape.decode_tokens, 0, _MASKED_ONLY, frozenset([row_type]), scale_bytes)
         group = self._groups.find(shape, need).group
         if group not in self._lanes:
             self._lanes[group] = [_Lane(group, index) for index in range(len(group._rank.lanes))]
@@ -121,7 +122,7 @@ class LowLatencyCalls:
     ) -> tuple[Tokens, Tensor, LowLatencyHandle, Hook | None]:
         if x.dim() != 2 or ids.dim() != 2:
             raise ValueError("x must be [tokens, hidden], and topk_idx must be [tokens, top_k]")
-        shape = Shape("low-latency", x.device, experts, ids.shape[1], x.shape[1], x.dtype, max_tokens)
+        shape = GroupShape("low-latency", x.device, experts, ids.shape[1], x.shape[1], x.dtype, max_tokens)
         if cast == "nvfp4":
             lane = self._next_lane(shape, torch.uint8, divide_up(shape.hidden, _NVFP4_SCALE_BLOCK))
         else:
@@ -151,7 +152,8 @@ class LowLatencyCalls:
         return received, views.expert_counts, handle, lane.hook(afterwards) if with_hook else None
 
     def combine_buffer(self, handle: LowLatencyHandle) -> Tensor:
-        """Returns the window's outputs while the batch is open. Later, peers may be reading those."""
+        """Returns the window's outputs while the batch is open. Afterwards peers may be reading the window, so this
+        returns a new tensor."""
         in_window = handle.views.outputs
         assert in_window is not None
         handle.outputs = in_window if handle.lane.open_batch is handle else torch.empty_like(in_window)
@@ -170,8 +172,9 @@ class LowLatencyCalls:
             lane.finish()
         elif ids_changed:
             raise ep4j.StateError(
-                f"rank {lane.group.rank}: this handle has been combined already, or two later dispatches have replaced"
-                " it, and its topk_idx has changed since; leave that tensor unchanged until the handle's last combine"
+                f"rank {lane.group.rank}: the dispatch's topk_idx has changed in place, but this combine must send"
+                " those ids again (it is the handle's second combine, follows two later dispatches, or has another"
+                " width or type); leave topk_idx unchanged until the handle's last combine"
             )
         else:
             lane = self._route_again(handle, x)

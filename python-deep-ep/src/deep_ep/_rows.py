@@ -29,7 +29,7 @@ def device_of(x: Tokens) -> torch.device:
     return parts[0].device
 
 
-class Rows:
+class DispatchInput:
     """The `x` of a dispatch. What is neither a wide float nor FP8 with a scale for each 128 elements travels as bytes.
 
     Attributes:

@@ -28,7 +28,7 @@ def follow_earlier_calls(device: torch.device) -> None:
     _order(device).current()
 
 
-class Call:
+class StreamScope:
     """A block of code that runs on a call's stream.
 
     Attributes:
@@ -43,7 +43,7 @@ class Call:
         self._streams: tuple[torch.cuda.Stream, ...] = ()
         self.event = EventOverlap()
 
-    def __enter__(self) -> "Call":
+    def __enter__(self) -> "StreamScope":
         if self._asynchronous and self._device.type == "cuda":
             callers, own = self._streams = torch.cuda.current_stream(self._device), communication_stream(self._device)
             if self._after is None:

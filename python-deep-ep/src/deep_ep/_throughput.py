@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from deep_ep._groups import Groups, OpenGroup, Purpose, Room, Shape
-from deep_ep._rows import Rows, Tokens, divide_up
+from deep_ep._groups import BufferGroups, GroupCapacity, GroupShape, OpenGroup, Purpose
+from deep_ep._rows import DispatchInput, Tokens, divide_up
 from deep_ep._streams import follow_earlier_calls
 from ep4j import _owned
 from ep4j._arguments import LAYOUTS, PROTOCOLS, Options
@@ -22,7 +22,7 @@ _MIN_TOKENS = 128
 _USUAL_ALIGNMENT = 128
 
 
-class Form(NamedTuple):
+class BatchFormat(NamedTuple):
     """How a dispatch delivers its batch.
 
     Attributes:
@@ -43,7 +43,7 @@ class Form(NamedTuple):
         return torch.float32 if self.sums_in_fp32 else output_type
 
 
-class Received(NamedTuple):
+class ReceivedTensors(NamedTuple):
     """The tensors of a batch, in the order of ep4j_buffers."""
 
     values: Tensor
@@ -59,7 +59,7 @@ class Received(NamedTuple):
     source_counts: Tensor
 
 
-class Route:
+class DispatchRouting:
     """The routing of one dispatch, which later calls repeat or reverse.
 
     An ep4j handle belongs to one group, and so to one width and type of rows. For a later call with other rows, this
@@ -70,7 +70,7 @@ class Route:
         expert_counts: Each local expert's tokens, or an empty list if the host did not wait for them.
     """
 
-    def __init__(self, groups: Groups, ids: Tensor, form: Form) -> None:
+    def __init__(self, groups: BufferGroups, ids: Tensor, form: BatchFormat) -> None:
         if not isinstance(ids, Tensor) or ids.dim() != 2:
             raise ValueError("topk_idx must be a tensor [tokens, top_k]")
         self.groups = groups
@@ -81,23 +81,23 @@ class Route:
         self._handles: list[tuple[OpenGroup, Tensor]] = []
 
     def dispatch(
-        self, rows: Rows, weights: Tensor | None, sms: int, column_major_scales: bool = False
-    ) -> tuple[Tokens, Received]:
-        """Routes by the ids. The received weights are None if these are."""
+        self, rows: DispatchInput, weights: Tensor | None, sms: int, column_major_scales: bool = False
+    ) -> tuple[Tokens, ReceivedTensors]:
+        """Routes by the ids. If `weights` is None, the received weights are None too."""
         found = self._find_group(rows, rows.hidden, self.form.sum_type(rows.output_type))
         received, _ = self._deliver(found, rows, weights, sms, column_major_scales)
         return rows.restore(received.values, received.scales, column_major_scales), received
 
     def replay(
-        self, rows: Rows, sms: int, column_major_scales: bool = False, with_ids: bool = False
+        self, rows: DispatchInput, sms: int, column_major_scales: bool = False, with_ids: bool = False
     ) -> tuple[Tokens, Tensor | None]:
         """Sends other tokens the same way, and returns their rows and, on request, their ids."""
         for found, handle in self._handles:
-            room = found.room
+            capacity = found.capacity
             if (
                 found.shape.hidden == rows.hidden
-                and rows.values.dtype in room.row_types
-                and rows.scale_bytes <= room.scale_bytes
+                and rows.values.dtype in capacity.row_types
+                and rows.scale_bytes <= capacity.scale_bytes
             ):
                 follow_earlier_calls(self.ids.device)
                 values, scales = rows.allocate(self.rows, column_major_scales)
@@ -163,25 +163,24 @@ class Route:
         for found, handle in self._handles:
             if (found.shape.hidden, found.shape.output_type) == (hidden, sum_type):
                 return found, handle
-        one_byte = Rows(self.ids.new_zeros(self.ids.shape[0], 1, dtype=torch.uint8))
+        one_byte = DispatchInput(self.ids.new_zeros(self.ids.shape[0], 1, dtype=torch.uint8))
         found = self._find_group(one_byte, hidden, sum_type)
         return found, self._deliver(found, one_byte, None, sms, False)[1]
 
-    def _find_group(self, rows: Rows, hidden: int, sum_type: torch.dtype) -> OpenGroup:
+    def _find_group(self, rows: DispatchInput, hidden: int, sum_type: torch.dtype) -> OpenGroup:
         form, ranks, top_k = self.form, self.groups.ranks, self.ids.shape[1]
         tokens = max(form.max_tokens, _MIN_TOKENS)
         if form.max_rows is None:
             # Twice an even load passes in one round, and the smallest round always fits.
-            capacity = max(2 * tokens, ranks) * top_k
+            received_rows = max(2 * tokens, ranks) * top_k
         else:
-            capacity = divide_up(form.max_rows * tokens, max(form.max_tokens, 1))
+            received_rows = divide_up(form.max_rows * tokens, max(form.max_tokens, 1))
         purpose: Purpose = "counted" if form.max_rows is None else "fixed"
-        shape = Shape(purpose, rows.values.device, form.experts, top_k, hidden, sum_type)
+        shape = GroupShape(purpose, rows.values.device, form.experts, top_k, hidden, sum_type)
         row_types = frozenset((rows.output_type, torch.float8_e4m3fn, torch.uint8))
         alignment = max(form.alignment, _USUAL_ALIGNMENT)
-        return self.groups.find(
-            shape, Room(tokens, capacity, frozenset([form.layout]), row_types, rows.scale_bytes, alignment)
-        )
+        need = GroupCapacity(tokens, received_rows, frozenset([form.layout]), row_types, rows.scale_bytes, alignment)
+        return self.groups.find(shape, need)
 
     def _options(self, sms: int, scale_format: int = 0) -> Options:
         return Options(
@@ -189,17 +188,17 @@ class Route:
         )
 
     def _deliver(
-        self, found: OpenGroup, rows: Rows, weights: Tensor | None, sms: int, column_major_scales: bool
-    ) -> tuple[Received, Tensor]:
+        self, found: OpenGroup, rows: DispatchInput, weights: Tensor | None, sms: int, column_major_scales: bool
+    ) -> tuple[ReceivedTensors, Tensor]:
         group, by_token = found.group, self.form.layout == "token"
 
         def integers(count: int) -> Tensor:
             return torch.empty(count, dtype=torch.int32, device=group.device)
 
-        def make_tensors(count: int, expert_counts: list[int]) -> Received:
+        def make_tensors(count: int, expert_counts: list[int]) -> ReceivedTensors:
             self.rows, self.expert_counts = count, expert_counts
             choices = (count, self.ids.shape[1]) if by_token else (count,)
-            return Received(
+            return ReceivedTensors(
                 *rows.allocate(count, column_major_scales),
                 ids=self.ids.new_empty(choices) if by_token else None,
                 weights=None if weights is None else rows.values.new_empty(choices, dtype=torch.float32),

@@ -14,7 +14,7 @@ def refuse_if_set(feature: str, **arguments: object) -> None:
             refuse(name, feature)
 
 
-class Method:
+class UnsupportedMethod:
     """A method of DeepEP's that raises NotImplementedError, however it is called."""
 
     def __init__(self, feature: str) -> None:

@@ -101,8 +101,11 @@ def deliver(
     global_ids: bool,
     make_tensors: Callable[[int, list[int]], _Tensors],
 ) -> tuple[_Tensors, Tensor]:
-    """Dispatches into the tensors of make_tensors, and returns those and the handle. That function gets the number of
-    rows, and each local expert's count if the host has waited. It returns tensors in the order of ep4j_buffers."""
+    """Dispatches into the tensors that make_tensors returns, and returns those tensors and the handle.
+
+    make_tensors gets the number of rows and each local expert's count. With max_rows the list of counts is empty.
+    make_tensors must return its tensors in the order of ep4j_buffers.
+    """
     rank = layer._rank
     stream = _borrowed.free_lane(rank, options.lane).streams.current()
     handle = c_void_p()
@@ -222,8 +225,11 @@ def combine(
     by_last_choice: bool = False,
     summed_gradients: bool = False,
 ) -> Tensor:
-    """Returns each token's sum. The first of the gradients, which has an entry for each top-k choice, is filled from
-    the second, which has one for each row's weight. The keywords are those of ep4j_combine_args."""
+    """Returns each token's sum. The keywords are those of ep4j_combine_args.
+
+    `gradients` is a pair of weight gradients: an output with an entry for each top-k choice, and an input with an entry
+    for each received weight.
+    """
     rank = layer._rank
     lane = _borrowed.free_lane(rank, options.lane)
     stream = lane.streams.current()

@@ -91,13 +91,13 @@ public final class CombineOptions {
 
     /**
      * Returns a tensor that is added to each token's sum, such as a shared expert's output. It has the shape and type
-     * of the result. In the default {@link #sumOrder()} it is added last, and may be the result itself.
+     * of the result. In the default {@link #sumOrder()}, the bias is added last and may be the result itself.
      */
     public @Nullable Tensor bias() {
         return values.bias;
     }
 
-    /** Returns another tensor like {@link #bias()}, which is added just after that one. */
+    /** Returns a second tensor like {@link #bias()}, which is added just after the first. */
     public @Nullable Tensor secondBias() {
         return values.secondBias;
     }

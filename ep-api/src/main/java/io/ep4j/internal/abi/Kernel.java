@@ -6,9 +6,9 @@ public enum Kernel {
     DISPATCH,
     /** Runs some or all phases of a combine. */
     COMBINE,
-    /** Does the same for a combine that brings its own weights, or reads some outputs in the caller's tensor. */
+    /** Like {@link #COMBINE}, for a combine that brings its own weights, or reads some outputs in the caller's tensor. */
     EXTENDED_COMBINE,
-    /** Does that too, with any order of the sums, a second bias, or weight gradients summed over the ranks. */
+    /** Like {@link #EXTENDED_COMBINE}, plus any sum order, a second bias and weight gradients summed over ranks. */
     GENERAL_COMBINE,
     /** Runs some or all phases of an owned dispatch's count, or of one of its rounds. */
     OWNED_DISPATCH,

@@ -88,7 +88,8 @@ final class CFunction {
 
     private static void setError(String message, Map<String, Long> details, Optional<Fault> fault) {
         Map<String, Long> sorted = new TreeMap<>(details);
-        StringBuilder texts = new StringBuilder(CallerNames.in(message).replace('\0', ' ')).append('\0');
+        StringBuilder texts =
+                new StringBuilder(SnakeCaseNames.replaceIn(message).replace('\0', ' ')).append('\0');
         texts.append(fault.map(found -> found.kind().name()).orElse("")).append('\0');
         sorted.keySet().forEach(key -> texts.append(key).append('\0'));
         Natives.setError(

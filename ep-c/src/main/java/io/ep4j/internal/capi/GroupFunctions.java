@@ -45,7 +45,7 @@ final class GroupFunctions {
         fields.putInt64(call.returned(plan.path().toString()))
                 .putInt64(call.returned(plan.network()))
                 .putInt64(call.returned(plan.summary()))
-                .putInt64(call.returned(CallerNames.in(plan.explain())))
+                .putInt64(call.returned(SnakeCaseNames.replaceIn(plan.explain())))
                 .putInt64(call.returned(islands))
                 .putInt32(plan.hosts());
     }

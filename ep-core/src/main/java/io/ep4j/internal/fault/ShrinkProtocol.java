@@ -333,8 +333,9 @@ final class ShrinkProtocol {
         }
 
         /**
-         * Makes the shrink fail on every rank that is ready, and returns this rank's error. This rank stays their
-         * leader until they have the reason, or one of them would lead and find a reason of its own.
+         * Makes the shrink fail on every rank that is ready, and returns this rank's error. This rank remains the
+         * leader until those ranks have received the reason. Otherwise another rank would take over as the leader, and
+         * report a different reason.
          */
         private SetupException failAll(String reason) {
             enter(ShrinkState.OPENING);

@@ -12,7 +12,7 @@ import java.util.stream.Collectors;
 import java.util.stream.Stream;
 
 /** Rewrites the Java names in a message as C and Python callers type them, such as maxTokens as max_tokens. */
-final class CallerNames {
+final class SnakeCaseNames {
     private static final Map<String, String> NAMES = names();
 
     /** The longest names come first, since a name may be a part of another. */
@@ -21,9 +21,9 @@ final class CallerNames {
             .map(Pattern::quote)
             .collect(Collectors.joining("|", "(?<![\\w/])(?:", ")(?![\\w/])")));
 
-    private CallerNames() {}
+    private SnakeCaseNames() {}
 
-    static String in(String message) {
+    static String replaceIn(String message) {
         return JAVA_NAME.matcher(message).replaceAll(name -> NAMES.get(name.group()));
     }
 
