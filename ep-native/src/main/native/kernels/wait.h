@@ -80,19 +80,16 @@ EP_COLD SlowWait<Word> await_word_slowly(const KernelArgs& args, WaitState state
                                          int peer, Predicate arrived) {
   const bool timed = state.timed && args.wait_nanos != nullptr && block_id() == 0 && wait != WaitKind::kOutbox;
   const int64_t start = timed ? now_nanos() : 0;
-  // A relayed announcement is the gateway's to deliver, so the host is told of a wait for the gateway.
-  const int relay = wait == WaitKind::kAnnouncement && !is_one_island(args) ? args.peers[peer].relay : kNone;
-  const int awaited = relay == kNone ? peer : relay;
   for (uint32_t attempt = 0;; ++attempt) {
     const Word seen = load_acquire(word);
     if (arrived(seen)) {
       if (timed) atomic_add(&args.wait_nanos[peer], now_nanos() - start);
-      if (state.since != 0) set_wait_mark(args, wait, awaited, 0);
+      if (state.since != 0) set_wait_mark(args, wait, peer, 0);
       return {true, seen, state.since};
     }
     if (!back_off(attempt)) continue;
     if (state.since == 0) state.since = now_nanos();
-    if (!keep_waiting(args, state.kind, state.since, wait, awaited)) return {false, seen, state.since};
+    if (!keep_waiting(args, state.kind, state.since, wait, peer)) return {false, seen, state.since};
   }
 }
 

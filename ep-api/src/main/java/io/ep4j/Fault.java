@@ -57,7 +57,7 @@ public interface Fault {
 
     /**
      * Returns the ranks that the call was waiting for, ascending. Those ranks may themselves have been waiting for a
-     * culprit, as a gateway does that relays the culprit's announcement.
+     * culprit, or a culprit may be the gateway that relays their announcements.
      */
     List<Peer> unheard();
 

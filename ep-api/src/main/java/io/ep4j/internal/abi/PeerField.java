@@ -5,9 +5,7 @@ public enum PeerField implements Field {
     /** The rank's window as mapped here; null for a rank of another island. */
     WINDOW("char*"),
     /** The out link that carries records for the rank's experts; -1 if rows are stored straight into its window. */
-    OUT_LINK("int32_t"),
-    /** The gateway in this island that relays the rank's announcements; -1 if they come from the rank itself. */
-    RELAY("int32_t");
+    OUT_LINK("int32_t");
 
     private static final Packing PACKING = new Packing(values());
 

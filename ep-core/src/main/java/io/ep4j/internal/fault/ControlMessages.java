@@ -114,7 +114,7 @@ final class ControlMessages {
     static RankStatus decodeStatus(byte[] bytes, int ranks) {
         RankStatus status = RecordCodec.decode(bytes, RankStatus.class);
         checkRanks(status.peersWithPendingPuts(), ranks);
-        status.stalls().forEach(stall -> checkRanks(stall.peers(), ranks));
+        status.stalls().forEach(stall -> checkRanks(stall, ranks));
         status.report().forEach(report -> checkRanks(report, ranks));
         return status;
     }
@@ -129,8 +129,13 @@ final class ControlMessages {
     private static void checkRanks(FaultReport report, int ranks) {
         checkRanks(List.of(report.reporter()), ranks);
         checkRanks(report.culpritRanks(), ranks);
-        report.reporterStalls().forEach(stall -> checkRanks(stall.peers(), ranks));
+        report.reporterStalls().forEach(stall -> checkRanks(stall, ranks));
         report.others().forEach(other -> checkRanks(List.of(other.rank()), ranks));
+    }
+
+    private static void checkRanks(Stall stall, int ranks) {
+        checkRanks(stall.unheard(), ranks);
+        checkRanks(stall.peers(), ranks);
     }
 
     private static void checkRanks(List<Integer> named, int ranks) {

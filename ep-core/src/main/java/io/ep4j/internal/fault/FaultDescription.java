@@ -61,7 +61,7 @@ public record FaultDescription(int rank, Plan plan, FaultReport report, List<Sta
 
     @Override
     public List<Peer> unheard() {
-        return stall().map(Stall::peers).orElse(List.of()).stream()
+        return stall().map(Stall::unheard).orElse(List.of()).stream()
                 .map(this::peer)
                 .toList();
     }
@@ -102,9 +102,10 @@ public record FaultDescription(int rank, Plan plan, FaultReport report, List<Sta
     }
 
     private String describeWait(Stall wait) {
-        boolean forTheCulprit =
-                kind() != Kind.LINK && wait.peers().size() == 1 && wait.peers().equals(report.culpritRanks());
-        String peers = forTheCulprit ? "it" : Format.ranks(wait.peers());
+        boolean forTheCulprit = kind() != Kind.LINK
+                && wait.unheard().size() == 1
+                && wait.unheard().equals(report.culpritRanks());
+        String peers = forTheCulprit ? "it" : Format.ranks(wait.unheard());
         String awaited = switch (wait.awaited()) {
             case ANNOUNCEMENT -> peers;
             case ROWS -> peers + " to send rows";
@@ -113,7 +114,7 @@ public record FaultDescription(int rank, Plan plan, FaultReport report, List<Sta
         };
         int waiter = ownStalls.isEmpty() ? report.reporter() : rank;
         return " while " + (waiter == rank ? "this rank" : "rank " + waiter) + " was "
-                + (wait.peers().isEmpty() ? "" : "waiting for " + awaited + " ") + "in " + wait.describe();
+                + (wait.unheard().isEmpty() ? "" : "waiting for " + awaited + " ") + "in " + wait.describe();
     }
 
     private String fix() {
@@ -144,7 +145,7 @@ public record FaultDescription(int rank, Plan plan, FaultReport report, List<Sta
     /** Infers from the wait how far an awaited peer had come, so that calls need not record what they receive. */
     private @Nullable String lastReceivedFrom(int other) {
         Stall stall = stall().orElse(null);
-        if (stall == null || !stall.peers().contains(other)) {
+        if (stall == null || !stall.unheard().contains(other)) {
             return null;
         } else if (stall.awaited() == WaitKind.OUTBOX) {
             return "took no more puts";

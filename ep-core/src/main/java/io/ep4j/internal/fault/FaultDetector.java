@@ -70,6 +70,8 @@ final class FaultDetector {
     /** When to ask the neighbours whether they still answer, while this rank waits on the rendezvous. */
     private volatile OptionalLong rendezvousDeadline = OptionalLong.empty();
 
+    private volatile boolean rendezvousFailed;
+
     /** Takes, as {@code over}, whether the group has ended or closed. */
     FaultDetector(
             int rank,
@@ -128,6 +130,11 @@ final class FaultDetector {
                 : OptionalLong.empty();
     }
 
+    /** Makes every departure a fault. Any thread may call this. */
+    void onRendezvousFailed() {
+        rendezvousFailed = true;
+    }
+
     /** No kernel reports this wait. All ranks are in it, so a rank that has stopped has a neighbour that asks. */
     private void checkRendezvousWait() {
         OptionalLong deadline = rendezvousDeadline;
@@ -182,7 +189,7 @@ final class FaultDetector {
 
     private List<Departure> departuresAwaitedIn(List<Stall> stalls) {
         return broadcast.departures().values().stream()
-                .filter(departure -> stalls.stream().anyMatch(departure::leavesUnanswered))
+                .filter(departure -> rendezvousFailed || stalls.stream().anyMatch(departure::leavesUnanswered))
                 .toList();
     }
 

@@ -68,6 +68,7 @@ final class ShrinkProtocol {
     private ShrinkState state = ShrinkState.RUNNING;
     private @Nullable ShrinkProposal accepted;
     private @Nullable ShrinkAttempt currentAttempt;
+    private boolean gathered;
     private String exclusionReason = "";
     private boolean closed;
 
@@ -122,11 +123,15 @@ final class ShrinkProtocol {
         return accepts;
     }
 
-    /** Cancels the attempt in progress if it includes a rank that is gone, which the rendezvous might not notice. */
-    void cancelAttemptWith(int member) {
+    /**
+     * Cancels the attempt in progress if it waits for a member that has died, which the rendezvous cannot notice before
+     * that member has connected. Once all members have gathered, the rendezvous notices a death itself, and gives every
+     * member the same outcome. A member that cancelled then could discard the last reply, with which the others open.
+     */
+    void onDeath(int member) {
         ShrinkAttempt attempt;
         synchronized (this) {
-            attempt = currentAttempt;
+            attempt = gathered ? null : currentAttempt;
         }
         if (attempt != null && attempt.proposal().members().contains(member)) {
             attempt.rendezvous().close();
@@ -134,11 +139,15 @@ final class ShrinkProtocol {
     }
 
     void close() {
+        ShrinkAttempt attempt;
         synchronized (this) {
             closed = true;
+            attempt = currentAttempt;
             notifyAll();
         }
-        cancelAttemptWith(rank);
+        if (attempt != null) {
+            attempt.rendezvous().close();
+        }
     }
 
     private synchronized boolean isQuorum(Collection<Integer> members) {
@@ -167,6 +176,7 @@ final class ShrinkProtocol {
         state = next;
         accepted = null;
         currentAttempt = null;
+        gathered = false;
     }
 
     /** Waits briefly for a proposal, and returns the accepted one, if any. It throws if this rank's shrink is over. */
@@ -345,13 +355,14 @@ final class ShrinkProtocol {
                 synchronized (ShrinkProtocol.this) {
                     currentAttempt = attempt;
                 }
-                if (members.stream().anyMatch(broadcast::isDead)) {
-                    throw new SetupException("one of " + Format.ranks(members) + " died after the proposal");
-                }
+                requireAlive(members);
                 attempt.rendezvous().allGather(new byte[0]);
                 synchronized (ShrinkProtocol.this) {
                     gatheredAttempts.add(members);
+                    gathered = true;
                 }
+                // A death that was reported just before may still be about to close the rendezvous.
+                requireAlive(members);
                 attemptsByMembers.merge(members, 1, Integer::sum);
                 T opened = opener.apply(members, attempt.rendezvous());
                 enter(ShrinkState.OPENING);
@@ -364,6 +375,12 @@ final class ShrinkProtocol {
                 lastFailure = Format.messageOf(e);
                 enter(ShrinkState.READY);
                 return Optional.empty();
+            }
+        }
+
+        private void requireAlive(List<Integer> members) {
+            if (members.stream().anyMatch(broadcast::isDead)) {
+                throw new SetupException("one of " + Format.ranks(members) + " died after the proposal");
             }
         }
 

@@ -13,7 +13,9 @@ import java.util.Optional;
  * @param queueIndex the index of the call queue, counting the lanes, then the collectives, then the channels
  * @param queueName the call queue's name, such as "lane 0"
  * @param callNumber the call's number on that queue, or 0 for a call on a channel
- * @param peers the ranks that the kernel is known to wait for. A CPU kernel finds them one at a time.
+ * @param unheard the ranks whose part of the call the kernel is known to lack. A CPU kernel finds them one at a time.
+ * @param peers the ranks that must deliver those parts. They are the unheard ranks, except that a gateway takes the
+ *     place of the ranks whose announcements it relays.
  */
 public record Stall(
         int queueIndex,
@@ -21,9 +23,11 @@ public record Stall(
         long callNumber,
         CallKind call,
         WaitKind awaited,
+        List<Integer> unheard,
         List<Integer> peers,
         long millis) {
     public Stall {
+        unheard = List.copyOf(unheard);
         peers = List.copyOf(peers);
         if (queueIndex < 0 || callNumber < 0 || millis < 0) {
             throw new IllegalArgumentException(
@@ -57,6 +61,6 @@ public record Stall(
                 && awaited == later.awaited
                 // Each block of a GPU kernel measures from its own start, so a later reading can be somewhat shorter.
                 && millis / 2 <= later.millis
-                && later.peers.containsAll(peers);
+                && later.unheard.containsAll(unheard);
     }
 }

@@ -42,7 +42,7 @@ public final class Watchdog implements AutoCloseable {
     /** The timeouts of the requests to a neighbour whose connection has ended. A large process takes long to die. */
     private static final List<Duration> PROBE_TIMEOUTS = List.of(Duration.ofSeconds(1), Duration.ofSeconds(5));
 
-    private static final String PROCESS_ID = Handshake.newSecret();
+    static final String PROCESS_ID = Handshake.newSecret();
 
     /** What each rank contributes at set-up. Rank 0's token identifies the group. */
     record Identity(String process, String token) {}
@@ -92,6 +92,9 @@ public final class Watchdog implements AutoCloseable {
         Watchdog watchdog = new Watchdog(rendezvous, plan, config, watched);
         try {
             rendezvous.runOnAll("connect to its neighbours", watchdog.controlPlane::connect);
+            // A rank may have died after its own part of that step, but before its neighbours had connected to it.
+            // Nothing would report that death, so this all-gather makes the open fail.
+            rendezvous.allGather(new byte[0]);
             watchdog.thread.start();
             return watchdog;
         } catch (RuntimeException | Error e) {
@@ -143,6 +146,11 @@ public final class Watchdog implements AutoCloseable {
             detector.setWaitingOnRendezvous(false);
             awaited = null;
         }
+    }
+
+    /** Says that the group's rendezvous has failed. That needs every rank, so any departure is now a fault. */
+    public void onRendezvousFailed() {
+        detector.onRendezvousFailed();
     }
 
     private void endRendezvousWait() {
@@ -277,7 +285,7 @@ public final class Watchdog implements AutoCloseable {
             broadcast.recordDeparture(departure);
             watched.abandonPuts(departure.rank());
             if (departure.died()) {
-                shrinkProtocol.cancelAttemptWith(departure.rank());
+                shrinkProtocol.onDeath(departure.rank());
             }
         }
     }

@@ -3,6 +3,7 @@ package io.ep4j.internal.group;
 import io.ep4j.SetupException;
 import io.ep4j.internal.fault.Watchdog;
 import io.ep4j.internal.runtime.FailureState;
+import io.ep4j.internal.text.Format;
 import io.ep4j.spi.Network;
 import io.ep4j.spi.Rendezvous;
 import java.util.List;
@@ -36,6 +37,7 @@ final class GroupLifecycle implements AutoCloseable {
     private List<Long> lastLoad = List.of();
 
     private volatile boolean usingRendezvous;
+    private volatile boolean closing;
     private boolean shrinking;
     private boolean stopped;
     private boolean left;
@@ -70,14 +72,38 @@ final class GroupLifecycle implements AutoCloseable {
         }
     }
 
-    /** Runs all-gathers on the group's rendezvous. A close on another thread, or a fault, ends them. */
+    /**
+     * Runs all-gathers on the group's rendezvous, after a collective has shown that all ranks have come. A close on
+     * another thread, or a fault, ends them. If they fail because a rank has been lost, this throws that fault.
+     */
     synchronized <T> T overRendezvous(Supplier<T> allGathers) {
         requireOpen();
         usingRendezvous = true;
         try {
             return watchdog.watchAllGathers(rendezvous, allGathers);
+        } catch (SetupException e) {
+            requireWorkingRendezvous();
+            throw e;
         } finally {
             usingRendezvous = false;
+        }
+    }
+
+    /**
+     * Tells an error on which all ranks have agreed from a failure of the rendezvous, after which every all-gather
+     * fails. Such a failure ends the group. No call may be made to find its cause, because rank 0 may have died between
+     * two replies, and the ranks that got theirs have gone on to other calls.
+     */
+    private void requireWorkingRendezvous() {
+        try {
+            watchdog.watchAllGathers(rendezvous, () -> rendezvous.allGather(new byte[0]));
+        } catch (SetupException e) {
+            if (closing) {
+                failure.endByClose();
+            }
+            watchdog.onRendezvousFailed();
+            failure.awaitFaultReport("the group's rendezvous has failed: " + Format.messageOf(e));
+            failure.throwIfEnded();
         }
     }
 
@@ -123,6 +149,7 @@ final class GroupLifecycle implements AutoCloseable {
 
     @Override
     public void close() {
+        closing = true;
         if (usingRendezvous) {
             rendezvous.close();
         }

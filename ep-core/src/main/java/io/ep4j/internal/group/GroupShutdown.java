@@ -57,7 +57,7 @@ record GroupShutdown(
                 == 0) {
             return false;
         }
-        failure.end("rank " + rank + ": another thread closed the group during this call", null);
+        failure.endByClose();
         for (CallQueue queue : queues.all()) {
             if (!queue.stopCalls(timeouts.host())) {
                 throw new GroupFailedException(

@@ -89,7 +89,8 @@ final class GrownGroup implements Grown {
             }
             if (sharesGpu) {
                 // No rank may start a kernel that waits for a peer while that peer is still freeing memory.
-                group.overRendezvous(() -> group.context().rendezvous().allGather(new byte[0]));
+                group.lifecycle()
+                        .overRendezvous(() -> group.context().rendezvous().allGather(new byte[0]));
             }
             group.barrier();
             group.watchdog().requireMajorityOf(List.of());

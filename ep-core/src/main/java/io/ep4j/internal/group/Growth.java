@@ -165,8 +165,9 @@ final class Growth implements AutoCloseable {
                 .min(Comparator.comparing(Addresses::isLoopback))
                 .orElse("");
         group.awaitIdle();
-        List<Offer> offers = group.overRendezvous(
-                () -> RecordCodec.allGather(context.rendezvous(), Offer.class, new Offer(joiners.size(), reachedAt)));
+        List<Offer> offers = group.lifecycle()
+                .overRendezvous(() ->
+                        RecordCodec.allGather(context.rendezvous(), Offer.class, new Offer(joiners.size(), reachedAt)));
         for (int inviter = 0; inviter < offers.size(); inviter++) {
             if (offers.get(inviter).joiners() > 0) {
                 begin(offers.get(inviter), inviter == group.rank() ? joiners : List.of());
@@ -225,7 +226,8 @@ final class Growth implements AutoCloseable {
             return new RendezvousPort(hosted.get(0).port(), hosted.get(0).token());
         };
         try {
-            RendezvousPort first = group.overRendezvous(() ->
+            RendezvousPort first = group.lifecycle()
+                    .overRendezvous(() ->
                             RecordCodec.agree(context.rendezvous(), "listen for joiners", RendezvousPort.class, listen))
                     .get(0);
             RegroupRendezvous.Member self =
@@ -258,7 +260,7 @@ final class Growth implements AutoCloseable {
     }
 
     private void awaitOtherRanks() {
-        group.overRendezvous(() -> context.rendezvous().allGather(new byte[0]));
+        group.lifecycle().overRendezvous(() -> context.rendezvous().allGather(new byte[0]));
     }
 
     /** Waits for the attempt to free its memory, which the group that follows may need. */

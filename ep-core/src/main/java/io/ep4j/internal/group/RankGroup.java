@@ -17,7 +17,6 @@ import io.ep4j.Lane;
 import io.ep4j.Load;
 import io.ep4j.Metric;
 import io.ep4j.RoutingHandle;
-import io.ep4j.SetupException;
 import io.ep4j.Shrunk;
 import io.ep4j.Tensor;
 import io.ep4j.internal.channels.GroupChannels;
@@ -134,7 +133,7 @@ public final class RankGroup extends ForwardingLane implements ExpertGroup {
     void setPlacement(PlacementState state, ExpertPlacement placement) {
         requireUncaptured("setPlacement()");
         barrier();
-        overRendezvous(() -> {
+        lifecycle.overRendezvous(() -> {
             state.change(placement);
             // A rank that continued now would start kernels that wait for its peers. A peer on the same GPU that is
             // still waiting for the GPU to be idle would then never finish.
@@ -163,19 +162,6 @@ public final class RankGroup extends ForwardingLane implements ExpertGroup {
     /** Waits until no kernel of this rank is running. */
     void awaitIdle() {
         allQueues.forEach(CallQueue::awaitIdle);
-    }
-
-    /**
-     * Runs all-gathers on the group's rendezvous, after a collective has shown that all ranks have come. If they fail
-     * because a rank has been lost since, this throws that fault.
-     */
-    <T> T overRendezvous(Supplier<T> allGathers) {
-        try {
-            return lifecycle.overRendezvous(allGathers);
-        } catch (SetupException e) {
-            barrier();
-            throw e;
-        }
     }
 
     @Override
@@ -366,7 +352,7 @@ public final class RankGroup extends ForwardingLane implements ExpertGroup {
         if (made == null) {
             barrier();
             awaitIdle();
-            made = overRendezvous(() -> resources.own(new Growth(this, context, resources)));
+            made = lifecycle.overRendezvous(() -> resources.own(new Growth(this, context, resources)));
             growth = made;
         }
         return made;

@@ -223,6 +223,11 @@ public final class FailureState implements WatchedRank {
         }
     }
 
+    /** Ends the group because it is being closed while a call is in progress. */
+    public void endByClose() {
+        end("rank " + rank + ": another thread closed the group during this call", null);
+    }
+
     @Override
     public synchronized void end(FaultReport report) {
         if (abortKernels()) {
@@ -259,7 +264,7 @@ public final class FailureState implements WatchedRank {
     }
 
     /** Waits for the watchdog to end the group after a local failure. If it is late, this ends it with the problem. */
-    void awaitFaultReport(String problem) {
+    public void awaitFaultReport(String problem) {
         long deadline = System.nanoTime() + FAULT_REPORT_TIMEOUT.toNanos();
         try {
             while (!ended && deadline - System.nanoTime() > 0) {

@@ -153,7 +153,10 @@ public final class KernelStatus {
         return newStall(waiting >>> Byte.SIZE, (waiting & 0xff) - 1, wait, peers, millis);
     }
 
-    private Stall newStall(long number, long call, WaitKind wait, List<Integer> peers, long millis) {
-        return new Stall(queue.index(), queueName, number, CALLS.get((int) call), wait, peers, millis);
+    private Stall newStall(long number, long call, WaitKind wait, List<Integer> unheard, long millis) {
+        List<Integer> peers = wait == WaitKind.ANNOUNCEMENT
+                ? unheard.stream().map(queue::announcerOf).distinct().sorted().toList()
+                : unheard;
+        return new Stall(queue.index(), queueName, number, CALLS.get((int) call), wait, unheard, peers, millis);
     }
 }

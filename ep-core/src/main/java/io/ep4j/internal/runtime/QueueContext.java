@@ -1,6 +1,7 @@
 package io.ep4j.internal.runtime;
 
 import io.ep4j.internal.layout.GroupLayout;
+import io.ep4j.internal.layout.Islands;
 import io.ep4j.spi.Device;
 import io.ep4j.spi.Memory;
 import io.ep4j.spi.Network;
@@ -66,6 +67,14 @@ public record QueueContext(
                 && (index < groupLayout.collectivesIndex()
                         ? groupLayout.lowLatency.maxTokens() == 0
                         : remotePeers.gatewaysOnly());
+    }
+
+    /** Returns the rank from which this rank gets a source's announcements: the source itself, or a gateway. */
+    int announcerOf(int source) {
+        Islands islands = groupLayout.islands;
+        boolean relayed =
+                relaysToIsland() && !islands.sameIsland(rank, source) && !islands.hasGatewayLink(rank, source);
+        return relayed ? islands.gateway(source, islands.islandOf(rank)) : source;
     }
 
     /** Returns whether a kernel's puts leave only after the kernel has ended. */

@@ -6,7 +6,6 @@ import io.ep4j.internal.abi.Field;
 import io.ep4j.internal.abi.LaneField;
 import io.ep4j.internal.abi.PeerField;
 import io.ep4j.internal.abi.Struct;
-import io.ep4j.internal.layout.Islands;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 
@@ -59,15 +58,10 @@ public final class ScratchImage {
 
     /** Writes the table of {@link PeerField peers} at an offset of the image, and returns its device address. */
     public long writePeers(long tableAt, int[] outLinks) {
-        Islands islands = queue.groupLayout().islands;
-        int rank = queue.rank();
-        boolean relays = queue.relaysToIsland();
         for (int peer = 0; peer < outLinks.length; peer++) {
-            boolean relayed = relays && !islands.sameIsland(rank, peer) && !islands.hasGatewayLink(rank, peer);
             Struct<PeerField> entry = entry(PeerField.class, tableAt, peer);
             entry.set(PeerField.WINDOW, queue.windowOf(peer));
             entry.set(PeerField.OUT_LINK, outLinks[peer]);
-            entry.set(PeerField.RELAY, relayed ? islands.gateway(peer, islands.islandOf(rank)) : -1);
         }
         return addressOf(tableAt);
     }

@@ -20,6 +20,7 @@ import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BiConsumer;
 import java.util.function.BiPredicate;
+import java.util.function.Consumer;
 import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
@@ -30,6 +31,9 @@ class ShrinkProtocolTest {
 
     /** Runs on each rank, given its old rank and the members, as the last step of opening. It may throw. */
     private BiConsumer<Integer, List<Integer>> endOfOpen = (rank, members) -> {};
+
+    /** Runs on each rank before the last all-gather of opening. */
+    private Consumer<TestRank> duringOpen = rank -> {};
 
     /** Returns the members of each rank's new group, or its error. */
     private List<String> shrink(int ranks) {
@@ -76,6 +80,17 @@ class ShrinkProtocolTest {
             }
         };
         assertThat(shrink(5).subList(1, 4)).containsOnly("[1, 2, 3]");
+    }
+
+    /** The rank that is reported here has sent its last part, so the group opens, and the death is that group's fault. */
+    @Test
+    void theReportOfADeathDoesNotKeepSomeMembersFromTheLastReply() {
+        duringOpen = rank -> {
+            if (rank.rank == 1) {
+                rank.shrinkProtocol.onDeath(3);
+            }
+        };
+        assertThat(shrink(4)).containsOnly("[0, 1, 2, 3]");
     }
 
     /** Ranks 0 and 1 could later shrink their group of three, so ranks 2 to 4 must not open one of their own. */
@@ -127,6 +142,7 @@ class ShrinkProtocolTest {
         }
 
         private String open(List<Integer> members, Rendezvous rendezvous) {
+            duringOpen.accept(this);
             rendezvous.allGather(new byte[0]);
             endOfOpen.accept(rank, members);
             return members.toString();

@@ -54,7 +54,7 @@ class TcpControlPlaneTest {
     private static final int FUZZ_ROUNDS = Integer.getInteger("fuzz.rounds", 20_000);
 
     private static final Stall STALL =
-            new Stall(0, "lane 0", 7, CallKind.COLLECTIVE, WaitKind.ROWS, List.of(1, 2), 900);
+            new Stall(0, "lane 0", 7, CallKind.COLLECTIVE, WaitKind.ROWS, List.of(1, 3), List.of(1, 2), 900);
     private static final FaultReport REPORT = new FaultReport(
             Fault.Kind.FROZEN,
             0,

@@ -34,7 +34,8 @@ class WaitForGraphTest {
     }
 
     private void waits(int rank, long call, WaitKind wait, long millis, Integer... peers) {
-        Stall stall = new Stall(0, "lane 0", call, CallKind.THROUGHPUT_DISPATCH, wait, List.of(peers), millis);
+        Stall stall = new Stall(
+                0, "lane 0", call, CallKind.THROUGHPUT_DISPATCH, wait, List.of(peers), List.of(peers), millis);
         statuses.put(rank, RankStatus.running(List.of(stall), List.of(call), List.of()));
     }
 
@@ -69,7 +70,8 @@ class WaitForGraphTest {
 
     @Test
     void aMessageNamesTheCulpritAndTheCallInOneSentence() {
-        Stall stall = new Stall(1, "the collectives", 36, CallKind.COLLECTIVE, WaitKind.ANNOUNCEMENT, List.of(2), 90);
+        Stall stall = new Stall(
+                1, "the collectives", 36, CallKind.COLLECTIVE, WaitKind.ANNOUNCEMENT, List.of(2), List.of(2), 90);
         FaultReport report = new FaultReport(
                 Fault.Kind.DIED, 0, List.of(stall), List.of(new FaultReport.Observation(2, "ended")), List.of());
         assertThat(new FaultDescription(0, twoHosts(), report, List.of(stall), Duration.ofSeconds(5)).toString())

@@ -1,10 +1,13 @@
 package io.ep4j.internal.fault;
 
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowable;
 
 import com.typesafe.config.Config;
 import com.typesafe.config.ConfigFactory;
 import io.ep4j.Fault;
+import io.ep4j.SetupException;
+import io.ep4j.internal.net.RecordCodec;
 import io.ep4j.internal.rendezvous.LocalRendezvous;
 import io.ep4j.internal.rendezvous.RankThreads;
 import io.ep4j.spi.Rendezvous;
@@ -41,6 +44,11 @@ class WatchdogTest {
     @BeforeEach
     void open() {
         assertThat(ControlPlane.neighbours(0, RANKS)).doesNotContain(DISTANT);
+        List<Rendezvous> ends = LocalRendezvous.create(RANKS, Duration.ofSeconds(30));
+        watchdogs = RankThreads.map(RANKS, rank -> open(ends.get(rank)));
+    }
+
+    private Watchdog open(Rendezvous rendezvous) {
         Plan plan = new Plan(
                 DataPath.PROXY,
                 IntStream.range(0, RANKS).mapToObj(List::of).toList(),
@@ -52,8 +60,7 @@ class WatchdogTest {
                 "tcp",
                 List.of());
         Config config = ConfigFactory.parseString("rendezvous.timeout = 30s");
-        List<Rendezvous> ends = LocalRendezvous.create(RANKS, Duration.ofSeconds(30));
-        watchdogs = RankThreads.map(RANKS, rank -> Watchdog.open(ends.get(rank), plan, config, ranks.get(rank)));
+        return Watchdog.open(rendezvous, plan, config, ranks.get(rendezvous.rank()));
     }
 
     @AfterEach
@@ -102,6 +109,35 @@ class WatchdogTest {
         first.closing = true;
         watchdogs.get(DISTANT).leave(FINISHED_CALLS);
         assertThat(first.abandoned.get(30, TimeUnit.SECONDS)).isEqualTo(DISTANT);
+    }
+
+    @Test
+    void anyDepartureIsAFaultOnceTheRendezvousHasFailed() throws Exception {
+        watchdogs.get(1).leave(FINISHED_CALLS);
+        assertNoFault();
+        watchdogs.get(0).onRendezvousFailed();
+        FaultReport report = ranks.get(DISTANT).report.get(30, TimeUnit.SECONDS);
+        assertThat(report.kind()).isEqualTo(Fault.Kind.CLOSED);
+        assertThat(report.culpritRanks()).containsExactly(1);
+    }
+
+    @Test
+    void theOpenFailsIfARankLeavesAsSoonAsItHasConnectedToItsOwnNeighbours() {
+        List<Rendezvous> ends = LocalRendezvous.create(RANKS, Duration.ofSeconds(30));
+        List<Throwable> errors = RankThreads.map(
+                RANKS,
+                rank -> catchThrowable(() -> {
+                    Rendezvous end = ends.get(rank);
+                    if (rank != DISTANT) {
+                        open(end).close();
+                        return;
+                    }
+                    RecordCodec.allGather(end, Watchdog.Identity.class, new Watchdog.Identity(Watchdog.PROCESS_ID, ""));
+                    end.runOnAll("connect to its neighbours", () -> {});
+                    end.close();
+                    throw new SetupException("rank 3 left");
+                }));
+        assertThat(errors).allSatisfy(error -> assertThat(error).hasMessageContaining("rank 3 left"));
     }
 
     private void assertNoFault() {
