@@ -1,11 +1,11 @@
 package io.ep4j.internal.dispatch;
 
-import com.google.common.math.IntMath;
-import com.google.common.primitives.Ints;
+import static io.ep4j.internal.layout.OffsetAllocator.divideUp;
+
+import com.google.common.primitives.Longs;
 import io.ep4j.internal.abi.CallField;
 import io.ep4j.internal.abi.KernelSizes;
 import io.ep4j.internal.abi.Struct;
-import java.math.RoundingMode;
 
 /**
  * Divides the work of a call that overlaps two phases. A warp moves one piece of a row at a time, and every piece costs
@@ -25,18 +25,14 @@ record OverlapPieces(int blockElements, int maxRows) {
 
     /** Writes the division for a call whose tokens and hidden size have been set. */
     void writeTo(Struct<CallField> call, int blocks) {
-        int units = divideUp((int) call.get(CallField.HIDDEN), UNIT_ELEMENTS);
-        int blockUnits = blockElements / UNIT_ELEMENTS;
-        int forCache = divideUp(units, Math.max(MIN_PIECE_UNITS, blockUnits / BLOCK_WARPS));
-        int forEveryWarp = blocks * BLOCK_WARPS / (int) Math.max(1, call.get(CallField.TOKENS));
+        long units = divideUp(call.get(CallField.HIDDEN), UNIT_ELEMENTS);
+        long blockUnits = blockElements / UNIT_ELEMENTS;
+        long forCache = divideUp(units, Math.max(MIN_PIECE_UNITS, blockUnits / BLOCK_WARPS));
+        long forEveryWarp = blocks * BLOCK_WARPS / Math.max(1, call.get(CallField.TOKENS));
         // The kernels number the pieces in 32 bits.
-        int pieceUnits = divideUp(units, Math.min(Math.max(forCache, forEveryWarp), Integer.MAX_VALUE / maxRows));
+        long pieceUnits = divideUp(units, Math.min(Math.max(forCache, forEveryWarp), Integer.MAX_VALUE / maxRows));
         call.set(CallField.OVERLAP_PIECES, divideUp(units, pieceUnits));
-        call.set(CallField.OVERLAP_PIECE_ELEMENTS, (long) pieceUnits * UNIT_ELEMENTS);
-        call.set(CallField.OVERLAP_WARPS, Ints.constrainToRange(blockUnits / pieceUnits, 1, BLOCK_WARPS));
-    }
-
-    private static int divideUp(int value, int divisor) {
-        return IntMath.divide(value, divisor, RoundingMode.CEILING);
+        call.set(CallField.OVERLAP_PIECE_ELEMENTS, pieceUnits * UNIT_ELEMENTS);
+        call.set(CallField.OVERLAP_WARPS, Longs.constrainToRange(blockUnits / pieceUnits, 1, BLOCK_WARPS));
     }
 }
