@@ -9,8 +9,8 @@
 
 namespace ep::EP_TARGET {
 
-// Limits for move_rows.h. A work item is small enough for its lists to stay in the L1 cache. It holds 32 rows at top-8,
-// where a row's list has 9 entries.
+// Limits for move_rows.h. A work item has only two rows, so that memory is never idle for long while the thread lists
+// rows. The entries are enough for one row of the largest top-k.
 constexpr int kMaxItemRows = 2;
 constexpr int kMaxItemEntries = 288;
 // One thread gains nothing from cutting rows into pieces, so a piece may be larger than any row.

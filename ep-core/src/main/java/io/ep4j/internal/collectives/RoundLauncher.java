@@ -4,6 +4,7 @@ import com.google.common.primitives.Ints;
 import io.ep4j.DataType;
 import io.ep4j.Reduction;
 import io.ep4j.internal.abi.CallField;
+import io.ep4j.internal.abi.CallKind;
 import io.ep4j.internal.abi.ErrorField;
 import io.ep4j.internal.abi.Kernel;
 import io.ep4j.internal.abi.KernelSizes;
@@ -96,6 +97,7 @@ public final class RoundLauncher {
         }
         CollectiveLayout layout = groupLayout.collectives();
 
+        args.call.set(CallField.KIND, CallKind.COLLECTIVE);
         args.lane.set(LaneField.TABLE_BYTES, layout.scratchBytes());
         args.lane.set(LaneField.SIGNALS_PER_RANK, groupLayout.islands.count() == 1 ? maxBlocks : 1);
         args.lane.set(LaneField.ANNOUNCEMENTS_AT, layout.announcementsAt);
