@@ -95,6 +95,7 @@ final class GroupLifecycle implements AutoCloseable {
      * two replies, and the ranks that got theirs have gone on to other calls.
      */
     private void requireWorkingRendezvous() {
+        failure.throwIfEnded();
         try {
             watchdog.watchAllGathers(rendezvous, () -> rendezvous.allGather(new byte[0]));
         } catch (SetupException e) {
