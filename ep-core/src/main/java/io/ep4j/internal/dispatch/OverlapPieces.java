@@ -28,7 +28,7 @@ record OverlapPieces(int blockElements, int maxRows) {
         long units = divideUp(call.get(CallField.HIDDEN), UNIT_ELEMENTS);
         long blockUnits = blockElements / UNIT_ELEMENTS;
         long forCache = divideUp(units, Math.max(MIN_PIECE_UNITS, blockUnits / BLOCK_WARPS));
-        long forEveryWarp = blocks * BLOCK_WARPS / Math.max(1, call.get(CallField.TOKENS));
+        long forEveryWarp = (long) blocks * BLOCK_WARPS / Math.max(1, call.get(CallField.TOKENS));
         // The kernels number the pieces in 32 bits.
         long pieceUnits = divideUp(units, Math.min(Math.max(forCache, forEveryWarp), Integer.MAX_VALUE / maxRows));
         call.set(CallField.OVERLAP_PIECES, divideUp(units, pieceUnits));
