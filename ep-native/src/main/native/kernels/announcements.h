@@ -162,12 +162,14 @@ EP_COLD CallStatus examine_announcements(const KernelArgs& args, uint64_t call, 
 
 // Block: waits for the island's announcements alone. A gateway that is late also delays the announcements that it
 // relays, and the time must be added to that gateway's total, not to the totals of its sources.
-EP_COLD void await_gateways(const KernelArgs& args, uint64_t call) { await_island(args, call, kAnnounceSignal); }
+EP_COLD void await_island_announcements(const KernelArgs& args, uint64_t call) {
+  await_island(args, call, kAnnounceSignal);
+}
 
 // Block: waits for every rank to announce the call.
 EP_FN CallStatus await_announcements(const KernelArgs& args, uint64_t call, CallKind kind,
                                      int signal = kAnnounceSignal) {
-  if (!kOneIsland && EP_RARE(args.relays_to_island)) await_gateways(args, call);
+  if (!kOneIsland && EP_RARE(args.relays_to_island)) await_island_announcements(args, call);
   const Announced announced = poll_announcements(args, call, kind, signal);
   if (!EP_RARE(block_any(announced != Announced::kAgreeing))) return {false, args.ranks, args.ranks};
   return examine_announcements(args, call, signal, announced == Announced::kFailed);

@@ -57,7 +57,7 @@ public interface Fault {
 
     /**
      * Returns the ranks that the call was waiting for, ascending. Those ranks may themselves have been waiting for a
-     * culprit, or a culprit may be the gateway that relays their announcements.
+     * culprit. They may also be unheard because the culprit is the gateway that relays their announcements.
      */
     List<Peer> unheard();
 

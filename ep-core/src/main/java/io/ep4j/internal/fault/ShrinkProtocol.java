@@ -124,9 +124,9 @@ final class ShrinkProtocol {
     }
 
     /**
-     * Cancels the attempt in progress if it waits for a member that has died, which the rendezvous cannot notice before
-     * that member has connected. Once all members have gathered, the rendezvous notices a death itself, and gives every
-     * member the same outcome. A member that cancelled then could discard the last reply, with which the others open.
+     * Cancels the attempt in progress if one of its members has died before all members have gathered. Until then the
+     * rendezvous cannot notice the death. Afterwards the rendezvous notices it and gives every member the same outcome,
+     * and a member that cancelled could miss the last reply while the other members open the group.
      */
     void onDeath(int member) {
         ShrinkAttempt attempt;

@@ -148,7 +148,7 @@ public final class Watchdog implements AutoCloseable {
         }
     }
 
-    /** Says that the group's rendezvous has failed. That needs every rank, so any departure is now a fault. */
+    /** Says that the group's rendezvous has failed. An all-gather needs every rank, so any departure is now a fault. */
     public void onRendezvousFailed() {
         detector.onRendezvousFailed();
     }
